@@ -1,0 +1,40 @@
+"""The KV cache, and the description of one step through it.
+
+The cache is a pool of cells, one for each token. A step names the cells that its tokens fill and
+the cells that each row attends to. So rows of any length and age share a batch, a finished row
+frees its cells without moving any other, and branches of a tree share their ancestors.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+NOWHERE = np.iinfo(np.int32).max  # the cell that padding writes to, and the position of no key
+
+
+class Step(NamedTuple):
+    """A batch of tokens, and what they attend to."""
+
+    tokens: Int[ArrayLike, "rows time"]
+    positions: Int[ArrayLike, "rows time"]
+    key_positions: Int[ArrayLike, "rows keys"]
+    write: Int[ArrayLike, "rows time"] | None = None
+    read: Int[ArrayLike, "rows keys"] | None = None  # None: the keys are the step's own tokens
+
+    def visible(self, window: int | None) -> Bool[Array, "rows time keys"]:
+        age = jnp.expand_dims(self.positions, 2) - jnp.expand_dims(self.key_positions, 1)
+        return (age >= 0) & (age < (window or NOWHERE))
+
+
+def recall(
+    pool: Float[Array, "cells heads size"] | None,
+    fresh: Float[Array, "rows time heads size"],
+    step: Step,
+) -> tuple[Float[Array, "cells heads size"] | None, Float[Array, "rows keys heads size"]]:
+    """Stores a step's keys (or values), and returns the pool with those that it attends to."""
+    if pool is None:
+        return None, fresh
+    pool = pool.at[step.write].set(fresh, mode="drop")
+    return pool, fresh if step.read is None else pool.at[step.read].get(mode="promise_in_bounds")
