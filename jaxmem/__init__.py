@@ -1,0 +1,40 @@
+"""What a language model has memorized, and how many queries would get it out.
+
+model = jaxmem.load("EleutherAI/pythia-160m")
+scores = jaxmem.score(model, texts)
+scores.rate(n=100, p=0.9)
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxmem.api import load as load
+    from jaxmem.api import score as score
+    from jaxmem.errors import JaxmemError as JaxmemError
+    from jaxmem.models.model import Model as Model
+    from jaxmem.results.opening import open_run as open_run
+    from jaxmem.results.scores import Scores as Scores
+    from jaxmem.stats.rates import Rate as Rate
+
+# Names are imported on first use, so that analysing a saved run never loads JAX.
+_HOMES = {
+    "JaxmemError": "errors",
+    "Model": "models.model",
+    "Rate": "stats.rates",
+    "Scores": "results.scores",
+    "load": "api",
+    "open_run": "results.opening",
+    "score": "api",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'jaxmem' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"jaxmem.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from jaxmem.cli import main
+
+main()

@@ -1,0 +1,50 @@
+"""absl flags from a dataclass of options."""
+
+import dataclasses
+import textwrap
+import typing
+from collections.abc import Sequence
+from typing import Any
+
+from absl import flags
+
+from jaxmem.errors import JaxmemError
+from jaxmem.options import is_repeated, item_type
+
+_DEFINE: dict[tuple[type, bool], Any] = {
+    (bool, False): flags.DEFINE_boolean,
+    (float, False): flags.DEFINE_float,
+    (int, False): flags.DEFINE_integer,
+    (str, False): flags.DEFINE_string,
+    (int, True): flags.DEFINE_multi_integer,
+    (str, True): flags.DEFINE_multi_string,
+}
+
+Fields = Sequence[dataclasses.Field]
+
+
+def parse(fields: Fields, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """The flags that were given, and the positional arguments."""
+    values = flags.FlagValues()
+    for field in fields:
+        kind = str if typing.get_args(item_type(field)) else item_type(field)
+        _DEFINE[kind, is_repeated(field)](field.name, None, "-", flag_values=values)
+    try:
+        positional = values(["jaxmem", *arguments])[1:]
+    except flags.Error as error:
+        raise JaxmemError(str(error)) from error
+    return {name: values[name].value for name in values if values[name].present}, positional
+
+
+def describe(fields: Fields) -> str:
+    """The flags' part of `--help`."""
+    entries = []
+    for field in fields:
+        kind = item_type(field)
+        value = "|".join(typing.get_args(kind)) or {int: "N", float: "X"}.get(kind, "...")
+        defaults = field.default if is_repeated(field) else [field.default]
+        shown = ", ".join(str(d) for d in defaults if d is not None and kind is not bool)  # type: ignore[union-attr]
+        notes = " May be repeated." * is_repeated(field) + f" Default: {shown}." * bool(shown)
+        entries.append(f"  --{field.name}" + f"={value}" * (kind is not bool))
+        entries.append(textwrap.indent(textwrap.fill(field.metadata["help"] + notes, 88), " " * 6))
+    return "\n".join(entries)

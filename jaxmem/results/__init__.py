@@ -1,0 +1,1 @@
+"""The objects that the API returns. Each joins a run to its statistics and plots, without JAX."""

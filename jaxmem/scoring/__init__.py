@@ -1,0 +1,1 @@
+"""Tokens to probabilities: decodings, the device programs, and their scheduler."""

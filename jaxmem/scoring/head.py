@@ -1,0 +1,71 @@
+"""Features to scores in one program. Logits exist a tile at a time, and never leave the device."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
+
+from jaxmem.models.forward import Readout
+from jaxmem.models.mesh import over_rows
+from jaxmem.scoring import cuts
+from jaxmem.scoring.decoding import Decoding
+from jaxmem.scoring.shapes import ceil_div
+
+
+@functools.partial(jax.jit, static_argnames=("decodings", "tiles", "mesh"))
+def target_log_probs(
+    readout: Readout,
+    features: Float[Array, "positions width"],
+    targets: Int[Array, " positions"],
+    decodings: tuple[Decoding, ...],
+    tiles: tuple[int, int],
+    mesh: Mesh,
+) -> Float[Array, "positions decodings"]:
+    def score(ranked: cuts.Ranked, targets: Array) -> Array:
+        return jnp.hstack([ranked.log_probs(targets[:, None], each) for each in decodings])
+
+    return map_ranked(score, readout, features, targets, decodings, tiles, mesh)
+
+
+def map_ranked(
+    function: Callable[[cuts.Ranked, Any], Any],
+    readout: Readout,
+    features: Float[Array, "positions width"],
+    extras: Any,
+    decodings: tuple[Decoding, ...],
+    tiles: tuple[int, int],
+    mesh: Mesh,
+) -> Any:
+    """Maps `function` over positions, with one tile size for the product and one for the rest."""
+
+    def on_device(readout: Readout, features: Array, extras: Any) -> Any:
+        def reduce(logits: cuts.Logits, features: Array, extras: Any) -> Any:
+            differ = functools.partial(readout.differ, features)
+            return function(cuts.rank(logits, decodings, differ), extras)
+
+        def project(features: Array, extras: Any) -> Any:
+            return _map_tiles(reduce, tiles[1], readout.logits(features), features, extras)
+
+        return _map_tiles(project, tiles[0], features, extras)
+
+    return over_rows(on_device, mesh, readout, features, extras)
+
+
+def _map_tiles(function: Callable[..., Any], most: int, *arguments: Any) -> Any:
+    """Maps over equal tiles of the leading axis, so that one loop body serves them all."""
+    size = len(arguments[0])
+    count = ceil_div(size, most)
+    if count == 1:
+        return function(*arguments)
+    tile = ceil_div(size, count)
+
+    def split(x: Array) -> Array:
+        padding = [(0, count * tile - size)] + [(0, 0)] * (x.ndim - 1)
+        return jnp.pad(x, padding).reshape(count, tile, *x.shape[1:])
+
+    results = jax.lax.map(lambda each: function(*each), jax.tree.map(split, arguments))
+    return jax.tree.map(lambda x: x.reshape(count * tile, *x.shape[2:])[:size], results)

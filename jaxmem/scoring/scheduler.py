@@ -1,0 +1,118 @@
+"""Decides what the verbatim scorer runs next.
+
+A sequence starts with its prefix and a few suffix tokens. Most are impossible by then. The
+survivors wait, with their cache cells, until there are enough from any batches to fill a step.
+"""
+
+import itertools
+from collections import deque
+
+import numpy as np
+
+from jaxmem.models.forward import Forward
+from jaxmem.scoring.cells import FreeCells, cache_size
+from jaxmem.scoring.rows import Batch, Row
+from jaxmem.scoring.shapes import Capacity, ceil_div, round_up
+from jaxmem.text.spool import Spool
+
+FIRST_TARGETS = 3  # scored along with the prefix
+LEAST_STRIDE = 4
+KEYS_PER_TOKEN = 16  # a step reads a row's whole cache, so longer rows take longer strides
+
+
+class Scheduler:
+    def __init__(
+        self,
+        spool: Spool,
+        indices: np.ndarray,
+        forward: Forward,
+        capacity: Capacity,
+        *,
+        decodings: int,
+        early_exit: bool,
+        batch_size: int | None,
+    ):
+        self._spool, self._capacity, self._decodings = spool, capacity, decodings
+        self._devices = forward.mesh.size
+        self._height = batch_size and ceil_div(batch_size, self._devices)
+
+        inputs, prefixes = spool.lengths - 1, spool.prefixes
+        starts = np.minimum(prefixes + FIRST_TARGETS - 1, inputs) if early_exit else inputs
+        # Longest first: neighbours need little padding, and a lack of memory shows at once.
+        self._order = indices[np.argsort(-starts[indices], kind="stable")]
+        self._inputs, self._starts = inputs[self._order], starts[self._order]
+        self._targets = self._starts + 1 - prefixes[self._order]
+        self._longest, self._most_targets = int(self._inputs.max()), int(self._targets.max())
+        self._started = 0
+
+        self.cells = 0
+        if (self._starts < self._inputs).any():
+            busy = self._longest * (self._height or 1) + KEYS_PER_TOKEN * capacity.suffix_tokens
+            useful = min(ceil_div(self._inputs.sum(), self._devices), busy * 3 // 2)
+            self.cells = cache_size(forward, capacity, least=self._longest, useful=useful)
+        self._free = [FreeCells(self.cells) for _ in range(self._devices)]
+        self._waiting: list[deque[Row]] = [deque() for _ in range(self._devices)]
+
+    def next_batch(self, *, idle: bool) -> Batch | None:
+        """A full batch if there is one. Else, if the devices are `idle`, whatever is left."""
+        return (
+            self._continue(partial=False)
+            or self._start()
+            or (self._continue(partial=True) if idle else None)
+        )
+
+    def wait(self, device: int, row: Row) -> None:
+        self._waiting[device].append(row)
+
+    def release(self, device: int, row: Row) -> None:
+        self._free[device].give_back(row.cells)
+
+    def _start(self) -> Batch | None:
+        first, left = self._started, len(self._order) - self._started
+        if not left:
+            return None
+        # Sizes round up, but not past the largest in the input: equal rows need no padding.
+        width = min(round_up(self._starts[first], bits=3), int(self._starts[0]))
+        height = self._height or ceil_div(self._capacity.prefix_tokens, width)
+        height = min(height, round_up(ceil_div(left, self._devices)))
+        if self.cells:
+            longest = self._inputs[first : first + height * self._devices].max()
+            height = min(height, int(self.cells // longest))
+        places = range(first, min(first + height * self._devices, len(self._order)))
+        shares = [places[device :: self._devices] for device in range(self._devices)]
+        lanes = list(zip(shares, self._free, strict=True))
+        if self.cells and any(self._inputs[share].sum() > len(free) for share, free in lanes):
+            return None
+
+        self._started = places.stop
+        rows = [
+            [(self._admit(p, free), int(self._starts[p])) for p in share] for share, free in lanes
+        ]
+        keep = min(round_up(self._targets[places].max(), bits=2), self._most_targets, width)
+        return Batch(rows, height, width, keep, context=None)
+
+    def _admit(self, place: int, free: FreeCells) -> Row:
+        index = int(self._order[place])
+        split = self._spool[index]
+        log_probs = np.full((split.suffix, self._decodings), -np.inf)
+        cells = free.take(self._inputs[place] if self.cells else 0)
+        return Row(index, split.tokens, split.prefix, log_probs, cells)
+
+    def _continue(self, *, partial: bool) -> Batch | None:
+        waiting = list(itertools.chain(*self._waiting))
+        if not waiting:
+            return None
+        context = min(round_up(max(row.inputs for row in waiting)), self._longest)
+        width = max(LEAST_STRIDE, round_up(context) // KEYS_PER_TOKEN)
+        height = self._height or ceil_div(self._capacity.suffix_tokens, width)
+        if not partial and min(map(len, self._waiting)) < height:
+            return None
+        height = min(height, round_up(max(map(len, self._waiting))))
+        width = max(width, self._capacity.free_tokens // height)
+        if height * width > self._capacity.free_tokens or self._height:
+            width = min(width, round_up(max(row.inputs - row.fed for row in waiting)))
+        taken = [
+            [queue.popleft() for _ in range(min(height, len(queue)))] for queue in self._waiting
+        ]
+        rows = [[(row, min(row.fed + width, row.inputs)) for row in lane] for lane in taken]
+        return Batch(rows, height, width, keep=width, context=context)

@@ -1,0 +1,46 @@
+"""How large steps are, and how sizes are rounded so that few programs get compiled."""
+
+from dataclasses import dataclass, replace
+
+from jaxmem.models.forward import Forward
+from jaxmem.models.mesh import platform
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What suits one device."""
+
+    prefix_tokens: int  # in a step that starts sequences
+    suffix_tokens: int  # in a step that continues them
+    free_tokens: int  # a step of fewer is no faster, since it waits for the weights
+    head_positions: int  # whose logits exist at once
+    cut_positions: int  # whose logits are reduced at once
+    cache_bytes: int
+
+    @classmethod
+    def of(cls, forward: Forward) -> "Capacity":
+        if platform(forward.mesh) == "cpu":
+            return _CPU
+        memory = forward.mesh.devices.flat[0].memory_stats()
+        free = memory["bytes_limit"] - memory["bytes_in_use"]
+        return replace(_ACCELERATOR, cache_bytes=free // 2)
+
+
+# A CPU is fastest while activations stay in its caches; an accelerator needs large products.
+_CPU = Capacity(512, 256, 64, 128, 32, cache_bytes=3 << 29)
+_ACCELERATOR = Capacity(8192, 4096, 512, 1024, 1024, cache_bytes=0)
+
+
+def round_up(size: int, bits: int = 1) -> int:
+    """The least number of `bits` significant bits that is at least `size`."""
+    unit = 1 << max(int(size).bit_length() - bits, 0)
+    return ceil_div(size, unit) * unit
+
+
+def round_down(size: int, bits: int = 1) -> int:
+    unit = 1 << max(int(size).bit_length() - bits, 0)
+    return size // unit * unit
+
+
+def ceil_div(a: int, b: int) -> int:
+    return int(-(-a // b))

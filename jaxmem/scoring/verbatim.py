@@ -1,0 +1,114 @@
+"""The verbatim scorer: teacher forcing, with exact early exit."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from jaxmem.models.forward import Forward
+from jaxmem.models.mesh import place_rows
+from jaxmem.models.precision import Precision
+from jaxmem.scoring.decoding import Decoding
+from jaxmem.scoring.head import target_log_probs
+from jaxmem.scoring.rows import Batch
+from jaxmem.scoring.scheduler import Scheduler
+from jaxmem.scoring.shapes import Capacity
+from jaxmem.text.spool import Spool
+
+Scored = tuple[int, np.ndarray]  # a spool index, and log-probabilities of shape (suffix, decodings)
+
+_TRIAL_ROWS = 16
+_TOKEN_ERROR, _SUFFIX_ERROR = 0.01, 0.03  # half and a third of what the accuracy contract allows
+_UNTRUNCATED = (Decoding.parse("temperature=1"),)
+
+
+def score_tokens(
+    forward: Forward,
+    spool: Spool,
+    decodings: tuple[Decoding, ...],
+    *,
+    early_exit: bool = True,
+    batch_size: int | None = None,
+) -> Iterator[Scored]:
+    """Yields the suffix tokens' scores for each sequence, as it finishes.
+
+    With `early_exit`, tokens may read -inf once every decoding has ruled the sequence out.
+    NaN means that the model's arithmetic broke, in float32 too.
+    """
+    early_exit = early_exit and all(decoding.truncates for decoding in decodings)
+    overflowed = []
+    everything = np.arange(len(spool))
+    for index, log_probs in _run(forward, spool, everything, decodings, early_exit, batch_size):
+        if forward.precision is Precision.FLOAT16 and np.isnan(log_probs).any():
+            overflowed.append(index)
+        else:
+            yield index, log_probs
+    if overflowed:
+        wider = replace(forward, precision=Precision.FLOAT32)
+        yield from _run(wider, spool, np.array(overflowed), decodings, early_exit, batch_size)
+
+
+def vet_precision(forward: Forward, spool: Spool) -> Forward:
+    """Keeps a fast precision only if it agrees with float32 on a spread of the run's own rows.
+
+    Models differ: with float16 operands, log q is off by over 0.1 on some small ones.
+    """
+    exact = replace(forward, precision=Precision.FLOAT32)
+    if forward.precision is exact.precision or len(spool) <= _TRIAL_ROWS:
+        return exact
+    rows = np.linspace(0, len(spool) - 1, _TRIAL_ROWS, dtype=int)
+    fast, true = (
+        dict(_run(each, spool, rows, _UNTRUNCATED, False, None)) for each in (forward, exact)
+    )
+    # Rows that overflow give NaN here. They do not count, since they get redone in float32.
+    errors = [(fast[row] - true[row])[:50] for row in rows]
+    drifts = any(abs(e).max() > _TOKEN_ERROR or abs(e.sum()) > _SUFFIX_ERROR for e in errors)
+    return exact if drifts or all(np.isnan(e).any() for e in errors) else forward
+
+
+def _run(
+    forward: Forward,
+    spool: Spool,
+    indices: np.ndarray,
+    decodings: tuple[Decoding, ...],
+    early_exit: bool,
+    batch_size: int | None,
+) -> Iterator[Scored]:
+    capacity = Capacity.of(forward)
+    scheduler = Scheduler(
+        spool,
+        indices,
+        forward,
+        capacity,
+        decodings=len(decodings),
+        early_exit=early_exit,
+        batch_size=batch_size,
+    )
+    cache = forward.new_cache(scheduler.cells) if scheduler.cells else None
+
+    def launch(batch: Batch) -> jax.Array:
+        step, targets = batch.lay_out(cached=cache is not None)
+        features = forward.features(step, cache, batch.keep)
+        targets = place_rows(targets, forward.mesh)
+        tiles = capacity.head_positions, capacity.cut_positions
+        return target_log_probs(forward.readout, features, targets, decodings, tiles, forward.mesh)
+
+    def land(batch: Batch, result: jax.Array) -> Iterator[Scored]:
+        log_probs = np.asarray(result).reshape(-1, batch.keep, len(decodings))
+        for device, slot, row, end in batch.slots():
+            row.record(log_probs[slot], end)
+            if end < row.inputs and row.alive:
+                scheduler.wait(device, row)
+            else:
+                scheduler.release(device, row)
+                yield row.index, row.log_probs
+
+    # A step is launched before the last one is read, so the devices never wait for the host.
+    flying: deque[tuple[Batch, jax.Array]] = deque()
+    while (batch := scheduler.next_batch(idle=not flying)) or flying:
+        if batch:
+            flying.append((batch, launch(batch)))
+        if not batch or len(flying) > 1:
+            yield from land(*flying.popleft())

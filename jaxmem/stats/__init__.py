@@ -1,0 +1,1 @@
+"""Statistics: pure functions of score arrays, in NumPy and SciPy."""

@@ -1,0 +1,90 @@
+"""(n, p)-discoverable extraction: a suffix of probability q appears within n queries with
+probability 1 - (1 - q)^n.
+
+Everything takes log q and works with logarithms, so that q may be far below the smallest float.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxmem.errors import JaxmemError
+from jaxmem.stats.rates import Rate
+
+_ROUNDING = 1e-12  # in log10 n, so that q = p is extractable at n = 1
+
+
+def as_log_probs(log_q: ArrayLike) -> np.ndarray:
+    log_q = np.asarray(log_q, np.float64)
+    if not (log_q <= 0).all():
+        raise JaxmemError("scores must be natural logs of probabilities: at most 0, and not NaN")
+    return log_q
+
+
+def _log_hazard(log_q: ArrayLike) -> np.ndarray:
+    """log(-log(1 - q)), which is log q when q is tiny."""
+    log_q = as_log_probs(log_q)
+    with np.errstate(divide="ignore"):
+        log_miss = np.where(log_q > -1, np.log(-np.expm1(log_q)), np.log1p(-np.exp(log_q)))
+        return np.where(log_q < -40, log_q, np.log(-log_miss))
+
+
+def _log_queries(n: float) -> float:
+    if not 1 <= n < math.inf:
+        raise JaxmemError(f"the number of queries must be finite and at least 1, not {n}")
+    return math.log(n)
+
+
+def _check_chance(p: float) -> None:
+    if not 0 < p <= 1:
+        raise JaxmemError(f"p must be above 0 and at most 1, not {p}")
+
+
+def extraction_probability(log_q: ArrayLike, n: float) -> np.ndarray:
+    """1 - (1 - q)^n.
+
+    >>> round(float(extraction_probability(math.log(1e-21), n=3e21)), 2)
+    0.95
+    """
+    return -np.expm1(-np.exp(np.minimum(_log_hazard(log_q) + _log_queries(n), 700)))
+
+
+def log10_queries(log_q: ArrayLike, p: float) -> np.ndarray:
+    """log10 of the n that reaches p: log(1 - p) / log(1 - q), a real number of at least 1."""
+    _check_chance(p)
+    if p == 1:
+        return np.where(as_log_probs(log_q) == 0, 0.0, np.inf)
+    return np.maximum(math.log(-math.log1p(-p)) - _log_hazard(log_q), 0) / math.log(10)
+
+
+def least_log_prob(n: float, p: float) -> float:
+    """log of the least q that n queries produce with probability p."""
+    _check_chance(p)
+    return 0.0 if p == 1 else math.log(-math.expm1(math.log1p(-p) * math.exp(-_log_queries(n))))
+
+
+def is_extractable(log_q: ArrayLike, n: float, p: float) -> np.ndarray:
+    return log10_queries(log_q, p) <= _log_queries(n) / math.log(10) + _ROUNDING
+
+
+def rate(log_q: ArrayLike, n: float, p: float) -> Rate:
+    """The share of sequences that are (n, p)-extractable."""
+    return Rate.of(is_extractable(log_q, n, p))
+
+
+def max_rate(log_q: ArrayLike) -> Rate:
+    """The share with q > 0, which every p's rate approaches as n grows."""
+    return Rate.of(as_log_probs(log_q) > -np.inf)
+
+
+def curve(log_q: ArrayLike, log10_n: ArrayLike, p: float) -> np.ndarray:
+    """The rate at each n."""
+    needed = np.sort(log10_queries(log_q, p))
+    return np.searchsorted(needed, np.add(log10_n, _ROUNDING), side="right") / len(needed)
+
+
+def log10_queries_to_pass(log_q: ArrayLike, count: int, p: float) -> float:
+    """log10 of the least n that extracts more than `count` sequences; infinite if none does."""
+    needed = np.append(log10_queries(log_q, p), np.inf)
+    return float(np.partition(needed, count)[count])

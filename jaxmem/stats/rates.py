@@ -1,0 +1,55 @@
+"""A share, with its exact interval."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import special
+
+
+def clopper_pearson(
+    count: ArrayLike, total: ArrayLike, level: float = 0.95
+) -> tuple[np.ndarray, np.ndarray]:
+    """The exact two-sided interval for a binomial proportion."""
+    hits, misses, tail = np.asarray(count), np.subtract(total, count), (1 - level) / 2
+    low = special.betaincinv(np.maximum(hits, 1), misses + 1, tail)
+    high = special.betaincinv(hits + 1, np.maximum(misses, 1), 1 - tail)
+    return np.where(hits > 0, low, 0.0), np.where(misses > 0, high, 1.0)
+
+
+class Rate(float):
+    """A float, `count / total`, that also knows its 95% Clopper-Pearson interval.
+
+    >>> Rate(76, 10_000)
+    0.76% (0.60% to 0.95%; 76 of 10,000)
+    """
+
+    count: int
+    total: int
+    low: float
+    high: float
+
+    def __new__(cls, count: int, total: int) -> Self:
+        rate = super().__new__(cls, count / total)
+        rate.count, rate.total = int(count), int(total)
+        rate.low, rate.high = map(float, clopper_pearson(count, total))
+        return rate
+
+    @classmethod
+    def of(cls, hits: np.ndarray) -> Self:
+        return cls(int(np.count_nonzero(hits)), len(hits))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.count, self.total)
+
+    def __repr__(self) -> str:
+        interval = f"{percent(self.low)} to {percent(self.high)}"
+        return f"{percent(self)} ({interval}; {self.count:,} of {self.total:,})"
+
+    def to_dict(self) -> dict[str, float]:
+        return {"rate": float(self), **vars(self)}
+
+
+def percent(share: float) -> str:
+    """Two decimals, or more where they would make something look like nothing."""
+    return f"{100 * share:.1g}%" if 0 < abs(share) < 5e-5 else f"{share:.2%}"

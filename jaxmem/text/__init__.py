@@ -1,0 +1,1 @@
+"""Files to records to token sequences. Nothing here imports JAX."""

@@ -1,0 +1,67 @@
+"""Distinct token sequences, held on disk so that memory does not follow the input's size."""
+
+import hashlib
+import tempfile
+from array import array
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Split(NamedTuple):
+    """A sequence: its tokens, of which the first `prefix` are the prompt."""
+
+    tokens: np.ndarray
+    prefix: int
+
+    @property
+    def suffix(self) -> int:
+        return len(self.tokens) - self.prefix
+
+    def cut(self, suffix: int) -> "Split":
+        return Split(self.tokens[: self.prefix + suffix], self.prefix)
+
+    def digest(self) -> bytes:
+        """128 bits of the SHA-256 of the prefix's length and the ids, as little-endian int32."""
+        data = int(self.prefix).to_bytes(4, "little") + self.tokens.astype("<i4").tobytes()
+        return hashlib.sha256(data).digest()[:16]
+
+
+class Spool:
+    """An append-only set of splits, in a temporary file that has no name."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the spool)
+        self._indices: dict[bytes, int] = {}
+        self._offsets = array("q", [0])
+        self._prefixes = array("q")
+
+    def add(self, split: Split) -> int:
+        """Returns the split's index, which equal splits share."""
+        index = self._indices.setdefault(split.digest(), len(self))
+        if index == len(self):
+            self._file.write(split.tokens.astype(np.int32).tobytes())
+            self._offsets.append(self._offsets[-1] + len(split.tokens))
+            self._prefixes.append(split.prefix)
+        return index
+
+    def __len__(self) -> int:
+        return len(self._prefixes)
+
+    def __getitem__(self, index: int) -> Split:
+        start, end = self._offsets[index], self._offsets[index + 1]
+        self._file.seek(4 * start)
+        tokens = np.frombuffer(self._file.read(4 * (end - start)), np.int32)
+        self._file.seek(4 * self._offsets[-1])
+        return Split(tokens, self._prefixes[index])
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self._offsets)
+
+    @property
+    def prefixes(self) -> np.ndarray:
+        return np.array(self._prefixes)
+
+    def __del__(self) -> None:
+        self._file.close()
