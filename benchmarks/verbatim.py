@@ -1,0 +1,103 @@
+"""Times `jaxmem.score` against tuned PyTorch and `generate`, in float32, on 50 + 50 tokens.
+
+python -m benchmarks.verbatim DATA_FOLDER --model=EleutherAI/pythia-160m --rows=256
+"""
+
+import argparse
+import functools
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import jaxmem
+from benchmarks import measure, peer
+from benchmarks.measure import timed
+from jaxmem.scoring.verbatim import score_tokens
+
+EIGHT = [f"top_k={k}" for k in (5, 10, 40, 100)] + [f"top_p={p}" for p in (0.5, 0.8, 0.9, 0.95)]
+# These let the most tokens through. If another were slower alone, the ratio would only be lower.
+SLOWEST = ["top_k=100", "top_p=0.95"]
+
+
+def needed_flops(model, scored):
+    """2 × (layer weights × tokens fed + head weights × targets), to the first impossible one."""
+    layers = model.architecture.layers
+    layer_weights = sum(4 * each.width**2 + 2 * each.width * each.mlp_width for each in layers)
+    head_weights = layers[0].width * model.vocabulary
+    possible = np.array([np.isfinite(log_probs[:, 0].cumsum()).sum() for log_probs in scored])
+    targets = np.minimum(possible + 1, peer.SUFFIX)
+    return 2.0 * (layer_weights * (peer.PREFIX - 1 + targets) + head_weights * targets).sum()
+
+
+def watched_score(model, rows):
+    """`jaxmem.score`, and the token scores that it saw."""
+    seen = []
+
+    def watch(*arguments, **keywords):
+        for index, log_probs in score_tokens(*arguments, **keywords):
+            seen.append(log_probs)
+            yield index, log_probs
+
+    with mock.patch("jaxmem.api.score_tokens", watch):
+        return jaxmem.score(model, rows, precision="float32"), seen
+
+
+def compare(model, rows, tuned, generate_rate, ceiling, peer_rows):
+    score = functools.partial(jaxmem.score, model, precision="float32")
+    first, (scores, seen) = timed(watched_score, model, rows)
+    again, _ = timed(score, rows)
+    peer_seconds, expected = timed(peer.in_batches, tuned[1], rows[:peer_rows], tuned[2])
+    np.testing.assert_allclose(scores.log_probs()[:peer_rows], expected, atol=0.02)
+    ours, theirs = len(rows) / again, peer_rows / peer_seconds
+    print(
+        f"  top-40: {ours:.2f}/s ({len(rows) / first:.2f} on the first call), PyTorch {theirs:.2f}/s:"
+        f" {ours / theirs:.2f}x; {needed_flops(model, seen) / again / ceiling:.0%} of the matmul"
+        f" rate; {float(scores.max_rate()):.1%} non-zero"
+    )
+    score(rows[:16], decoding="greedy")
+    ours = len(rows) / timed(score, rows, decoding="greedy")[0]
+    print(f"  greedy: {ours:.2f}/s, generate {generate_rate:.2f}/s: {ours / generate_rate:.2f}x")
+
+    some = rows[: len(rows) // 4]
+    *alone, together = (
+        min(timed(score, some, decoding=each)[0] for _ in range(2)) for each in [*SLOWEST, EIGHT]
+    )
+    print(f"  eight decodings: {together / max(alone):.2f}x the slowest alone")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds enron/tokens.npy and books/")
+    parser.add_argument("--model", default="EleutherAI/pythia-160m")
+    parser.add_argument("--rows", type=int, default=256)
+    parser.add_argument("--peer_batches", type=int, nargs="+", default=[4, 8, 16, 32])
+    parser.add_argument("--generate_batches", type=int, nargs="+", default=[32, 64, 128])
+    arguments = parser.parse_args()
+
+    model, twin = jaxmem.load(arguments.model), peer.load(arguments.model)
+    rates = measure.matmul_rates(model.architecture.layers[0])
+    print(f"{arguments.model} on {measure.describe_machine()}")
+    print(
+        "  matmul:", ", ".join(f"{name} {rate / 1e9:.0f} GFLOP/s" for name, rate in rates.items())
+    )
+    book = (arguments.data / "books" / "pride_and_prejudice.txt").read_text()
+    inputs = {
+        "Enron": measure.enron_rows(arguments.data, arguments.rows),
+        "book": measure.text_rows(book, model, arguments.rows),
+    }
+    tuned = peer.tuned_scorer(twin, inputs["Enron"], arguments.peer_batches)
+    # generate does the same work on any text.
+    generate = functools.partial(peer.generate, twin)
+    generate_rates = {
+        n: peer.rate(generate, inputs["Enron"][:n], n) for n in arguments.generate_batches
+    }
+    print("  generate:", ", ".join(f"at {n}: {rate:.2f}/s" for n, rate in generate_rates.items()))
+    for name, rows in inputs.items():
+        print(f"{name}, {len(rows)} rows")
+        peer_rows = 2 * max(arguments.peer_batches)
+        compare(model, rows, tuned, max(generate_rates.values()), rates["jax"], peer_rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,175 @@
+import csv
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from scipy import stats
+
+import jaxmem
+from jaxmem import JaxmemError
+from jaxmem.text.source import Source, sample
+
+ROWS = [
+    {"id": "007", "text": 'Plain, with "quotes"; and\ttabs'},
+    {"id": "b", "text": "  two\n\nparagraphs \u2028 é 漢字\n"},
+    {"id": "NA", "text": "null"},
+]
+JSONL = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
+
+
+def table(separator=",", header=("id", "text")):
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, delimiter=separator, lineterminator="\n")
+    writer.writerows([header, *(row.values() for row in ROWS)])
+    return buffer.getvalue()
+
+
+def read(data, text_column=None):
+    return [{"id": record.id, "text": record.content} for record in Source(data, text_column)]
+
+
+def write(path, content):
+    codec = {".gz": "gzip", ".zst": "zstd"}.get(path.suffix)
+    with pa.output_stream(path, compression=codec) as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+SAME_ROWS = {
+    "a.jsonl": JSONL,
+    "a.jsonl.gz": JSONL,
+    "a.jsonl.zst": JSONL,
+    "WINDOWS.JSONL": "\ufeff" + JSONL.replace("\n", "\r\n\r\n"),
+    "a.csv": table(),
+    "a.tsv": table("\t"),
+    "a [1].csv.gz": table(),
+    "semicolons.csv": table(";", (" ID", "Text ")),
+    "windows.csv": "\ufeff" + table().replace("\n", "\r\n"),
+    "titled.csv": "text\nExported today,\n\n" + table() + ",\n\n",
+    "excel.csv": "sep=;\n" + table(";"),
+}
+
+
+@pytest.mark.parametrize("name", SAME_ROWS)
+def test_a_file_as_people_save_it_gives_the_same_rows_and_fingerprint(tmp_path, name):
+    file, clean = Source(write(tmp_path / name, SAME_ROWS[name])), Source(ROWS)
+    assert [(r.id, r.content) for r in file] == [(r.id, r.content) for r in clean]
+    assert file.describe()["fingerprint"] == clean.describe()["fingerprint"]
+
+
+def test_parquet_and_a_glob_of_shards(tmp_path):
+    for shard in (0, 1):
+        pq.write_table(pa.Table.from_pylist(ROWS).drop(["id"]), tmp_path / f"{shard}.parquet")
+    expected = [{"id": str(i), "text": row["text"]} for i, row in enumerate(ROWS * 2)]
+    assert read(tmp_path / "*.parquet") == read(tmp_path) == expected
+
+
+def test_a_folder_of_texts(tmp_path):
+    (tmp_path / "inner").mkdir()
+    write(tmp_path / "b.txt", "\ufeffone\r\ntwo")
+    write(tmp_path / "inner" / "a", "three")
+    write(tmp_path / ".DS_Store", b"\0\xff")
+    assert read(tmp_path) == [
+        {"id": "b.txt", "text": "one\ntwo"},
+        {"id": "inner/a", "text": "three"},
+    ]
+
+
+def test_token_ids_and_pairs_from_any_format(tmp_path):
+    np.save(tmp_path / "a.npy", np.array([[1, 2, 3]], np.uint16))
+    pq.write_table(pa.table({"mine": [[1, 2, 3]]}), tmp_path / "a.parquet")
+    for data, column in [
+        (tmp_path / "a.npy", None),
+        (tmp_path / "a.parquet", "mine"),
+        (write(tmp_path / "a.jsonl", '{"input_ids": [1, 2, 3]}'), None),
+        (write(tmp_path / "a.csv", 'tokens\n"[1, 2, 3]"'), None),
+        (write(tmp_path / "b.csv", "tokens\n1 2 3"), None),
+        (iter([(1, 2, 3)]), None),
+    ]:
+        assert list(read(data, column)[0]["text"]) == [1, 2, 3]
+    assert read(write(tmp_path / "c.csv", "Prefix,Suffix\na, b"))[0]["text"] == ("a", " b")
+    assert list(read([[1, 2]])[0]["text"]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", JSONL + '{"text": "cut', "a.jsonl, line 4: expected one JSON"),
+        ("a.jsonl", JSONL + '{"body": "x"}', "line 4: no column named 'text'"),
+        ("a.jsonl", '{"body": "x", "n": 1}', "columns are 'body', 'n'"),
+        ("a.jsonl", '{"text": 5}', "line 1: expected a text"),
+        ("a.jsonl", '{"text": "\\ud800"}', "line 1: neither valid Unicode"),
+        ("a.jsonl", '{"tokens": [1.5]}', "line 1: expected a text or a list of integer"),
+        (
+            "a.jsonl",
+            '{"text": "", "body": "x"}',
+            "empty in every row. The columns are 'text', 'body'",
+        ),
+        ("a.jsonl", "\n", "empty"),
+        ("a.csv", "n;body\n1;x", "columns are 'n', 'body'"),
+        ("a.csv", table() + "c,one,two\n", "line 8: 3 cells under 2 columns"),
+        ("a.csv", 'id,text\n1,"open\n2,b\n', "line 2: broken quoting"),
+        ("a.csv", "text,text\na,b", "more than one column"),
+        ("a.csv", "text\nfine\ncafé".encode("cp1252"), "line 3: not UTF-8"),
+        ("a.csv", table().encode("utf-16"), "not UTF-8"),
+        ("a.parquet", "text", "not a readable Parquet"),
+        ("a.npy", "text", "not a readable .npy"),
+    ],
+)
+def test_bad_files_get_one_line_that_says_where(tmp_path, name, content, message):
+    with pytest.raises(JaxmemError, match=message) as caught:
+        read(write(tmp_path / name, content))
+    assert "\n" not in str(caught.value)
+
+
+def test_a_compressed_file_that_is_cut_off_is_not_read_in_part(tmp_path):
+    path = write(tmp_path / "a.jsonl.gz", JSONL * 1000)
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(JaxmemError, match=r"a\.jsonl\.gz"):
+        read(path)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        ([[1, 2], [1, -1]], {}, "row 1: token id -1 is outside"),
+        ([[1, 2], [1, 2], [1, 2, 400]], {}, "row 2: token id 400 is outside"),
+        ([[1, 2**40]], {}, "row 0: token id 1099511627776"),
+        ([[1, 2]], {"prefix": 100, "suffix": 29}, "129 tokens, but the model's context is 128"),
+        ([([1] * 100, [1] * 29)], {}, "row 0: prefix and suffix have 129"),
+        (["a", "b"], {}, "all 2 rows are too short"),
+        ([("a", "b"), "c"], {}, "row 1: .* mixed"),
+        ([], {}, "empty"),
+        ("a text, not a list", {}, "give texts in a list"),
+        ({"text": ["a"]}, {}, "iterable of rows"),
+        (["a"], {"suffix": 0}, "suffix must be at least 1"),
+        (["a"], {"bos": "yes"}, "bos must be one of"),
+        (["a"], {"decodings": "greedy"}, "no option decodings; try decoding"),
+    ],
+)
+def test_unusable_input_is_refused(model, data, options, message):
+    with pytest.raises(JaxmemError, match=message):
+        jaxmem.score(model, data, **{"prefix": 1, "suffix": 1} | options)
+
+
+def test_sampling_is_uniform_seeded_and_in_order():
+    records = list(Source(["text"] * 20))
+    draws = [[record.row for record in sample(records, 5, seed)] for seed in range(1000)]
+    assert draws[0] == sorted(set(draws[0])) == [record.row for record in sample(records, 5, 0)]
+    assert stats.chisquare(np.bincount(np.ravel(draws))).pvalue > 0.001
+
+
+def test_real_messy_files(data_folder):
+    messy = data_folder / "messy"
+    assert len(read(messy / "HumanEval.jsonl.gz", "prompt")) == 164
+    assert len(read(messy / "gsm8k_test.parquet", "question")) == 1319
+    assert read(messy / "spreadsheet_export.csv")[0]["id"] == "000"
+    for name, column in [
+        ("gsm8k_test.parquet", "question"),
+        ("empty_text_column.jsonl.gz", "original"),
+    ]:
+        with pytest.raises(JaxmemError, match=f"The columns are .*{column}"):
+            read(messy / name)

@@ -1,0 +1,179 @@
+import json
+import re
+import shutil
+
+import jax
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import jaxmem
+from jaxmem import JaxmemError
+from jaxmem.models.cache import Step
+from jaxmem.models.forward import Readout, apply_block
+from jaxmem.models.precision import Precision
+from tests import tiny
+
+TOKENS = np.random.default_rng(0).integers(0, tiny.VOCABULARY, (2, 24)).astype(np.int32)
+POSITIONS = np.tile(np.arange(24, dtype=np.int32), (2, 1))
+
+
+def load(folder):
+    return jaxmem.load(folder, devices=jax.devices()[:1])
+
+
+def logits(model, step, cache=None):
+    forward, (rows, time) = model.forward("float32"), step.tokens.shape
+    features = forward.features(step, cache, keep=time)
+    return np.asarray(jax.jit(Readout.logits)(forward.readout, features)).reshape(rows, time, -1)
+
+
+def assert_same_logits(model, twin):
+    expected = twin(torch.as_tensor(TOKENS).long()).logits.numpy()
+    whole = logits(model, Step(TOKENS, POSITIONS, POSITIONS))
+    np.testing.assert_allclose(whole, expected, atol=1e-4, rtol=0)
+    return expected
+
+
+@pytest.mark.parametrize("variant", tiny.VARIANTS)
+def test_logits_match_transformers_with_and_without_the_cache(saved, variant):
+    twin, folder = saved(variant)
+    model = load(folder)
+    expected = assert_same_logits(model, twin)
+
+    cache = model.forward("float32").new_cache(64)
+    cells = np.random.default_rng(1).permutation(64)[:48].reshape(2, 24).astype(np.int32)
+    for start in range(0, 24, 8):
+        part = np.s_[:, start : start + 8]
+        step = Step(TOKENS[part], POSITIONS[part], POSITIONS, write=cells[part], read=cells)
+        np.testing.assert_allclose(logits(model, step, cache), expected[part], atol=1e-4, rtol=0)
+
+
+def edited(folder, tmp_path, tensors=lambda t: t, **config):
+    copy = shutil.copytree(folder, tmp_path / "model")
+    save_file(tensors(load_file(folder / "model.safetensors")), copy / "model.safetensors")
+    settings = json.loads((folder / "config.json").read_text()) | config
+    (copy / "config.json").write_text(json.dumps(settings))
+    return copy
+
+
+def test_shards_win_over_a_stale_whole_file_and_bfloat16_loads(folder, twin, tmp_path):
+    rounded = type(twin).from_pretrained(folder, dtype=torch.bfloat16).requires_grad_(False)
+    rounded.save_pretrained(tmp_path, max_shard_size="20KB")
+    shutil.copy(folder / "model.safetensors", tmp_path)
+    model = load(tmp_path)
+    assert_same_logits(model, rounded.double())
+    assert len(model.describe()["files"]) > 1
+    assert model.describe()["fingerprint"] != load(folder).describe()["fingerprint"]
+
+
+def test_names_without_their_root_and_a_stored_copy_of_a_tied_head(saved, tmp_path):
+    twin, folder = saved("gpt2")
+
+    def rename(tensors):
+        head = {"lm_head.weight": tensors["transformer.wte.weight"].clone()}
+        mask = {"h.0.attn.bias": torch.ones(1, 1, 4, 4)}
+        return {k.removeprefix("transformer."): v for k, v in tensors.items()} | head | mask
+
+    assert_same_logits(load(edited(folder, tmp_path, rename)), twin)
+
+
+def test_a_stored_head_that_differs_overrules_tying(saved, tmp_path):
+    twin, folder = saved("gpt2_unscaled_untied")
+    assert_same_logits(load(edited(folder, tmp_path, tie_word_embeddings=True)), twin)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_type": "bert"}, "bert is not supported"),
+        ({"hidden_act": "mish"}, "mish"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 2.0}}, "yarn"),
+        ({"num_hidden_layers": 3}, r"12 missing \(layers.2"),
+        ({"num_hidden_layers": 1}, r"12 unexpected \(layers.1"),
+        ({"intermediate_size": 64}, "the config implies"),
+    ],
+)
+def test_what_does_not_fit_is_refused_by_name(folder, tmp_path, change, message):
+    with pytest.raises(JaxmemError, match=message):
+        load(edited(folder, tmp_path, **change))
+
+
+def test_a_file_that_is_cut_off_or_absent(folder, tmp_path):
+    file = edited(folder, tmp_path) / "model.safetensors"
+    file.write_bytes(file.read_bytes()[:-100])
+    with pytest.raises(JaxmemError, match="cut off"):
+        load(file.parent)
+    file.unlink()
+    with pytest.raises(JaxmemError, match=r"model\.safetensors"):
+        load(file.parent)
+
+
+def test_a_model_without_a_tokenizer_takes_ids_and_refuses_text(twin, tmp_path):
+    twin.save_pretrained(tmp_path)
+    assert len(jaxmem.score(load(tmp_path), TOKENS, prefix=4, suffix=2).log_probs()) == 2
+    with pytest.raises(JaxmemError, match="tokenizer"):
+        jaxmem.score(load(tmp_path), ["some text"], prefix=1, suffix=1)
+
+
+def test_a_nan_weight_is_an_error_and_never_a_zero(folder, tmp_path):
+    def damage(tensors):
+        tensors["gpt_neox.layers.1.mlp.dense_h_to_4h.weight"][3, 3] = torch.nan
+        return tensors
+
+    with pytest.raises(JaxmemError, match="NaN"):
+        jaxmem.score(load(edited(folder, tmp_path, damage)), TOKENS, prefix=4, suffix=10)
+
+
+@pytest.mark.parametrize(("apart", "kept"), [(0, 3), (2**-16, 2)])
+def test_a_tie_at_the_cut_stays_unless_rounding_made_it(folder, tmp_path, apart, kept):
+    def fix_logits(tensors):
+        tensors["gpt_neox.final_layer_norm.weight"][:] = 0
+        tensors["gpt_neox.final_layer_norm.bias"][:] = (torch.arange(32) < 2).float()
+        head = tensors.get("lm_head.weight", tensors.get("embed_out.weight"))
+        head[:3, :2] = torch.tensor([[1000, 0], [1000, 0], [1000, -apart]])
+        return tensors
+
+    model = load(edited(folder, tmp_path, fix_logits))
+    scores = jaxmem.score(model, [[5, 0], [5, 1], [5, 2]], prefix=1, suffix=1, decoding="top_k=2")
+    np.testing.assert_allclose(np.exp(scores.log_probs()), (np.arange(3) < kept) / kept, rtol=1e-6)
+
+
+def test_rows_that_overflow_float16_are_redone_in_float32(folder, tmp_path):
+    def enlarge(tensors):
+        tensors["gpt_neox.layers.0.mlp.dense_h_to_4h.bias"][0] = 1e5
+        tensors["gpt_neox.layers.0.mlp.dense_4h_to_h.weight"][:, 0] *= 1e-5
+        return tensors
+
+    model = load(edited(folder, tmp_path, enlarge))
+    half, full = (
+        jaxmem.score(model, TOKENS, prefix=4, suffix=10, decoding="temperature=1", precision=each)
+        for each in ("float16", "float32")
+    )
+    assert np.isfinite(full.log_probs()).all()
+    np.testing.assert_array_equal(half.log_probs(), full.log_probs())
+
+
+@pytest.mark.parametrize(
+    ("asked", "platform", "weights"),
+    [
+        ("float32", "gpu", "HIGHEST f32"),
+        ("auto", "cpu", "HIGHEST f32"),
+        ("auto", "gpu", "DEFAULT f16"),
+        ("auto", "tpu", "HIGH f32"),
+    ],
+)
+def test_no_product_is_left_at_an_accelerators_default_precision(model, asked, platform, weights):
+    """A CPU ignores the setting, so only the lowered program can show it."""
+    precision, x = Precision.resolve(asked, platform), np.zeros((2, 24, 32), np.float32)
+    step, decoder = Step(TOKENS, POSITIONS, POSITIONS), model.decoder
+    block = apply_block.lower(decoder.blocks[0], x, (None, None), step, 24, precision, model.mesh)
+    head = jax.jit(lambda head, x: head(x, precision)).lower(decoder.head, x)
+    products = re.findall(r"dot_general.*", block.as_text() + head.as_text())
+    found = [
+        " ".join(re.search(r"precision = \[(\w+),.*?x(f\d+)>, .*xf32>$", product).groups())
+        for product in products
+    ]
+    assert sorted(found) == sorted([weights] * 7 + ["HIGHEST f32"] * 2)
