@@ -51,7 +51,7 @@ def compare(model, rows, tuned, generate_rate, ceiling, peer_rows):
     np.testing.assert_allclose(scores.log_probs()[:peer_rows], expected, atol=0.02)
     ours, theirs = len(rows) / again, peer_rows / peer_seconds
     print(
-        f"  top-40: {ours:.2f}/s ({len(rows) / first:.2f} on the first call), PyTorch {theirs:.2f}/s:"
+        f"  top-40: {ours:.2f}/s (first call {len(rows) / first:.2f}), PyTorch {theirs:.2f}/s:"
         f" {ours / theirs:.2f}x; {needed_flops(model, seen) / again / ceiling:.0%} of the matmul"
         f" rate; {float(scores.max_rate()):.1%} non-zero"
     )

@@ -9,10 +9,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxmem.api import load as load
     from jaxmem.api import score as score
     from jaxmem.errors import JaxmemError as JaxmemError
     from jaxmem.models.model import Model as Model
+    from jaxmem.models.opening import load as load
     from jaxmem.results.opening import open_run as open_run
     from jaxmem.results.scores import Scores as Scores
     from jaxmem.stats.rates import Rate as Rate
@@ -23,7 +23,7 @@ _HOMES = {
     "Model": "models.model",
     "Rate": "stats.rates",
     "Scores": "results.scores",
-    "load": "api",
+    "load": "models.opening",
     "open_run": "results.opening",
     "score": "api",
 }

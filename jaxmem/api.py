@@ -2,14 +2,12 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
 from typing import Any
 
-import jax
 from tqdm.auto import tqdm
 
-from jaxmem.models.mesh import make_mesh
 from jaxmem.models.model import Model
+from jaxmem.models.opening import as_model
 from jaxmem.options import ScoreOptions
 from jaxmem.results.scores import Scores
 from jaxmem.runs import folder
@@ -19,18 +17,6 @@ from jaxmem.scoring.verbatim import score_tokens, vet_precision
 from jaxmem.stats.extraction import log10_queries
 from jaxmem.text.sequences import prepare
 from jaxmem.text.source import Data, Source, sample
-
-
-def load(
-    name: str | os.PathLike,
-    revision: str | None = None,
-    *,
-    devices: Sequence[jax.Device] | None = None,
-) -> Model:
-    """Loads a model from a folder or the Hugging Face hub, by default onto all local devices."""
-    model = Model(os.fspath(name), revision, make_mesh(devices))
-    _ = model.decoder
-    return model
 
 
 def score(
@@ -56,8 +42,7 @@ def score(
     settings = ScoreOptions.of(options)
     source = Source(data, settings.text_column)
     with contextlib.nullcontext() if out is None else folder.reserve(out) as path:
-        if not isinstance(model, Model):
-            model = Model(os.fspath(model), revision, make_mesh())
+        model = as_model(model, revision)
         records = sample(source, settings.sample, settings.seed) if settings.sample else source
         sequences = prepare(records, model, settings, source.name)
         forward = model.forward(settings.precision)

@@ -22,10 +22,12 @@ class Step(NamedTuple):
     key_positions: Int[ArrayLike, "rows keys"]
     write: Int[ArrayLike, "rows time"] | None = None
     read: Int[ArrayLike, "rows keys"] | None = None  # None: the keys are the step's own tokens
+    ancestors: Bool[ArrayLike, "rows time keys"] | None = None  # where a row holds a tree
 
     def visible(self, window: int | None) -> Bool[Array, "rows time keys"]:
         age = jnp.expand_dims(self.positions, 2) - jnp.expand_dims(self.key_positions, 1)
-        return (age >= 0) & (age < (window or NOWHERE))
+        earlier = (age >= 0) & (age < (window or NOWHERE))
+        return earlier if self.ancestors is None else earlier & self.ancestors
 
 
 def recall(

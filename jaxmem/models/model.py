@@ -36,6 +36,8 @@ class Model:
                 raise JaxmemError("quantization_config: quantised weights are not implemented")
             config = transformers.AutoConfig.from_pretrained(file, trust_remote_code=False)
             self.architecture = self._family.architecture(config)
+        ends = config.eos_token_id
+        self.end_tokens = (ends,) if isinstance(ends, int) else tuple(ends or ())
 
     def __repr__(self) -> str:
         return (

@@ -37,7 +37,7 @@ def score_tokens(
     With `early_exit`, tokens may read -inf once every decoding has ruled the sequence out.
     NaN means that the model's arithmetic broke, in float32 too.
     """
-    early_exit = early_exit and all(decoding.truncates for decoding in decodings)
+    early_exit &= forward.cell_bytes > 0 and all(decoding.truncates for decoding in decodings)
     overflowed = []
     everything = np.arange(len(spool))
     for index, log_probs in _run(forward, spool, everything, decodings, early_exit, batch_size):
