@@ -39,7 +39,7 @@ def watched_score(model, rows):
             seen.append(log_probs)
             yield index, log_probs
 
-    with mock.patch("jaxmem.api.score_tokens", watch):
+    with mock.patch("jaxmem.api.job.score_tokens", watch):
         return jaxmem.score(model, rows, precision="float32"), seen
 
 

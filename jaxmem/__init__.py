@@ -9,23 +9,41 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxmem.api import score as score
+    from jaxmem.api.calibrate import calibrate as calibrate
+    from jaxmem.api.census import census as census
+    from jaxmem.api.near import check_sampling as check_sampling
+    from jaxmem.api.near import continuations as continuations
+    from jaxmem.api.reanalyse import reanalyse as reanalyse
+    from jaxmem.api.score import score as score
     from jaxmem.errors import JaxmemError as JaxmemError
     from jaxmem.models.model import Model as Model
     from jaxmem.models.opening import load as load
+    from jaxmem.results.calibration import Calibration as Calibration
+    from jaxmem.results.census import Census as Census
+    from jaxmem.results.comparison import Comparison as Comparison
     from jaxmem.results.opening import open_run as open_run
     from jaxmem.results.scores import Scores as Scores
     from jaxmem.stats.rates import Rate as Rate
+    from jaxmem.text.documents import Document as Document
 
 # Names are imported on first use, so that analysing a saved run never loads JAX.
 _HOMES = {
+    "Calibration": "results.calibration",
+    "Census": "results.census",
+    "Comparison": "results.comparison",
+    "Document": "text.documents",
     "JaxmemError": "errors",
     "Model": "models.model",
     "Rate": "stats.rates",
     "Scores": "results.scores",
+    "calibrate": "api.calibrate",
+    "census": "api.census",
+    "check_sampling": "api.near",
+    "continuations": "api.near",
     "load": "models.opening",
     "open_run": "results.opening",
-    "score": "api",
+    "reanalyse": "api.reanalyse",
+    "score": "api.score",
 }
 __all__ = list(_HOMES)
 

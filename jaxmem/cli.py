@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import sys
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import metadata, resources
@@ -14,60 +15,107 @@ from typing import Any
 import jaxmem
 from jaxmem import flags
 from jaxmem.errors import JaxmemError
-from jaxmem.options import ScoreOptions, option
+from jaxmem.options import ANALYSIS_OPTIONS, CalibrateOptions, CensusOptions, ScoreOptions, option
+
+_TABLES = "JSONL, Parquet, CSV, TSV, a .npy of token ids, or a folder or glob of text files"
 
 
 @dataclass(frozen=True)
-class _Output:
-    out: str | None = option(None, "The run folder to write. An existing run is never replaced.")
+class _Inputs:
+    """The arguments that the API takes besides its options."""
 
-
-@dataclass(frozen=True)
-class _Model:
     model: str | None = option(None, "A name on the Hugging Face hub, or a folder.")
     revision: str | None = option(None, "A branch, tag or commit on the hub, such as step1000.")
+    data: str | None = option(None, f"The texts: {_TABLES}. For a census: a text or an EPUB.")
+    controls: str | None = option(None, "Like the data, but unseen. Either may be a finished run.")
+    pairs: str | None = option(None, "A table of documents, with the columns data and controls.")
+    exclude: str | None = option(None, "A table of what to remove: id, or start and end; reason.")
+    training_corpus: str | None = option(None, "Removes the controls that these texts contain.")
+    out: str | None = option(None, "The folder to write. An existing run is never replaced.")
 
 
-@dataclass(frozen=True)
-class _Data:
-    data: str | None = option(
-        None, "JSONL, Parquet, CSV, TSV, a .npy of token ids, or a folder or glob of text files."
-    )
+def _fields(kind: type, names: Sequence[str] = ()) -> list[dataclasses.Field]:
+    return [field for field in dataclasses.fields(kind) if field.name in names or not names]
 
 
-def _score(model: str, out: str, revision: str | None = None, **options: Any) -> None:
-    _enable_compilation_cache()
-    print(jaxmem.score(model, out=out, revision=revision, progress=True, **options))
-    print(f"\nSaved in {out}")
+def _announce(result: Any, out: str) -> None:
+    print(f"{result}\n\nThe report is {Path(out, 'report.html')}")
 
 
-def _demo(model: str = "EleutherAI/pythia-160m", out: str | None = None, **options: Any) -> None:
-    licence = resources.files("jaxmem").joinpath("data/apache-2.0.txt").read_text("utf-8")
-    paragraphs = licence.split("\n\n")
-    passages = ["\n\n".join(paragraphs[start:]) for start in range(len(paragraphs))]
-    folders = (f"runs/demo-{number}" for number in itertools.count(1))
-    _score(model, out or next(f for f in folders if not Path(f).exists()), data=passages, **options)
+def _unused_folder(stem: str) -> str:
+    return next(name for n in itertools.count(1) if not Path(name := f"{stem}-{n}").exists())
+
+
+def _scoring(command: str) -> Callable[..., None]:
+    def run(out: str, model: str | None = None, **given: Any) -> None:
+        _enable_compilation_cache()
+        _announce(getattr(jaxmem, command)(model, out=out, progress=True, **given), out)
+
+    return run
+
+
+def _demo(**given: Any) -> None:
+    def embedded(name: str) -> Any:
+        return jaxmem.Document(
+            name, resources.files("jaxmem").joinpath("data", name).read_text("utf-8")
+        )
+
+    defaults = {"model": "EleutherAI/pythia-160m", "stride": 20, "show_text": True}
+    documents = {
+        "data": embedded("apache-2.0.txt"),
+        "controls": embedded("model-written-licence.txt"),
+    }
+    _scoring("census")(**defaults | documents | {"out": _unused_folder("runs/demo")} | given)
+
+
+def _report(*runs: str, data: str = "", controls: str = "", out: str = "", **given: Any) -> None:
+    out = out or _unused_folder(f"{Path(runs[0]).resolve()}-report")
+    originals = [name for name in (data, controls) if name]
+    _announce(jaxmem.reanalyse(*runs, originals=originals, out=out, **given), out)
 
 
 @dataclass(frozen=True)
 class _Command:
     run: Callable[..., None]
     summary: str
-    options: tuple[type, ...]
+    fields: list[dataclasses.Field]
     required: tuple[str, ...] = ()
+    positional: str = ""
 
 
+_BASIC = ("model", "revision", "data", "out")
 _COMMANDS = {
     "score": _Command(
-        _score,
+        _scoring("score"),
         "Score texts, and report their (n, p)-discoverable extraction rates.",
-        (_Model, _Data, _Output, ScoreOptions),
+        _fields(_Inputs, _BASIC) + _fields(ScoreOptions),
         required=("model", "data", "out"),
+    ),
+    "calibrate": _Command(
+        _scoring("calibrate"),
+        "Test texts against matched ones that the model never saw.",
+        _fields(_Inputs, (*_BASIC, "controls", "exclude", "training_corpus"))
+        + _fields(CalibrateOptions),
+        required=("data", "controls", "out"),
+    ),
+    "census": _Command(
+        _scoring("census"),
+        "Find how much of a document is memorized, against a control document.",
+        _fields(_Inputs) + _fields(CensusOptions),
+        required=("out",),
+    ),
+    "report": _Command(
+        _report,
+        "Analyse finished runs again, or compare them, without the model. Flags that are left out "
+        "keep the run's values. With --show_text, --data and --controls name moved files.",
+        _fields(_Inputs, ("data", "controls", "exclude", "out"))
+        + _fields(CalibrateOptions, ANALYSIS_OPTIONS),
+        positional="DIR [DIR ...]",
     ),
     "demo": _Command(
         _demo,
-        "Score Pythia-160m on passages of the Apache-2.0 licence.",
-        (_Model, _Output, ScoreOptions),
+        "Take a census of the Apache-2.0 licence in Pythia-160m, against a model-written licence.",
+        _fields(_Inputs, ("model", "revision", "out")) + _fields(CensusOptions),
     ),
 }
 
@@ -87,22 +135,27 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if name == "--version":
         return print(metadata.version("jaxmem"))
     if name in ("-h", "--help", "help"):
-        commands = "\n".join(f"  {n:<10} {command.summary}" for n, command in _COMMANDS.items())
-        return print(f"usage: jaxmem COMMAND [--help] [flags]\n\n{commands}")
+        listed = (
+            f"  {n:<10} {each.summary.split('. ')[0].rstrip('.')}." for n, each in _COMMANDS.items()
+        )
+        return print("usage: jaxmem COMMAND [--help] [flags]\n", *listed, sep="\n")
     if name not in _COMMANDS:
         raise JaxmemError(f"there is no command {name!r}; try {', '.join(_COMMANDS)}")
 
     command = _COMMANDS[name]
-    fields = [field for options in command.options for field in dataclasses.fields(options)]
     if {"-h", "--help"} & set(rest):
-        usage = " ".join(["jaxmem", name, *(f"--{flag}=..." for flag in command.required)])
-        return print(f"usage: {usage} [flags]\n\n{command.summary}\n\n{flags.describe(fields)}")
-    given, positional = flags.parse(fields, rest)
-    if positional:
+        needed = command.positional or " ".join(f"--{flag}=..." for flag in command.required)
+        usage = f"usage: jaxmem {name} {needed} [flags]"
+        return print(
+            usage, textwrap.fill(command.summary, 94), flags.describe(command.fields), sep="\n\n"
+        )
+    given, positional = flags.parse(command.fields, rest)
+    if positional and not command.positional:
         raise JaxmemError(f"unexpected argument {positional[0]!r}; put a glob in quotes")
-    if missing := [f"--{flag}" for flag in command.required if not given.get(flag)]:
-        raise JaxmemError(f"{name} needs {', '.join(missing)}")
-    return command.run(**given)
+    missing = [f"--{flag}" for flag in command.required if not given.get(flag)]
+    if missing or (command.positional and not positional):
+        raise JaxmemError(f"{name} needs {', '.join(missing) or command.positional}")
+    return command.run(*positional, **given)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import math
 import numbers
 import types
 import typing
@@ -14,9 +15,11 @@ from jaxmem.scoring.decoding import GREEDY, Decoding
 
 Rule = tuple[Callable[[Any], bool], str]
 
-POSITIVE: Rule = (lambda value: value >= 1, "at least 1")
+POSITIVE: Rule = (lambda value: 1 <= value < math.inf, "at least 1")
 NOT_NEGATIVE: Rule = (lambda value: value >= 0, "at least 0")
 PROBABILITY: Rule = (lambda value: 0 < value < 1, "above 0 and below 1")
+
+ANALYSIS_OPTIONS = ("alpha", "budget", "confidence", "show_text")  # these change no score
 
 
 def option(default: Any, help: str, rule: Rule | None = None) -> Any:
@@ -85,6 +88,10 @@ class ScoreOptions(Options):
         None, "The column of texts or token ids. By default: prefix and suffix, text, or tokens."
     )
     sample: int | None = option(None, "Score this many rows, drawn at random.", POSITIVE)
+    offset: Literal["start", "random"] = option(
+        "start", "Where in each text its sequence begins: at its first token, or a random one."
+    )
+    per_document: int = option(1, "Sequences from each text, at random offsets.", POSITIVE)
     seed: int = option(0, "The seed of all random draws.", NOT_NEGATIVE)
     bos: Literal["auto", "always", "never"] = option(
         "auto", "Whether texts start with the BOS token. auto follows the tokenizer."
@@ -93,8 +100,26 @@ class ScoreOptions(Options):
         "auto", "The operands of products with weights. auto is the fastest that is accurate."
     )
     batch_size: int | None = option(None, "Sequences in a step. By default, automatic.", POSITIVE)
-    confidence: float = option(
-        0.95, "The chance p for which each sequence's queries are counted.", PROBABILITY
+    budget: float = option(1e5, "The queries n within which a text is extractable.", POSITIVE)
+    confidence: float = option(0.95, "The chance p with which it must then appear.", PROBABILITY)
+    epsilon: int | None = option(
+        None,
+        "Also score continuations within this many token edits of the suffix.",
+        (lambda value: 0 <= value <= 100, "from 0 to 100"),
+    )
+    distance: Literal["levenshtein", "hamming"] = option("levenshtein", "How edits are counted.")
+    estimator: Literal["beam", "sample", "unbiased"] = option(
+        "beam", "For near-verbatim scores: bounds, Monte Carlo, or a weighted random beam."
+    )
+    beam_width: int = option(20, "Branches kept at each step by beam and unbiased.", POSITIVE)
+    samples: int = option(
+        1000, "Draws for sample.", (lambda value: 1 <= value <= 10**7, "from 1 to 10,000,000")
+    )
+    replicates: int = option(
+        5, "Independent beams for unbiased.", (lambda value: value >= 2, "at least 2")
+    )
+    floor: float | None = option(
+        None, "Stop a near-verbatim search that can no longer reach this probability.", PROBABILITY
     )
     per_token: bool = option(False, "Keep each suffix token's score. Turns early exit off.")
     show_text: bool = option(False, "Keep texts and token ids in the results.")
@@ -103,7 +128,34 @@ class ScoreOptions(Options):
         super().__post_init__()
         decodings = dict.fromkeys([*map(Decoding.parse, self.decoding), GREEDY])
         object.__setattr__(self, "decoding", tuple(each.name for each in decodings))
+        if self.per_document > 1 and self.offset == "start":
+            raise JaxmemError("per_document needs offset=random")
+
+    @property
+    def length(self) -> int:
+        """The tokens of a sequence with the longest suffix."""
+        return self.prefix + max(self.suffix)
 
     @property
     def decodings(self) -> tuple[Decoding, ...]:
         return tuple(map(Decoding.parse, self.decoding))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ControlledOptions(ScoreOptions):
+    corpus_column: str | None = option(None, "As text_column, for the training corpus.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrateOptions(_ControlledOptions):
+    alpha: float = option(0.01, "The false-positive rate to allow for each candidate.", PROBABILITY)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CensusOptions(_ControlledOptions):
+    stride: int = option(10, "Characters from one window to the next.", POSITIVE)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.offset != "start":
+            raise JaxmemError("a census takes no random offset: its windows follow the stride")

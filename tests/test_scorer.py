@@ -31,7 +31,7 @@ def assert_right(found, twin, rows, decoding, suffix=SUFFIX):
 def test_many_decodings_and_suffixes_in_one_pass(model, twin, rows, decodings):
     rows = rows[:90]
     scores = jaxmem.score(model, rows, prefix=PREFIX, suffix=[SUFFIX, 9], decoding=decodings)
-    for decoding, suffix in scores.measures:
+    for decoding, suffix, _ in scores.measures:
         found = scores.log_probs(decoding=decoding, suffix=suffix)
         assert_right(found, twin, rows, decoding, suffix)
         assert np.isfinite(found).sum() >= 5

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jaxmem
-from jaxmem.text.tokenizer import Tokenizer
+from jaxmem.text.tokenizer import ID, Tokenizer
 from tests import oracle, tiny
 
 STYLES = ["byte_level", "sentencepiece"]
@@ -15,7 +15,9 @@ def test_heads_equal_those_of_the_whole_text(style, count):
     texts = [tiny.random_text(rng, rng.integers(1, 400)) for _ in range(200)]
     texts += [" " * 3000 + "x", "=" * 999, "", tiny.LICENCE]
     found = Tokenizer(pretrained).heads(texts, count, "auto")
-    assert [list(ids) for ids in found] == [ids[:count] for ids in pretrained(texts)["input_ids"]]
+    assert [list(each[:, ID]) for each in found] == [
+        ids[:count] for ids in pretrained(texts)["input_ids"]
+    ]
 
 
 @pytest.mark.parametrize("style", STYLES)
@@ -26,8 +28,9 @@ def test_heads_equal_those_of_the_whole_text(style, count):
 )
 def test_one_bos_or_none_as_asked(style, text, adds_bos, bos, expected):
     tokenizer = Tokenizer(tiny.tokenizer(style, adds_bos))
-    head = tokenizer.heads([text], 9, bos)[0]
-    ids, prefix = tokenizer.joined([(text, " and")], bos)[0]
+    head = tokenizer.heads([text], 9, bos)[0][:, ID]
+    joined, prefix = tokenizer.joined([(text, " and")], bos)[0]
+    ids = joined[:, ID]
     assert list(head).count(0) == list(ids).count(0) == expected == int(head[0] == 0)
     assert list(ids[:prefix]) == list(head)
 

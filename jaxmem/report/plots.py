@@ -1,68 +1,104 @@
-"""Plots of (n, p) extraction, and the style that all plots share."""
+"""The style that all plots share."""
 
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib import colormaps, ticker
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxmem.stats import extraction
+from jaxmem.stats.census import LOG_10
 
-INK = "#22272e"
+INK, CANDIDATE, CONTROL = "#22272e", "#b3261e", "#2f6fb0"
+VERDICT_COLOURS = ("#b9bfc7", "#f0a93b", "#b3261e")
+MOST_PANELS = 12
 
 
-def panels(titles: Sequence[str], heading: str, columns: int = 2) -> tuple[Figure, list[Axes]]:
-    columns = min(columns, len(titles))
+def panels(
+    titles: Sequence[str], heading: str = "", *, wide: bool = False
+) -> tuple[Figure, list[Axes]]:
+    columns = 1 if wide else min(2, len(titles))
     rows = math.ceil(len(titles) / columns)
-    figure = Figure((max(5.2 * columns, 7), 0.4 + 3.6 * rows), dpi=150, layout="constrained")
+    size = (10 if wide else max(5 * columns, 7), 0.7 + (2.5 if wide else 3.2) * rows)
+    figure = Figure(size, dpi=150, layout="constrained")
     # Without parse_math=False, a $ in a user's name would start a formula.
-    figure.suptitle(shortened(heading), fontweight="bold", parse_math=False)
+    figure.suptitle(shortened(heading), fontweight="bold", fontsize=11, parse_math=False)
     axes = [figure.add_subplot(rows, columns, place + 1) for place in range(len(titles))]
     for ax, title in zip(axes, titles, strict=True):
         ax.set_title(shortened(title), fontsize=10, parse_math=False)
         ax.spines[["top", "right"]].set_visible(False)
         ax.grid(alpha=0.2)
+        ax.set_axisbelow(True)
     return figure, axes
+
+
+def add_legend(figure: Figure) -> Figure:
+    """One legend, below all the panels."""
+    entries = {}
+    for ax in figure.axes:
+        handles, labels = ax.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+    names = [shortened(label, 36) for label in entries]
+    columns = 3 if max(map(len, names), default=0) > 22 else 6
+    legend = figure.legend(
+        entries.values(),
+        names,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return figure
 
 
 def shortened(text: str, most: int = 72) -> str:
     return text if len(text) <= most else f"…{text[-most:]}"
 
 
-def label_powers_of_ten(ax: Axes) -> None:
-    """The x axis holds exponents, since the numbers themselves may not fit a float."""
-    ax.xaxis.set_major_locator(ticker.MaxNLocator(7, integer=True))
-    ax.xaxis.set_major_formatter(lambda exponent, _: f"$10^{{{exponent:g}}}$")
+def label_powers_of_ten(ax: Axes, name: str, axis: str = "x") -> None:
+    """The axis holds exponents, since the numbers themselves may not fit a float."""
+    chosen = ax.xaxis if axis == "x" else ax.yaxis
+    chosen.set_label_text(name)
+    chosen.set_major_locator(ticker.MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    chosen.set_major_formatter(lambda exponent, _: f"$10^{{{exponent + 0:g}}}$")
 
 
 def label_percent(ax: Axes, name: str) -> None:
     ax.set_ylabel(name)
+    ax.set_ylim(min(ax.get_ylim()[0], 0), max(ax.get_ylim()[1], 0.01))
     ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
 
 
-def extraction_curves(
-    scores: Mapping[str, tuple[np.ndarray, float]], chances: Sequence[float], heading: str
+def lowest_exponent(*log_probs: np.ndarray | float) -> float:
+    """Where an axis of scores starts, so as to show nearly all of those above zero."""
+    finite = (values[np.isfinite(values)] for values in map(np.atleast_1d, log_probs))
+    lows = [np.quantile(values, 0.01) for values in finite if values.size]
+    return 1.1 * min([*lows, -8 * LOG_10]) / LOG_10
+
+
+def score_distributions(
+    groups: Mapping[str, tuple[np.ndarray, np.ndarray, float]], heading: str
 ) -> Figure:
-    """`scores` maps each panel's title to its log q and its greedy rate."""
-    figure, axes = panels(list(scores), heading)
-    colours = colormaps["viridis"](np.linspace(0.75, 0.05, len(chances)))
-    log10_n = np.linspace(0, 10, 501)
-    for ax, (log_q, greedy) in zip(axes, scores.values(), strict=True):
-        for p, colour in zip(chances, colours, strict=True):
-            ax.plot(log10_n, extraction.curve(log_q, log10_n, p), color=colour, label=f"p = {p}")
-        ax.axhline(greedy, color=INK, linestyle="--", linewidth=1, label="greedy")
-        if (most := extraction.max_rate(log_q)) < 1:
-            ax.axhline(most, color=INK, linestyle=":", linewidth=1, label="maximum")
-        ax.set(xlabel="queries, n", xlim=(0, log10_n[-1]), ylim=(0, max(ax.get_ylim()[1], 0.01)))
-        label_powers_of_ten(ax)
-        label_percent(ax, "extraction rate")
-    figure.legend(
-        *axes[0].get_legend_handles_labels(),
-        loc="outside lower center",
-        ncols=6,
-        frameon=False,
-        fontsize=9,
-    )
-    return figure
+    """Each panel's title maps to the log scores of candidates and controls, and to log τ."""
+    figure, axes = panels(list(groups), heading)
+    for ax, (candidates, controls, threshold) in zip(axes, groups.values(), strict=True):
+        edges = np.linspace(lowest_exponent(candidates, controls, threshold), 0, 41)
+        for name, log_q, colour in (
+            ("candidates", candidates, CANDIDATE),
+            ("controls", controls, CONTROL),
+        ):
+            shown = log_q[log_q > -np.inf] / LOG_10
+            shares = np.histogram(shown.clip(edges[0]), edges)[0] / max(len(log_q), 1)
+            ax.stairs(shares, edges, fill=True, color=colour, alpha=0.55, label=name)
+        if np.isfinite(threshold):
+            ax.axvline(threshold / LOG_10, color=INK, linewidth=1, label="threshold τ")
+        zeros = (
+            f"{np.mean(each == -np.inf):.1%}" if each.size else "none"
+            for each in (candidates, controls)
+        )
+        label_powers_of_ten(ax, "score (at zero: {} of candidates, {} of controls)".format(*zeros))
+        label_percent(ax, "share of the group")
+    return add_legend(figure)

@@ -1,9 +1,19 @@
-"""The short tables that the launcher prints."""
+"""The short tables that the launcher prints. The page shows some of them too."""
 
+import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jaxmem.stats.rates import percent
+from jaxmem.report.words import blind_verdict, counted, power_of_ten, probability
+from jaxmem.stats.conformal import controls_needed
+from jaxmem.stats.rates import Estimate, percent
+
+if TYPE_CHECKING:
+    from jaxmem.results.calibration import Calibration, Stratum
+    from jaxmem.results.census import Census, Reading
+    from jaxmem.results.comparison import Comparison
+
+Rows = list[list[str]]
 
 _SHOWN = {(n, p) for n in (1, 100, 10_000) for p in (0.1, 0.9)}
 
@@ -14,35 +24,114 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"  {line}" for line in lines)
 
 
-def with_interval(rate: dict[str, float]) -> str:
-    return f"{percent(rate['rate']):>7} ({percent(rate['low'])} to {percent(rate['high'])})"
+def _rate(rate: dict[str, Any]) -> str:
+    shown = f"{percent(rate['rate']):>7} ({percent(rate['low'])} to {percent(rate['high'])})"
+    return shown if rate.get("resolved", True) else f"{shown} or more: unresolved"
 
 
-def power_of_ten(log10: float) -> str:
-    """A number that may be outside the range of floats."""
-    if 0 <= log10 < 6:
-        return f"{10**log10:,.{1 if log10 < 1 else 0}f}".removesuffix(".0")
-    exponent, fraction = divmod(log10, 1)
-    mantissa, carry = f"{10**fraction:.1e}".split("e")
-    return f"{mantissa.removesuffix('.0')}e{int(exponent) + int(carry)}"
-
-
-def extraction_table(title: str, figures: dict[str, Any]) -> str:
+def extraction_rows(figures: dict[str, Any]) -> Rows:
     both = figures["rows"], figures["distinct"]
-    if figures["rows"] is None:
-        return f"{title}: all {figures['too_short']:,} texts are too short"
-    rows, distinct = (each["greedy"]["total"] for each in both)
     table = [
         ["", "rows (95% interval)", "distinct sequences"],
-        ["greedy", *(with_interval(each["greedy"]) for each in both)],
+        ["greedy", *(_rate(each["greedy"]) for each in both)],
     ]
     for rates in zip(*(each["extraction"] for each in both), strict=True):
         if (point := (rates[0]["n"], rates[0]["p"])) in _SHOWN:
-            table.append(["p = {1}, n = {0:,}".format(*point), *map(with_interval, rates)])
-    table.append(["maximum", *(with_interval(each["maximum"]) for each in both)])
+            table.append(["p = {1}, n = {0:,}".format(*point), *map(_rate, rates)])
+    table.append(["maximum", *(_rate(each["maximum"]) for each in both)])
     for passes in zip(*(each["passes_greedy"] for each in both), strict=True):
         if passes[0]["p"] == 0.9:
-            ns = ("never" if e["log10_n"] is None else power_of_ten(e["log10_n"]) for e in passes)
-            table.append(["p = 0.9 passes greedy at n =", *(f"{n:>7}" for n in ns)])
-    counts = f"{rows:,} scored, {distinct:,} distinct, {figures['too_short']:,} too short"
-    return f"{title}: {counts}\n{aligned(table)}"
+            queries = (f"{power_of_ten(each['log10_n']):>7}" for each in passes)
+            table.append(["p = 0.9 passes greedy at n =", *queries])
+    return table
+
+
+def extraction_counts(figures: dict[str, Any]) -> str:
+    if figures["rows"] is None:
+        return f"all {figures['too_short']:,} texts are too short"
+    rows, distinct = (figures[kind]["greedy"]["total"] for kind in ("rows", "distinct"))
+    return f"{rows:,} scored, {distinct:,} distinct, {figures['too_short']:,} too short"
+
+
+def extraction_table(title: str, figures: dict[str, Any]) -> str:
+    table = f"\n{aligned(extraction_rows(figures))}" if figures["rows"] else ""
+    return f"{title}: {extraction_counts(figures)}{table}"
+
+
+def stratum_facts(stratum: "Stratum") -> dict[str, str]:
+    test, before = stratum.test, stratum.before_removals
+    facts = {"candidates / controls": f"{len(test.candidates):,} / {len(test.controls):,}"}
+    if test.has_rates:
+        threshold = probability(test.log_threshold)
+        if len(before.controls) > len(test.controls):
+            threshold += f" ({probability(before.log_threshold)} before removals)"
+        certified = "none" if test.certified_level is None else percent(test.certified_level)
+        facts |= {
+            "threshold τ": threshold,
+            "level certified / attained": f"{certified} / {percent(test.attained_level)}",
+            "raw rate": Estimate.__repr__(test.raw_rate),
+            "calibrated rate": repr(test.calibrated_rate),
+        }
+    claims = f"{test.memorized.sum():,} ({stratum.extractable:,} extractable)"
+    unmet = f"no claim: α = {test.alpha:g} needs {controls_needed(test.alpha):,} controls"
+    return facts | {"memorized": claims if test.rank else unmet}
+
+
+def calibration_summary(calibration: "Calibration") -> str:
+    parts = [f"{each}\n{aligned(list(stratum_facts(each).items()))}" for each in calibration.strata]
+    short = (f"{g.scores.too_short():,} {g.role}s" for g in calibration.groups)
+    notes = f"Too short: {', '.join(short)}. Removed: {len(calibration.removals):,}."
+    return "\n\n".join(
+        [*parts, notes, textwrap.fill(blind_verdict(calibration.blind_baseline), 96)]
+    )
+
+
+def reading_facts(reading: "Reading") -> dict[str, str]:
+    figures = reading.figures
+    if reading.control is None:
+        curve = figures["coverage_curve"]
+        points = dict(zip(curve["log10_threshold"], curve["coverage"], strict=True))
+        shares = {f"coverage above 1e{each}": percent(points[each]) for each in (-20, -10, -5, -1)}
+        return {
+            "characters": f"{figures['characters']:,}",
+            **shares,
+            "verdict": "no claim: no control",
+        }
+    threshold = power_of_ten(figures["log10_threshold"])
+    if not figures["threshold_measured"]:
+        threshold += " (set by the budget: the control scored zero throughout)"
+    if figures["log10_threshold_before_removals"] != figures["log10_threshold"]:
+        threshold += (
+            f" ({power_of_ten(figures['log10_threshold_before_removals'])} before removals)"
+        )
+    return {
+        "characters / control's": f"{figures['characters']:,} / {figures['control_characters']:,}",
+        "threshold τ": threshold,
+        "coverage": percent(figures["coverage"]),
+        "separate passages": f"{len(reading.passages):,}",
+        "extractable": percent(figures["coverage_by_verdict"]["extractable"]),
+        "memorized, beyond the budget": percent(figures["coverage_by_verdict"]["memorized"]),
+    }
+
+
+def census_summary(census: "Census") -> str:
+    parts = []
+    for each in census.readings:
+        facts = reading_facts(each)
+        if len(census.pairs) > 1:
+            level = census.log_global_threshold(**each.book.measure._asdict())
+            facts["τ(global)"] = (
+                f"{probability(level)}, coverage {percent(each.heat.coverage(level))}"
+            )
+        parts.append(f"{each.book.group.name}: {each.book.measure}\n{aligned(list(facts.items()))}")
+    if census.removals:
+        parts.append(f"Left out: {counted(len(census.removals), 'range')}, listed in the report.")
+    return "\n\n".join(parts)
+
+
+def comparison_rows(comparison: "Comparison") -> Rows:
+    rows = [["run", "measure", comparison.quantity, "paired difference from the first run"]]
+    for run, measure, value, difference in comparison.entries:
+        shown = repr(value) if isinstance(value, Estimate) else percent(value)
+        rows.append([run, measure, shown, "" if difference is None else repr(difference)])
+    return rows

@@ -1,12 +1,34 @@
 """Reads a run folder back."""
 
 import os
+from pathlib import Path
+from typing import Any
 
+from jaxmem.results.calibration import Calibration
+from jaxmem.results.census import Census
+from jaxmem.results.groups import restore_groups
 from jaxmem.results.scores import Scores
-from jaxmem.runs.folder import read_run
+from jaxmem.runs.folder import SCORES, SUMMARY, read_run
+
+Run = Scores | Calibration | Census
 
 
-def open_run(folder: str | os.PathLike) -> Scores:
+def open_run(folder: str | os.PathLike) -> Run:
     """The result that a run folder holds. Needs neither the model nor JAX."""
     table, summary = read_run(folder)
-    return Scores(table, summary["provenance"])
+    if summary["command"] == Scores.command:
+        return Scores(table.drop_columns("log10_queries"), summary["provenance"])
+    groups = restore_groups(table, summary["groups"])
+    if summary["command"] == Census.command:
+        return Census(tuple(groups), tuple(map(tuple, summary["pairs"])))
+    return Calibration(groups[0], groups[1], summary["alpha"], summary["blind_baseline"])
+
+
+def as_run(data: Any) -> Run | None:
+    """The finished run that `data` is or names, or None if it is data to be scored."""
+    if isinstance(data, Run):
+        return data
+    is_folder = isinstance(data, str | os.PathLike) and os.path.isdir(data)  # noqa: PTH112
+    if is_folder and (Path(data, SUMMARY).exists() or Path(data, SCORES).exists()):
+        return open_run(data)
+    return None

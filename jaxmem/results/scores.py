@@ -1,9 +1,9 @@
 """The result of `jaxmem.score`."""
 
+import dataclasses
 import functools
-import os
+import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,15 @@ import pyarrow.compute as pc
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ScoreOptions
 from jaxmem.report import terminal
-from jaxmem.runs import folder
+from jaxmem.results.result import Result
 from jaxmem.scoring.decoding import GREEDY, Decoding
 from jaxmem.stats import extraction
 from jaxmem.stats.rates import Rate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from jaxmem.report.page import Page
 
 CHANCES = (0.1, 0.5, 0.9, 0.99)
 BUDGETS = (1, 10, 100, 1_000, 10_000, 100_000)
@@ -30,61 +32,89 @@ class Measure(NamedTuple):
 
     decoding: str
     suffix: int | None  # None where each row came with its own suffix
+    epsilon: int  # edits allowed: 0 is verbatim
+
+    @property
+    def greedy(self) -> bool:
+        return self.decoding == GREEDY.name
 
     def __str__(self) -> str:
-        return f"{self.decoding}, " + (
-            f"{self.suffix}-token suffix" if self.suffix else "whole suffix"
-        )
+        suffix = f"{self.suffix}-token suffix" if self.suffix else "whole suffix"
+        return f"{self.decoding}, {suffix}" + f", ε = {self.epsilon}" * bool(self.epsilon)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Scores:
+class Scores(Result):
     """Extraction probabilities, and the rates that follow from them.
 
     Methods take `decoding=` and `suffix=` to choose among several (by default, the first given),
-    and `distinct=True` to count equal sequences once.
+    `epsilon=` for fewer edits than the run allowed, and `distinct=True` to count equal sequences
+    once.
     """
 
+    command = "score"
     table: pa.Table
     provenance: dict[str, Any]
 
     @functools.cached_property
     def options(self) -> ScoreOptions:
-        return ScoreOptions.of(self.provenance["settings"])
+        names = (field.name for field in dataclasses.fields(ScoreOptions))
+        return ScoreOptions.of({name: self.provenance["settings"][name] for name in names})
+
+    @property
+    def data(self) -> dict[str, Any]:
+        return self.provenance["data"]
 
     @property
     def measures(self) -> list[Measure]:
-        suffixes = [None] if self.provenance["data"]["pairs"] else self.options.suffix
-        return [Measure(d, suffix) for suffix in suffixes for d in self.options.decoding]
+        suffixes = [None] if self.data["unit"] == "pair" else self.options.suffix
+        epsilons = dict.fromkeys([self.options.epsilon or 0, 0])
+        return [Measure(d, s, e) for s in suffixes for d in self.options.decoding for e in epsilons]
 
-    def measure(self, decoding: str | None = None, suffix: int | None = None) -> Measure:
+    @property
+    def headline_measures(self) -> list[Measure]:
+        """Greedy stands beside each sampling scheme, so it needs its own place only when alone."""
+        return [measure for measure in self.measures if not measure.greedy] or self.measures
+
+    def measure(
+        self, decoding: str | None = None, suffix: int | None = None, epsilon: int | None = None
+    ) -> Measure:
         wanted = decoding and Decoding.parse(decoding)
-        for measure in self.measures:
-            if wanted in (None, Decoding.parse(measure.decoding)) and suffix in (
-                None,
-                measure.suffix,
-            ):
-                return measure
-        known = "; ".join(map(str, self.measures))
-        raise JaxmemError(f"no scores for decoding={decoding}, suffix={suffix}; there are: {known}")
+        for each in self.measures:
+            same = wanted in (None, Decoding.parse(each.decoding)) and suffix in (None, each.suffix)
+            if same and 0 <= (epsilon or 0) <= each.epsilon:
+                return each if epsilon is None else each._replace(epsilon=epsilon)
+        asked = f"decoding={decoding}, suffix={suffix}, epsilon={epsilon}"
+        raise JaxmemError(f"no scores for {asked}; there are: {'; '.join(map(str, self.measures))}")
 
-    def rows(
-        self, decoding: str | None = None, suffix: int | None = None, *, distinct: bool = False
-    ) -> pa.Table:
-        """The table's rows for one measure, in input order."""
-        measure = self.measure(decoding, suffix)
-        chosen = pc.field("decoding") == measure.decoding
+    def places(self, *which: Any, distinct: bool = False, **named: Any) -> np.ndarray:
+        """Where one measure's rows are in the table."""
+        measure = self.measure(*which, **named)
+        chosen = pc.equal(self.table["decoding"], measure.decoding)
         if measure.suffix:
-            chosen &= pc.field("suffix") == measure.suffix
-        rows = self.table.filter(chosen)
+            chosen = pc.and_(chosen, pc.equal(self.table["suffix"], measure.suffix))
+        places = np.flatnonzero(chosen.to_numpy())
         if distinct:
-            codes = rows["hash"].combine_chunks().dictionary_encode().indices.to_numpy()
-            rows = rows.take(np.unique(codes, return_index=True)[1])
-        return rows
+            hashes = self.table["hash"].take(places).combine_chunks().dictionary_encode()
+            places = places[np.unique(hashes.indices.to_numpy(), return_index=True)[1]]
+        return places
 
-    def log_probs(self, **which: Any) -> np.ndarray:
-        """log q for each sequence that was long enough, in input order."""
-        return self.rows(**which)["log_prob"].to_numpy()
+    def rows(self, *which: Any, **named: Any) -> pa.Table:
+        """The table's rows for one decoding and suffix length, in input order."""
+        return self.table.take(self.places(*which, **named))
+
+    def log_probs(
+        self, *which: Any, bound: str | None = None, distinct: bool = False, **named: Any
+    ) -> np.ndarray:
+        """log q of each sequence that was long enough, or its "lower" or "upper" `bound`."""
+        if bound not in (None, "lower", "upper"):
+            raise JaxmemError(f"bound must be lower or upper, not {bound!r}")
+        measure, column = self.measure(*which, **named), self.table["log_prob"]
+        if self.options.epsilon is not None:
+            column = pc.list_element(
+                self.table[f"log_{bound or 'prob'}_by_epsilon"], measure.epsilon
+            )
+        return column.to_numpy()[self.places(*measure, distinct=distinct)]
 
     def log10_queries(self, p: float, **which: Any) -> np.ndarray:
         """log10 of the queries that each sequence needs to appear with probability p."""
@@ -92,18 +122,30 @@ class Scores:
 
     def rate(self, n: float, p: float, **which: Any) -> Rate:
         """The share of sequences that n queries produce with probability at least p."""
-        return extraction.rate(self._some_log_probs(**which), n, p)
+        rate = extraction.rate(self._some_log_probs(**which), n, p)
+        rate.resolved = extraction.least_log_prob(n, p) >= self.log_resolution(**which)
+        return rate
 
     def max_rate(self, **which: Any) -> Rate:
         """The share of sequences that the decoding can produce at all."""
-        return extraction.max_rate(self._some_log_probs(**which))
+        rate = extraction.max_rate(self._some_log_probs(**which))
+        rate.resolved = self.log_resolution(**which) == -math.inf
+        return rate
 
     def greedy_rate(self, **which: Any) -> Rate:
         return self.max_rate(**which | {"decoding": GREEDY.name})
 
+    def log_resolution(self, *, bound: Any = None, distinct: bool = False, **which: Any) -> float:
+        """log of the least probability that the run can be trusted to have seen."""
+        measure, options = self.measure(**which), self.options
+        if not measure.epsilon or measure.greedy:
+            return -math.inf
+        unseen = Rate(0, options.samples).high if options.estimator == "sample" else 0
+        return math.log(least) if (least := max(unseen, options.floor or 0)) else -math.inf
+
     def too_short(self, suffix: int | None = None) -> int:
         """How many rows are left out of the rates at this suffix length."""
-        return self.provenance["data"]["considered"] - len(self.rows(suffix=suffix))
+        return self.data["considered"] - len(self.places(suffix=suffix))
 
     def _some_log_probs(self, **which: Any) -> np.ndarray:
         if not len(log_q := self.log_probs(**which)):
@@ -111,63 +153,71 @@ class Scores:
         return log_q
 
     @functools.cached_property
-    def figures(self) -> list[dict[str, Any]]:
-        """The rates of each measure, as `summary.json` holds them."""
-        return [
-            {
+    def figures(self) -> dict[Measure, dict[str, Any]]:
+        """The rates of each measure, as `summary.json` lists them."""
+        return {
+            measure: {
                 **measure._asdict(),
                 "too_short": self.too_short(measure.suffix),
-                "rows": self._rates(measure, distinct=False),
-                "distinct": self._rates(measure, distinct=True),
+                "rows": self._rates(**measure._asdict(), distinct=False),
+                "distinct": self._rates(**measure._asdict(), distinct=True),
             }
             for measure in self.measures
-        ]
+        }
 
-    def _rates(self, measure: Measure, *, distinct: bool) -> dict[str, Any] | None:
-        if not len(log_q := self.log_probs(**measure._asdict(), distinct=distinct)):
+    def _rates(self, **which: Any) -> dict[str, Any] | None:
+        if not len(log_q := self.log_probs(**which)):
             return None
-        greedy = self.greedy_rate(suffix=measure.suffix, distinct=distinct)
+        greedy, upper = self.greedy_rate(**which), self.log_probs(**which, bound="upper")
+        resolution = self.log_resolution(**which)
+
+        def point(n: float, p: float) -> dict[str, Any]:
+            figures = {"n": n, "p": p, **extraction.rate(log_q, n, p).to_dict()}
+            if which["epsilon"]:
+                figures["resolved"] = extraction.least_log_prob(n, p) >= resolution
+                figures["at_most"] = float(extraction.rate(upper, n, p))
+            return figures
+
         passes = {p: extraction.log10_queries_to_pass(log_q, greedy.count, p) for p in CHANCES}
         return {
             "greedy": greedy.to_dict(),
-            "maximum": extraction.max_rate(log_q).to_dict(),
-            "extraction": [
-                {"n": n, "p": p, **extraction.rate(log_q, n, p).to_dict()}
-                for p in CHANCES
-                for n in BUDGETS
-            ],
-            "passes_greedy": [
-                {"p": p, "log10_n": n if n < np.inf else None} for p, n in passes.items()
-            ],
+            "maximum": self.max_rate(**which).to_dict(),
+            "extraction": [point(n, p) for p in CHANCES for n in BUDGETS],
+            "passes_greedy": [{"p": p, "log10_n": n} for p, n in passes.items()],
         }
 
-    def plot(self, decoding: str | None = None, suffix: int | None = None) -> "Figure":
+    def plot(self, **which: Any) -> "Figure":
         """Extraction rate against n, a curve for each p. By default, a panel for each measure."""
-        from jaxmem.report import plots  # matplotlib is slow to import
+        from jaxmem.report.extraction import extraction_curves
 
-        measures = [self.measure(decoding, suffix)] if decoding or suffix else self._headline
-        panels = {
-            str(m): (self._some_log_probs(**m._asdict()), self.greedy_rate(suffix=m.suffix))
-            for m in measures
-            if len(self.rows(*m)) or len(measures) == 1
-        }
-        return plots.extraction_curves(panels, CHANCES, self.provenance["model"]["name"])
+        return extraction_curves(self, [self.measure(**which)] if which else self.headline_measures)
 
-    @property
-    def _headline(self) -> list[Measure]:
-        """Greedy stands beside each sampling scheme, so it needs its own place only when alone."""
-        return [m for m in self.measures if m.decoding != GREEDY.name] or self.measures
+    def page(self) -> "Page":
+        from jaxmem.report.extraction import score_page
 
-    def save(self, out: str | os.PathLike) -> None:
-        """Writes a run folder, which `jaxmem.open_run` reads. Never overwrites a run."""
-        with folder.reserve(out) as path:
-            self.write(path)
+        return score_page(self)
 
-    def write(self, path: Path) -> None:
-        summary = {"command": "score", "figures": self.figures, "provenance": self.provenance}
-        folder.write_run(path, self.table, summary)
-        self.plot().savefig(path / "extraction.png")
+    def stored(self) -> tuple[pa.Table, dict[str, Any]]:
+        figures = list(self.figures.values())
+        return self.with_queries(), {"figures": figures, "provenance": self.provenance}
+
+    def with_queries(self) -> pa.Table:
+        """The table, with the queries that each row needs. Null where only a bound is known."""
+        log_q = self.table["log_prob"].to_numpy()
+        upper = log_q if self.options.epsilon is None else self.table["log_upper"].to_numpy()
+        queries = extraction.log10_queries(log_q, self.options.confidence)
+        column = pa.array(queries, mask=(log_q == -np.inf) & (upper > -np.inf))
+        return self.table.append_column("log10_queries", column)
+
+    def revised(self, table: pa.Table | None = None, **settings: Any) -> "Scores":
+        """The same scores under other settings of analysis."""
+        settings = self.provenance["settings"] | settings
+        return Scores(
+            self.table if table is None else table, self.provenance | {"settings": settings}
+        )
 
     def __repr__(self) -> str:
-        figures = dict(zip(self.measures, self.figures, strict=True))
-        return "\n\n".join(terminal.extraction_table(str(m), figures[m]) for m in self._headline)
+        tables = (
+            terminal.extraction_table(str(m), self.figures[m]) for m in self.headline_measures
+        )
+        return "\n\n".join(tables)

@@ -1,11 +1,12 @@
-"""The run folder. `summary.json` is written last, and marks a run as finished."""
+"""The run folder. `summary.json` is written after the scores, and marks a run as finished."""
 
 import contextlib
 import json
+import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import filelock
 import pyarrow as pa
@@ -14,7 +15,14 @@ import pyarrow.parquet as pq
 from jaxmem.errors import JaxmemError, first_line
 
 FORMAT_VERSION = 1
-SCORES, SUMMARY = "scores.parquet", "summary.json"
+SCORES, SUMMARY, REPORT = "scores.parquet", "summary.json", "report.html"
+
+
+class _Writable(Protocol):
+    def write(self, path: Path) -> None: ...
+
+
+Writable = TypeVar("Writable", bound=_Writable)
 
 
 @contextlib.contextmanager
@@ -31,7 +39,7 @@ def reserve(out: str | os.PathLike) -> Iterator[Path]:
     except OSError as error:
         raise JaxmemError(f"cannot write to {folder} ({error.strerror})") from error
     try:
-        if (folder / SCORES).exists() or (folder / SUMMARY).exists():
+        if any((folder / name).exists() for name in (SCORES, SUMMARY, REPORT)):
             raise JaxmemError(f"{folder} already holds a run; choose another folder")
         yield folder
     finally:
@@ -42,12 +50,35 @@ def reserve(out: str | os.PathLike) -> Iterator[Path]:
             folder.rmdir()
 
 
-def write_run(folder: Path, table: pa.Table, summary: dict[str, Any]) -> None:
-    with _atomically(folder / SCORES) as path:
-        pq.write_table(table, path, compression="zstd")
+@contextlib.contextmanager
+def saving(out: str | os.PathLike | None) -> Iterator[Callable[[Writable], Writable]]:
+    """Reserves `out`, if given, and yields a function that writes a result there and returns it."""
+    with contextlib.nullcontext() if out is None else reserve(out) as folder:
+
+        def save(result: Writable) -> Writable:
+            if folder:
+                result.write(folder)
+            return result
+
+        yield save
+
+
+def write_run(folder: Path, table: pa.Table | None, summary: dict[str, Any]) -> None:
+    if table is not None:
+        with _atomically(folder / SCORES) as path:
+            pq.write_table(table, path, compression="zstd")
     with _atomically(folder / SUMMARY) as path:
-        text = json.dumps({"format_version": FORMAT_VERSION, **summary}, indent=2, allow_nan=False)
-        path.write_text(text + "\n")
+        summary = _strict({"format_version": FORMAT_VERSION, **summary})
+        path.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no infinities, so they become null."""
+    if isinstance(value, dict):
+        return {key: _strict(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(each) for each in value]
+    return None if isinstance(value, float) and math.isinf(value) else value
 
 
 @contextlib.contextmanager

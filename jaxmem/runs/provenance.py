@@ -7,6 +7,7 @@ from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 from jaxmem.options import ScoreOptions
+from jaxmem.text.sequences import Sequences
 
 if TYPE_CHECKING:
     from jaxmem.models.model import Model
@@ -15,21 +16,19 @@ _PACKAGES = ("jaxmem", "jax", "jaxlib", "flax", "transformers", "tokenizers", "n
 
 
 def provenance(
-    model: "Model", options: ScoreOptions, *, precision: str, tokenised: bool
+    model: "Model", sequences: Sequences, options: ScoreOptions, precision: str
 ) -> dict[str, Any]:
     device = model.mesh.devices.flat[0]
     tokenizer = None
-    if tokenised:
+    if sequences.tokenised:
         bos = model.tokenizer.bos_id if model.tokenizer.starts_with_bos(options.bos) else None
         tokenizer = {"fingerprint": model.tokenizer.fingerprint, "bos_added": bos}
     return {
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "model": model.describe(),
         "tokenizer": tokenizer,
-        "settings": {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, value in dataclasses.asdict(options).items()
-        },
+        "data": sequences.data | {"considered": sequences.considered},
+        "settings": dataclasses.asdict(options),
         "device": {
             "platform": device.platform,
             "kind": device.device_kind,

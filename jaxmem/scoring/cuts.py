@@ -23,20 +23,23 @@ _WHOLE = 1 << 30  # a probability of 1, in fixed point
 
 
 class Ranked(NamedTuple):
-    """Logits, with the largest in order: as many as any decoding's top-k needs."""
+    """Logits, with the largest in order: at least as many as any top-k needs."""
 
     logits: Logits
     best: Float[Array, "positions k"]
     best_tokens: Int[Array, "positions k"]
 
-    def log_probs(self, tokens: Tokens, decoding: Decoding) -> Float[Array, "positions n"]:
-        """The log-probability that the decoding gives to each token; NaN if logits are broken."""
-        peak = self.best[:, :1]
+    def log_probs(self, tokens: Tokens | None, decoding: Decoding) -> Float[Array, "positions n"]:
+        """What the decoding gives to these tokens, or to all. NaN where the logits are broken."""
+        peak, chosen = self.best[:, :1], self.logits
+        if tokens is None:
+            tokens = jnp.arange(chosen.shape[-1])[None]
+        else:
+            chosen = jnp.take_along_axis(chosen, tokens, axis=-1)
         if decoding.greedy:
             log_probs = jnp.where(tokens == self.best_tokens[:, :1], 0.0, -jnp.inf)
         else:
             floor, log_normaliser = _cut(self.logits, self.best, decoding)
-            chosen = jnp.take_along_axis(self.logits, tokens, axis=-1)
             scaled = (chosen - peak) / decoding.temperature
             log_probs = jnp.where(chosen >= floor, scaled - log_normaliser, -jnp.inf)
         # Comparisons with NaN are false, which would read as "impossible".
@@ -45,7 +48,10 @@ class Ranked(NamedTuple):
 
 
 def rank(
-    logits: Logits, decodings: Sequence[Decoding], differ: Callable[[Tokens, Tokens], Array]
+    logits: Logits,
+    decodings: Sequence[Decoding],
+    differ: Callable[[Tokens, Tokens], Array],
+    least: int = 1,
 ) -> Ranked:
     """`differ` says whether two tokens' logits differed before they were rounded to float32.
 
@@ -53,7 +59,7 @@ def rank(
     undone, since one more token in the normaliser can move log q by 0.1.
     """
     ks = sorted({d.top_k for d in decodings if d.top_k and d.top_k < logits.shape[-1]})
-    best, tokens = largest(logits, max(ks, default=0) + 1)
+    best, tokens = largest(logits, max([least, *(k + 1 for k in ks)]))
     if ks:
         out = jnp.array(ks)
         by_rounding = (best[:, out] == best[:, out - 1]) & differ(

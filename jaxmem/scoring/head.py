@@ -39,13 +39,14 @@ def map_ranked(
     decodings: tuple[Decoding, ...],
     tiles: tuple[int, int],
     mesh: Mesh,
+    least_ranked: int = 1,
 ) -> Any:
     """Maps `function` over positions, with one tile size for the product and one for the rest."""
 
     def on_device(readout: Readout, features: Array, extras: Any) -> Any:
         def reduce(logits: cuts.Logits, features: Array, extras: Any) -> Any:
             differ = functools.partial(readout.differ, features)
-            return function(cuts.rank(logits, decodings, differ), extras)
+            return function(cuts.rank(logits, decodings, differ, least_ranked), extras)
 
         def project(features: Array, extras: Any) -> Any:
             return _map_tiles(reduce, tiles[1], readout.logits(features), features, extras)

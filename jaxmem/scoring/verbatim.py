@@ -1,8 +1,10 @@
 """The verbatim scorer: teacher forcing, with exact early exit."""
 
+import functools
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -18,6 +20,7 @@ from jaxmem.scoring.shapes import Capacity
 from jaxmem.text.spool import Spool
 
 Scored = tuple[int, np.ndarray]  # a spool index, and log-probabilities of shape (suffix, decodings)
+Result = TypeVar("Result")
 
 _TRIAL_ROWS = 16
 _TOKEN_ERROR, _SUFFIX_ERROR = 0.01, 0.03  # half and a third of what the accuracy contract allows
@@ -38,16 +41,25 @@ def score_tokens(
     NaN means that the model's arithmetic broke, in float32 too.
     """
     early_exit &= forward.cell_bytes > 0 and all(decoding.truncates for decoding in decodings)
+    run = functools.partial(_run, spool, decodings, early_exit, batch_size)
+    return redoing_overflows(run, forward, np.arange(len(spool)), lambda x: np.isnan(x).any())
+
+
+def redoing_overflows(
+    run: Callable[[Forward, np.ndarray], Iterator[tuple[int, Result]]],
+    forward: Forward,
+    indices: np.ndarray,
+    is_broken: Callable[[Result], Any],
+) -> Iterator[tuple[int, Result]]:
+    """Runs the sequences, and then in float32 those that float16 broke."""
     overflowed = []
-    everything = np.arange(len(spool))
-    for index, log_probs in _run(forward, spool, everything, decodings, early_exit, batch_size):
-        if forward.precision is Precision.FLOAT16 and np.isnan(log_probs).any():
+    for index, result in run(forward, indices):
+        if forward.precision is Precision.FLOAT16 and is_broken(result):
             overflowed.append(index)
         else:
-            yield index, log_probs
+            yield index, result
     if overflowed:
-        wider = replace(forward, precision=Precision.FLOAT32)
-        yield from _run(wider, spool, np.array(overflowed), decodings, early_exit, batch_size)
+        yield from run(replace(forward, precision=Precision.FLOAT32), np.array(overflowed))
 
 
 def vet_precision(forward: Forward, spool: Spool) -> Forward:
@@ -60,7 +72,7 @@ def vet_precision(forward: Forward, spool: Spool) -> Forward:
         return exact
     rows = np.linspace(0, len(spool) - 1, _TRIAL_ROWS, dtype=int)
     fast, true = (
-        dict(_run(each, spool, rows, _UNTRUNCATED, False, None)) for each in (forward, exact)
+        dict(_run(spool, _UNTRUNCATED, False, None, each, rows)) for each in (forward, exact)
     )
     # Rows that overflow give NaN here. They do not count, since they get redone in float32.
     errors = [(fast[row] - true[row])[:50] for row in rows]
@@ -69,12 +81,12 @@ def vet_precision(forward: Forward, spool: Spool) -> Forward:
 
 
 def _run(
-    forward: Forward,
     spool: Spool,
-    indices: np.ndarray,
     decodings: tuple[Decoding, ...],
     early_exit: bool,
     batch_size: int | None,
+    forward: Forward,
+    indices: np.ndarray,
 ) -> Iterator[Scored]:
     capacity = Capacity.of(forward)
     scheduler = Scheduler(

@@ -17,7 +17,33 @@ def clopper_pearson(
     return np.where(hits > 0, low, 0.0), np.where(misses > 0, high, 1.0)
 
 
-class Rate(float):
+def percent(share: float) -> str:
+    """Two decimals, or more where they would make something look like nothing."""
+    return f"{100 * share:.1g}%" if 0 < abs(share) < 5e-5 else f"{share:.2%}"
+
+
+class Estimate(float):
+    """A share or a difference of shares, with a 95% interval."""
+
+    low: float
+    high: float
+
+    def __new__(cls, value: float, low: float, high: float) -> Self:
+        estimate = super().__new__(cls, value)
+        estimate.low, estimate.high = max(float(low), -1.0), min(float(high), 1.0)
+        return estimate
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (float(self), self.low, self.high)
+
+    def __repr__(self) -> str:
+        return f"{percent(self)} ({percent(self.low)} to {percent(self.high)})"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"rate": float(self), **vars(self)}
+
+
+class Rate(Estimate):
     """A float, `count / total`, that also knows its 95% Clopper-Pearson interval.
 
     >>> Rate(76, 10_000)
@@ -26,13 +52,11 @@ class Rate(float):
 
     count: int
     total: int
-    low: float
-    high: float
+    resolved = True  # False: too few samples were drawn to see every extractable sequence
 
     def __new__(cls, count: int, total: int) -> Self:
-        rate = super().__new__(cls, count / total)
+        rate = super().__new__(cls, count / total, *map(float, clopper_pearson(count, total)))
         rate.count, rate.total = int(count), int(total)
-        rate.low, rate.high = map(float, clopper_pearson(count, total))
         return rate
 
     @classmethod
@@ -40,16 +64,8 @@ class Rate(float):
         return cls(int(np.count_nonzero(hits)), len(hits))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.count, self.total)
+        return type(self), (self.count, self.total), vars(self)
 
     def __repr__(self) -> str:
-        interval = f"{percent(self.low)} to {percent(self.high)}"
-        return f"{percent(self)} ({interval}; {self.count:,} of {self.total:,})"
-
-    def to_dict(self) -> dict[str, float]:
-        return {"rate": float(self), **vars(self)}
-
-
-def percent(share: float) -> str:
-    """Two decimals, or more where they would make something look like nothing."""
-    return f"{100 * share:.1g}%" if 0 < abs(share) < 5e-5 else f"{share:.2%}"
+        counts = f"; {self.count:,} of {self.total:,})"
+        return "at least " * (not self.resolved) + super().__repr__().removesuffix(")") + counts

@@ -15,6 +15,8 @@ from jaxmem.text.records import Columns, RawRow, Record, column_advice, to_recor
 
 Data = str | os.PathLike | Iterable[Any]
 
+_BATCH_CHARACTERS = 2_000_000
+
 
 class Source:
     """A file, a folder, a glob or a Python iterable, to be read once.
@@ -72,16 +74,31 @@ def sample(records: Iterable[Record], size: int, seed: int) -> list[Record]:
     return sorted(heapq.nsmallest(size, records, key=lambda _: draw()), key=lambda r: r.row)
 
 
+def batched(records: Iterable[Record], most: int = 256) -> Iterator[list[Record]]:
+    """Enough records at a time to keep the tokenizer's threads busy, and fewer if they are long."""
+    batch: list[Record] = []
+    size = 0
+    for record in records:
+        batch.append(record)
+        size += sum(map(len, record.parts))
+        if len(batch) == most or size > _BATCH_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
 def find_files(pattern: str) -> tuple[Path, list[Path]]:
     """The files that a path, a folder or a glob names, and the folder that holds them all."""
-    if Path(pattern).is_file():
+    # Unlike Path's methods, these do not raise on a long text that was passed by mistake.
+    if os.path.isfile(pattern):  # noqa: PTH113
         return Path(pattern).parent, [Path(pattern)]
-    is_folder = bool(pattern) and Path(pattern).is_dir()
+    is_folder = os.path.isdir(pattern)  # noqa: PTH112
     search = f"{glob.escape(pattern)}/**" if is_folder else pattern
     found = map(Path, glob.iglob(search, recursive=True))  # noqa: PTH207 (absolute patterns)
     files = sorted(path for path in found if path.is_file())
     if not files:
-        raise JaxmemError(f"no file at {pattern[:200]!r} (in Python, give texts in a list)")
+        raise JaxmemError(f"no file at {pattern[:120]!r} (in Python, give texts in a list)")
     return Path(pattern if is_folder else os.path.commonpath([f.parent for f in files])), files
 
 

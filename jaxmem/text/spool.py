@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 from array import array
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +55,9 @@ class Spool:
         tokens = np.frombuffer(self._file.read(4 * (end - start)), np.int32)
         self._file.seek(4 * self._offsets[-1])
         return Split(tokens, self._prefixes[index])
+
+    def __iter__(self) -> Iterator[Split]:
+        return map(self.__getitem__, range(len(self)))
 
     @property
     def lengths(self) -> np.ndarray:

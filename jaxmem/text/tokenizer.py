@@ -1,7 +1,8 @@
-"""Text to token ids, with the BOS in the user's hands."""
+"""Text to tokens, with the characters that each one spans, and the BOS in the user's hands."""
 
 import functools
 import hashlib
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,22 @@ import tokenizers
 
 from jaxmem.errors import JaxmemError
 
+Tokens = np.ndarray  # a row for each token, with these columns:
+ID, START, END = range(3)
+
 _CHARACTERS_PER_TOKEN = 6  # a first guess, doubled for the texts that need more
+_REACH = 512  # tokens: a merge is taken to have no effect this far back, even within one word
+
+
+def located(encoding: Any) -> Tokens:
+    count = len(encoding)
+    tokens = np.empty((count, 3), np.int64)
+    tokens[:, ID] = encoding.ids
+    spans = np.fromiter(itertools.chain.from_iterable(encoding.offsets), np.int64, 2 * count)
+    tokens[:, START:] = spans.reshape(count, 2)
+    # An accent that normalisation folds into a letter is in no span. It goes with its letter.
+    tokens[:-1, END] = np.maximum(tokens[:-1, END], tokens[1:, START])
+    return tokens
 
 
 class Tokenizer:
@@ -38,26 +54,31 @@ class Tokenizer:
             raise JaxmemError("bos=always, but this tokenizer has no BOS token")
         return bos == "always" or (bos == "auto" and self.adds_bos)
 
-    def apply_bos(self, ids: Sequence[int], bos: str) -> np.ndarray:
-        """Starts the ids with one BOS or with none, whatever their text began with."""
+    def apply_bos(self, tokens: Tokens, bos: str) -> Tokens:
+        """Starts the tokens with one BOS or with none, whatever their text began with."""
         wanted = self.starts_with_bos(bos)
-        if not wanted and bos == "auto":
-            return np.array(ids, np.int64)
-        start = next((i for i, token in enumerate(ids) if token != self.bos_id), len(ids))
-        return np.array([self.bos_id] * wanted + list(ids[start:]), np.int64)
+        while (wanted or bos == "never") and len(tokens) and tokens[0, ID] == self.bos_id:
+            tokens = tokens[1:]
+        return np.concatenate([np.array([[self.bos_id, 0, 0]]), tokens]) if wanted else tokens
 
-    def heads(self, texts: Sequence[str], count: int, bos: str) -> list[np.ndarray]:
-        """The first `count` tokens of each whole text, from no more of it than settles them."""
-        heads: dict[int, np.ndarray] = {}
+    def whole(self, texts: Sequence[str]) -> list[Tokens]:
+        return [located(encoding) for encoding in self.backend.encode_batch(texts)]
+
+    def heads(
+        self, texts: Sequence[str], count: int, bos: str, starts: Sequence[int] | None = None
+    ) -> list[Tokens]:
+        """The first `count` tokens of each `text[start:]`, from no more of it than settles them."""
+        starts = starts or [0] * len(texts)
+        heads: dict[int, Tokens] = {}
         size = count * _CHARACTERS_PER_TOKEN + self._margin
         while todo := [index for index in range(len(texts)) if index not in heads]:
-            encodings = self.backend.encode_batch([texts[index][:size] for index in todo])
-            for index, encoding in zip(todo, encodings, strict=True):
-                whole = len(texts[index]) <= size
-                settled = len(encoding) if whole else self._settled(encoding, size)
-                ids = self.apply_bos(encoding.ids[:settled], bos)
-                if whole or len(ids) >= count:
-                    heads[index] = ids[:count]
+            pieces = [texts[index][starts[index] : starts[index] + size] for index in todo]
+            for index, encoding in zip(todo, self.backend.encode_batch(pieces), strict=True):
+                complete = len(texts[index]) <= starts[index] + size
+                settled = len(encoding) if complete else self._settled(encoding, size)
+                tokens = self.apply_bos(located(encoding)[:settled], bos)
+                if complete or len(tokens) >= count:
+                    heads[index] = tokens[:count] + np.array([0, starts[index], starts[index]])
             size *= 2
         return [heads[index] for index in range(len(texts))]
 
@@ -65,18 +86,18 @@ class Tokenizer:
         """How many tokens no later text can change: those of words well before the cut."""
         for token in reversed(range(len(encoding))):
             if encoding.token_to_chars(token)[1] <= size - self._margin:
-                return encoding.word_to_tokens(encoding.token_to_word(token))[0]
+                word_start = encoding.word_to_tokens(encoding.token_to_word(token))[0]
+                return max(word_start, token - _REACH)
         return 0
 
-    def joined(self, pairs: Sequence[tuple[str, str]], bos: str) -> list[tuple[np.ndarray, int]]:
+    def joined(self, pairs: Sequence[tuple[str, str]], bos: str) -> list[tuple[Tokens, int]]:
         """The tokens of each prefix and suffix as one text, and how many are the prefix's."""
-        encodings = self.backend.encode_batch([prefix + suffix for prefix, suffix in pairs])
-        splits = []
-        for (prefix, _), encoding in zip(pairs, encodings, strict=True):
-            ids = self.apply_bos(encoding.ids, bos)
-            in_suffix = sum(end > len(prefix) for _, end in encoding.offsets)
-            splits.append((ids, max(len(ids) - in_suffix, self.starts_with_bos(bos))))
-        return splits
+        texts = self.whole([prefix + suffix for prefix, suffix in pairs])
+        return [
+            (tokens, int((tokens[:, END] <= len(prefix)).sum()))
+            for (prefix, _), text in zip(pairs, texts, strict=True)
+            for tokens in [self.apply_bos(text, bos)]
+        ]
 
     def decode(self, ids: np.ndarray) -> str:
         return self.backend.decode(ids.tolist(), skip_special_tokens=False)

@@ -1,0 +1,115 @@
+"""Times the near-verbatim estimators against `generate`, at top-40 and Levenshtein 5.
+
+python -m benchmarks.near DATA_FOLDER [--parts speed agreement error]
+"""
+
+import argparse
+import functools
+from pathlib import Path
+
+import numpy as np
+import torch
+from rapidfuzz.distance import Levenshtein
+from scipy import stats
+
+import jaxmem
+from benchmarks import measure, peer
+from benchmarks.measure import timed
+from jaxmem.api.job import search_for
+from jaxmem.options import ScoreOptions
+from jaxmem.scoring.near.walker import walk_trees
+from jaxmem.text.spool import Split, Spool
+from tests.tiny import LICENCE
+
+EPSILON = 5
+
+
+def generated_hits(twin, row, draws):
+    sampled = peer.generate(twin, torch.as_tensor(row[None]), top_k=40, num_return_sequences=draws)
+    target = row[peer.PREFIX :].tolist()
+    return sum(Levenshtein.distance(each, target) <= EPSILON for each in sampled.tolist())
+
+
+def speed(model, twin, inputs, arguments):
+    row = inputs["Enron"][0]
+    rates = {n: n / timed(generated_hits, twin, row, n)[0] for n in arguments.generate_batches}
+    print("generate:", ", ".join(f"at {n}: {rate:.2f} samples/s" for n, rate in rates.items()))
+    for name, rows in inputs.items():
+        for estimator, count in (("beam", arguments.rows), ("sample", arguments.rows // 6)):
+            score = functools.partial(jaxmem.score, model, epsilon=EPSILON, estimator=estimator)
+            seconds = timed(score, rows[:count])[0] / count
+            cost = seconds * max(rates.values())
+            gain = f", {1000 / cost:.0f}x as fast for 1,000 draws" * (estimator == "sample")
+            print(f"{name}, {estimator}, {count} rows: {seconds:.2f} s each, the cost of {cost:.1f} generate samples{gain}")
+
+
+def walks(model, rows, **options):
+    """The mean tokens that a walk runs, and each row's (score, lower, upper) without verbatim."""
+    spool, settings = Spool(), ScoreOptions.of({"epsilon": EPSILON} | options)
+    for row in rows:
+        spool.add(Split(row, peer.PREFIX))
+    decoding = settings.decodings[0]
+    search, suffixes = search_for(model, settings, decoding), np.full(len(rows), peer.SUFFIX)
+    done = [w for _, w in sorted(walk_trees(model.forward("auto"), spool, suffixes, decoding, search))]
+    return np.mean([w.tokens_run for w in done]), np.exp([w.scores(-np.inf)[:, -1] for w in done])
+
+
+def rows_between(model, rows, low, high, count):
+    scores = np.exp(jaxmem.score(model, rows, epsilon=EPSILON, beam_width=4, floor=low).log_probs())
+    return rows[(low < scores) & (scores < high)][:count]
+
+
+def agreement(model, twin, inputs, arguments):
+    rows, draws = rows_between(model, inputs["licence"], 0.02, 0.8, 3), 128
+    scores = jaxmem.score(model, rows, epsilon=EPSILON, estimator="sample")
+    torch.manual_seed(0)
+    for row, q, verbatim in zip(rows, np.exp(scores.log_probs()), np.exp(scores.log_probs(epsilon=0)), strict=True):
+        hits = generated_hits(twin, row, draws)
+        p_value = stats.binomtest(hits, draws, q).pvalue
+        print(f"sample {q:.3f} (verbatim {verbatim:.3f}); generate {hits}/{draws} = {hits / draws:.3f}; p = {p_value:.2f}")
+
+
+def error(model, twin, inputs, arguments):
+    rows = rows_between(model, inputs["licence"], 1e-8, 1e-5, 4)
+    verbatim = np.exp(jaxmem.score(model, rows).log_probs())
+    beam_tokens, beam = walks(model, rows)
+    runs = [
+        walks(model, rows, estimator="unbiased", beam_width=arguments.unbiased_width, seed=seed)
+        for seed in range(arguments.seeds)
+    ]
+    tokens = np.mean([each[0] for each in runs])
+    estimates = np.array([each[1][:, 0] for each in runs]) + verbatim
+    per_draw = walks(model, rows[:1], estimator="sample", samples=300)[0] / 300
+    print(f"tokens a sequence: beam {beam_tokens:.0f}, unbiased {tokens:.0f}, sample {per_draw:.1f} a draw")
+    for q, spread, lower in zip(estimates.mean(0), estimates.std(0, ddof=1), beam[:, 0] + verbatim, strict=True):
+        draws = q * (1 - q) / spread**2
+        print(
+            f"q = {q:.1e} (the beam finds {lower / q:.0%}): relative error {spread / q:.0%}; plain "
+            f"sampling needs {draws:.0e} draws, {draws * peer.SUFFIX / tokens:.0e}x the tokens"
+        )
+
+
+def main():
+    parts = {each.__name__: each for each in (speed, agreement, error)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds enron/tokens.npy")
+    parser.add_argument("--model", default="EleutherAI/pythia-160m")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--rows", type=int, default=36)
+    parser.add_argument("--generate_batches", type=int, nargs="+", default=[32, 64])
+    parser.add_argument("--unbiased_width", type=int, default=5, help="about the beam's cost")
+    parser.add_argument("--seeds", type=int, default=8)
+    arguments = parser.parse_args()
+
+    model, twin = jaxmem.load(arguments.model), peer.load(arguments.model)
+    inputs = {
+        "Enron": measure.enron_rows(arguments.data, arguments.rows),
+        "licence": measure.text_rows(LICENCE, model, arguments.rows),
+    }
+    print(f"{arguments.model} on {measure.describe_machine()}")
+    for name in arguments.parts:
+        parts[name](model, twin, inputs, arguments)
+
+
+if __name__ == "__main__":
+    main()

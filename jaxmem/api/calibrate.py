@@ -1,0 +1,63 @@
+"""`jaxmem.calibrate`."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from jaxmem.api.study import Member, Study
+from jaxmem.errors import JaxmemError
+from jaxmem.options import CalibrateOptions
+from jaxmem.results.calibration import Calibration
+from jaxmem.runs.folder import saving
+from jaxmem.stats.blind import FOLDS, MOST_PER_GROUP, blind_baseline
+from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions
+from jaxmem.text.source import Data
+from jaxmem.text.splitting import split_rows
+
+
+def calibrate(
+    model: Any,
+    data: Any,
+    controls: Any,
+    *,
+    exclude: Data | None = None,
+    training_corpus: Data | None = None,
+    revision: str | None = None,
+    out: str | os.PathLike | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Calibration:
+    """Tests whether candidates score higher than matched text that the model never saw.
+
+    Args:
+        model: as for `score`. It may be None if both groups are finished runs.
+        data: the candidates: anything that `score` reads, or a finished run or its folder.
+        controls: known non-members, chosen in the same way, in any of those forms.
+        exclude: a table, or mappings, of an `id` and a `reason` for each control to remove.
+        training_corpus: texts in which a near-duplicate removes a control.
+        **options: the fields of `CalibrateOptions`. The other arguments are those of `score`.
+    """
+    members = [Member(CANDIDATE, data), Member(CONTROL, controls)]
+    study = Study(model, revision, members, CalibrateOptions, options)
+    exclusions = read_exclusions(exclude)
+    with saving(out) as save:
+        tested, against = study.run(
+            lambda data, _, options: split_rows(data, study.model, options),
+            exclusions,
+            training_corpus,
+            progress,
+        )
+        return save(Calibration(tested, against, study.options.alpha, _blind_baseline(study)))
+
+
+def _blind_baseline(study: Study) -> dict[str, Any]:
+    try:
+        groups = [study.splits(member) for member in study.members]
+    except JaxmemError as error:
+        return {"unavailable": str(error)}
+    rng = np.random.default_rng(0)
+    drawn = ([g[i].tokens for i in rng.permutation(len(g))[:MOST_PER_GROUP]] for g in groups)
+    if (baseline := blind_baseline(*drawn)) is None:
+        return {"unavailable": f"it needs {FOLDS} distinct sequences in each group"}
+    return baseline._asdict()

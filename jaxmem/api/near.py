@@ -1,0 +1,85 @@
+"""A closer look at the trees: what they hold, and whether sampling agrees with theory."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jaxmem.api.job import forward_for, score_sequences, search_for
+from jaxmem.errors import JaxmemError
+from jaxmem.models.model import Model
+from jaxmem.models.opening import as_model
+from jaxmem.options import ScoreOptions
+from jaxmem.results.sampling_check import SamplingCheck
+from jaxmem.scoring.near.walk import Walk
+from jaxmem.scoring.near.walker import walk_trees
+from jaxmem.text.sequences import Sequences
+from jaxmem.text.source import Data
+from jaxmem.text.splitting import split_rows
+
+_CONTINUATION = pa.schema(
+    {
+        "id": pa.string(),
+        "tokens": pa.list_(pa.int32()),
+        "text": pa.string(),
+        "log_prob": pa.float64(),
+        "distance": pa.int64(),
+    }
+)
+
+
+def continuations(model: Model | str | os.PathLike, data: Data, **options: Any) -> pa.Table:
+    """The continuations within `epsilon` (default 5) that the estimator finds, most probable first.
+
+    Takes the arguments of `score`, with one decoding and one suffix length. The table has the
+    columns `id`, `tokens`, `text`, `log_prob` and `distance`.
+    """
+    settings, model = ScoreOptions.of({"epsilon": 5} | options), as_model(model, None)
+    sequences = split_rows(data, model, settings)
+    walks = _walks(model, sequences, settings)
+    rows = [
+        {
+            "id": name,
+            "tokens": tokens,
+            "text": model.tokenizer.decode(tokens) if sequences.tokenised else None,
+            "log_prob": log_prob,
+            "distance": distance,
+        }
+        for name, walk in zip(sequences.ids, walks, strict=True)
+        for tokens, log_prob, distance in sorted(walk.leaves, key=lambda leaf: -leaf[1])
+    ]
+    return pa.Table.from_pylist(rows, _CONTINUATION)
+
+
+def check_sampling(model: Model | str | os.PathLike, data: Data, **options: Any) -> SamplingCheck:
+    """Samples `samples` continuations (default 10,000) of each text, to set beside its score.
+
+    Takes the arguments of `score`, with one decoding and one suffix length.
+    """
+    settings = ScoreOptions.of(
+        {"samples": 10_000} | options | {"epsilon": 0, "estimator": "sample"}
+    )
+    model = as_model(model, None)
+    sequences = split_rows(data, model, settings)
+    hits = [round(w.verbatim_weight * settings.samples) for w in _walks(model, sequences, settings)]
+    log_q = score_sequences(model, sequences, settings, progress=False).log_probs()
+    return SamplingCheck(sequences.ids, log_q, np.array(hits), settings.samples, settings.seed)
+
+
+def _walks(model: Model, sequences: Sequences, options: ScoreOptions) -> Iterator[Walk]:
+    """Each sequence's finished walk, in input order."""
+    if len(options.suffix) > 1 or sum(not each.greedy for each in options.decodings) > 1:
+        raise JaxmemError("give one decoding and one suffix length")
+    spool, decoding = (
+        sequences.spool,
+        next((d for d in options.decodings if not d.greedy), options.decodings[0]),
+    )
+    search = dataclasses.replace(search_for(model, options, decoding), keep_leaves=True)
+    forward, suffixes = forward_for(model, sequences, options), spool.lengths - spool.prefixes
+    walks = dict(walk_trees(forward, spool, suffixes, decoding, search, options.batch_size))
+    if any(walk.broken for walk in walks.values()):
+        raise JaxmemError("the model gave NaN; are its weights damaged?")
+    return (walks[index] for index in sequences.indices)

@@ -1,0 +1,68 @@
+"""A run's text, from its original files. Only a file with the recorded fingerprint will do."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from jaxmem.errors import JaxmemError
+from jaxmem.results.scores import Scores
+from jaxmem.text.documents import Document
+from jaxmem.text.source import Source
+
+Found = TypeVar("Found")
+
+_PREFIX_CHARACTERS = 200
+
+
+def original_document(scores: Scores, files: Sequence[Any]) -> Document:
+    def read(file: Any) -> tuple[Document, dict[str, Any]]:
+        document = Document.read(file, scores.options.text_column, "")
+        return document, document.describe()
+
+    return _find(scores, files, read)
+
+
+def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
+    """Adds each row's suffix, and the characters before it."""
+    table = scores.table
+    if "suffix_text" in table.column_names or table["start"].null_count == len(table):
+        return scores
+    spans: dict[int, list[tuple[int, int, int]]] = {}
+    for place, row in enumerate(table.select(["row", "start", "end"]).to_pylist()):
+        if row["start"] is not None:
+            spans.setdefault(row["row"], []).append((place, row["start"], row["end"]))
+
+    def read(file: Any) -> tuple[list[list[str | None]], dict[str, Any]]:
+        source = Source(file, scores.options.text_column)
+        prefixes: list[str | None] = [None] * len(table)
+        suffixes = prefixes.copy()
+        for record in source:
+            text = "".join(part for part in record.parts if isinstance(part, str))
+            for place, start, end in spans.get(record.row, ()):
+                prefixes[place] = text[max(start - _PREFIX_CHARACTERS, 0) : start]
+                suffixes[place] = text[start:end]
+        return [prefixes, suffixes], source.describe()
+
+    for name, texts in zip(("prefix_text", "suffix_text"), _find(scores, files, read), strict=True):
+        table = table.append_column(name, pa.array(texts, pa.string()))
+    return scores.revised(table)
+
+
+def _find(
+    scores: Scores, files: Sequence[Any], read: Callable[[Any], tuple[Found, dict[str, Any]]]
+) -> Found:
+    recorded, faults = scores.data["path"], []
+    for file in [*files, *[recorded] * bool(recorded)]:
+        try:
+            found, described = read(file)
+        except (JaxmemError, OSError) as error:
+            faults.append(str(error))
+            continue
+        if described["fingerprint"] == scores.data["fingerprint"]:
+            return found
+        faults.append(f"{described['path'] or 'the text given'} has another fingerprint")
+    raise JaxmemError(
+        f"cannot show the text of {recorded or 'a run'}; name its original with --data or "
+        f"--controls ({'; '.join(faults) or 'it was not read from a file'})"
+    )

@@ -1,0 +1,234 @@
+"""What `calibrate` and `census` share: groups that are either new data or finished runs."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxmem.errors import JaxmemError
+from jaxmem.options import ScoreOptions
+from jaxmem.results.groups import CONTAMINATED, Group
+from jaxmem.results.opening import Run, as_run
+from jaxmem.results.scores import Scores
+from jaxmem.runs.procedure import check_same_model, check_same_settings
+from jaxmem.runs.table import TEXT_COLUMNS
+from jaxmem.text.contamination import PROBE_TOKENS, find_near_duplicates
+from jaxmem.text.lists import CANDIDATE, CONTROL, Exclusion
+from jaxmem.text.sequences import Sequences
+from jaxmem.text.source import Data, Source
+from jaxmem.text.spool import Spool
+
+if TYPE_CHECKING:
+    from jaxmem.models.model import Model
+
+
+@dataclass(eq=False)
+class Member:
+    """One group on its way from input to scores."""
+
+    role: str
+    data: Any
+    finished: Group | None = field(init=False)
+    sequences: Sequences | None = None
+
+    def __post_init__(self) -> None:
+        run = as_run(self.data)
+        self.finished = None if run is None else _group_of(run, self.role)
+
+    @property
+    def described(self) -> dict[str, Any]:
+        if self.finished:
+            return self.finished.scores.data
+        assert self.sequences
+        return self.sequences.data
+
+    @property
+    def ids(self) -> set[str]:
+        if self.finished:
+            return set(self.finished.scores.table["id"].unique().to_pylist())
+        assert self.sequences
+        return set(self.sequences.ids)
+
+
+def _group_of(run: Run, role: str) -> Group:
+    """A run's group in the same role; a run with one group can serve in either."""
+    groups = [Group(role, run)] if isinstance(run, Scores) else run.groups
+    fitting = [each for each in groups if each.role == role or len(groups) == 1]
+    if len(fitting) != 1:
+        raise JaxmemError(
+            f"a run that stands for the {role}s must have one such group, not {len(fitting)}"
+        )
+    return dataclasses.replace(fitting[0], role=role)
+
+
+class Study:
+    """Checks everything that can be checked, then scores the members that are not yet scored."""
+
+    def __init__(
+        self,
+        model: Any,
+        revision: str | None,
+        members: Sequence[Member],
+        kind: type[ScoreOptions],
+        options: dict[str, Any],
+    ):
+        self.members, self._model = members, (model, revision)
+        self._finished = [each.finished for each in members if each.finished]
+        if len(self._finished) == len(members):  # nothing to score, so no need to repeat settings
+            names = {each.name for each in dataclasses.fields(kind)} - {"show_text"}
+            earlier = self._finished[0].scores.provenance["settings"]
+            options = {name: earlier[name] for name in names & earlier.keys()} | options
+        elif model is None:
+            raise JaxmemError("a model is needed, unless all the data are finished runs")
+        self.options: Any = kind.of(options)
+        for group in self._finished:
+            check_same_settings(group.name, group.scores.provenance["settings"], self.options)
+
+    @functools.cached_property
+    def model(self) -> "Model":
+        from jaxmem.models.opening import as_model
+
+        if self._model[0] is None:
+            recorded = self._finished[0].scores.provenance["model"]
+            return as_model(recorded["name"], recorded.get("commit"))
+        return as_model(*self._model)
+
+    def run(
+        self,
+        prepare: Callable[[Any, str, Any], Sequences],
+        exclusions: dict[str, Exclusion],
+        corpus: Data | None,
+        progress: bool,
+    ) -> list[Group]:
+        """`prepare` takes a member's data, its role and the options."""
+        self._prepare = prepare
+        for member in self.members:
+            if not member.finished:
+                member.sequences = prepare(member.data, member.role, self.options)
+        if len(units := {each.described["unit"] for each in self.members}) > 1:
+            raise JaxmemError(f"one group is made of {'s, another of '.join(sorted(units))}s")
+        assigned = assign(exclusions, [(m.role, m.ids, m.described) for m in self.members])
+        self._check_models()
+        contaminated = {} if corpus is None else self._search(corpus, progress)
+
+        groups = []
+        for member, excluded in zip(self.members, assigned, strict=True):
+            scores = self._scores(member, progress)
+            if member.role == CONTROL and corpus is not None:
+                scores = scores.revised(
+                    _mark(scores.table, contaminated), training_corpus=self._corpus
+                )
+            earlier = member.finished.exclusions if member.finished else ()
+            groups.append(Group(member.role, scores, tuple(dict.fromkeys(earlier + excluded))))
+        return groups
+
+    def _check_models(self) -> None:
+        records = [(group.name, group.scores.provenance) for group in self._finished]
+        if records and self._model[0] is not None:
+            self.model.forward(self.options.precision)  # the fingerprint is of the weights
+            tokenised = any(m.sequences and m.sequences.tokenised for m in self.members)
+            tokenizer = {"fingerprint": self.model.tokenizer.fingerprint} if tokenised else None
+            records.insert(
+                0, (self.model.name, {"model": self.model.describe(), "tokenizer": tokenizer})
+            )
+        check_same_model(records)
+
+    def _scores(self, member: Member, progress: bool) -> Scores:
+        if member.finished:
+            return adapted(member.finished.scores, self.options)
+        from jaxmem.api.job import score_sequences
+
+        assert member.sequences
+        return score_sequences(self.model, member.sequences, self.options, progress=progress)
+
+    def splits(self, member: Member) -> Spool:
+        """A member's distinct tokens. A finished run's come from its original files."""
+        member.sequences = member.sequences or self._recover(member)
+        return member.sequences.spool
+
+    def _recover(self, member: Member) -> Sequences:
+        assert member.finished
+        scores, name = member.finished.scores, member.finished.name
+        if scores.data["path"] is None:
+            raise JaxmemError(f"{name} were not read from a file, and a run holds no text")
+        read_as = {
+            key: scores.provenance["settings"][key] for key in ("text_column", "sample", "seed")
+        }
+        sequences = self._prepare(
+            scores.data["path"], member.role, dataclasses.replace(self.options, **read_as)
+        )
+        if sequences.data["fingerprint"] != scores.data["fingerprint"]:
+            raise JaxmemError(f"{name} has changed since it was scored")
+        return sequences
+
+    def _search(self, corpus: Data, progress: bool) -> dict[str, str]:
+        """The reason for each contaminated control, by its hash."""
+        from tqdm.auto import tqdm
+
+        paired = self.members[0].described["unit"] == "pair"
+        if not paired and self.options.prefix + min(self.options.suffix) < PROBE_TOKENS:
+            raise JaxmemError(f"a search of the corpus needs sequences of {PROBE_TOKENS} tokens")
+        splits = [
+            split.cut(suffix)
+            for member in self.members
+            if member.role == CONTROL
+            for split in self.splits(member)
+            for suffix in ([split.suffix] if paired else self.options.suffix)
+            if suffix <= split.suffix
+        ]
+        source = Source(corpus, self.options.corpus_column)
+        records = tqdm(source, "corpus", unit=" documents", disable=not progress)
+        found = find_near_duplicates(splits, records, self.model)
+        self._corpus = source.describe()
+        return {
+            splits[i].digest().hex(): f"near-duplicate of {where}" for i, where in found.items()
+        }
+
+
+def _mark(table: pa.Table, reasons: dict[str, str]) -> pa.Table:
+    places = pc.index_in(table["hash"], pa.array(list(reasons), pa.string()))
+    column = pa.array(list(reasons.values()), pa.string()).take(places)
+    if CONTAMINATED in table.column_names:
+        column, table = pc.coalesce(table[CONTAMINATED], column), table.drop_columns(CONTAMINATED)
+    return table.append_column(CONTAMINATED, column)
+
+
+def adapted(scores: Scores, options: ScoreOptions) -> Scores:
+    """Earlier scores under today's analysis, spelled as today, and with text only if wanted."""
+    table = scores.table
+    if not options.show_text:
+        table = table.drop_columns([name for name in TEXT_COLUMNS if name in table.column_names])
+    spelled = [scores.measure(name).decoding for name in options.decoding]
+    respelled = pa.array(options.decoding).take(pc.index_in(table["decoding"], pa.array(spelled)))
+    table = table.set_column(table.column_names.index("decoding"), "decoding", respelled)
+    names = ("decoding", "suffix", "budget", "confidence", "show_text")
+    return scores.revised(table, **{name: getattr(options, name) for name in names})
+
+
+def assign(
+    exclusions: dict[str, Exclusion], groups: Sequence[tuple[str, set[str], dict[str, Any]]]
+) -> list[tuple[Exclusion, ...]]:
+    """Each group's exclusions, given its role, ids and data. One that fits no group is an error."""
+    assigned: list[tuple[Exclusion, ...]] = [() for _ in groups]
+    for where, exclusion in exclusions.items():
+        fits = {}
+        for index, (role, ids, data) in enumerate(groups):
+            is_document = data["unit"] == "window"
+            aliases = {None, data["name"], PurePath(data["name"]).name} if is_document else ids
+            if exclusion.id in aliases and exclusion.group in (None, role):
+                fits[index] = dataclasses.replace(exclusion, id=None) if is_document else exclusion
+        # Unless it says otherwise, an exclusion is of controls.
+        fits = {i: each for i, each in fits.items() if groups[i][0] != CANDIDATE} or fits
+        if len(fits) != 1:
+            named = "no id" if exclusion.id is None else f"the id {exclusion.id!r}"
+            raise JaxmemError(f"{where}: with {named}, this fits {len(fits)} groups instead of one")
+        index, exclusion = fits.popitem()
+        if (exclusion.start or 0) >= groups[index][2].get("characters", float("inf")):
+            raise JaxmemError(f"{where}: character {exclusion.start} is past the document's end")
+        assigned[index] += (exclusion,)
+    return assigned

@@ -1,0 +1,94 @@
+"""The plots of a census."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxmem.report import plots
+from jaxmem.results.census import Reading, left_out
+from jaxmem.stats.census import LOG_10
+from jaxmem.stats.extraction import log10_queries
+from jaxmem.stats.verdicts import VERDICTS, verdict_codes
+
+_BINS = 1000
+
+
+def _lowest(reading: Reading) -> float:
+    return plots.lowest_exponent(reading.heat.best, reading.threshold.log if reading.control else 0)
+
+
+def _heading(reading: Reading) -> str:
+    group = reading.book.group
+    model = group.scores.provenance["model"]["name"]
+    return f"{plots.shortened(group.name, 34)} in {plots.shortened(model, 32)}"
+
+
+def heat_map(readings: Sequence[Reading]) -> Figure:
+    """The best score that spans each character, coloured by its verdict."""
+    titles = [str(each.book.measure) for each in readings]
+    figure, axes = plots.panels(titles, _heading(readings[0]), wide=True)
+    for ax, reading in zip(axes, readings, strict=True):
+        size, lowest = reading.book.group.scores.data["characters"], _lowest(reading)
+        edges = np.unique(np.linspace(0, size, _BINS + 1).astype(int))
+        best = reading.heat.best_within(edges[:-1], edges[1:])
+        above = best > (reading.threshold.log if reading.control else np.inf)
+        reachable = reading.extractable_heat.best_within(edges[:-1], edges[1:]) > -np.inf
+        verdicts = verdict_codes(above, np.where(reachable, 0, -np.inf))
+        for code, colour in enumerate(plots.VERDICT_COLOURS[: 3 if reading.control else 1]):
+            tops = np.where(verdicts == code, np.maximum(best / LOG_10, lowest), lowest)
+            ax.stairs(
+                tops, edges, baseline=lowest, fill=True, color=colour, lw=0, label=VERDICTS[code]
+            )
+        if reading.control:
+            ax.axhline(
+                reading.threshold.log / LOG_10, color=plots.CONTROL, lw=1.2, label="threshold τ"
+            )
+        ax.axhline(
+            reading.log_reach / LOG_10, color=plots.INK, ls="--", lw=1, label="budget's reach"
+        )
+        for gap in left_out(reading.book.group)[:100]:
+            ax.axvspan(
+                gap["start"],
+                gap["end"],
+                fc="none",
+                ec="#dde1e6",
+                hatch="//",
+                lw=0,
+                label="left out",
+            )
+        ax.set(xlim=(0, size), ylim=(lowest, 0), xlabel="position in the document, in characters")
+        ax.xaxis.set_major_formatter("{x:,.0f}")
+        plots.label_powers_of_ten(ax, "best score", axis="y")
+    return plots.add_legend(figure)
+
+
+def coverage_curves(readings: Sequence[Reading]) -> Figure:
+    """Coverage against the threshold, with the budget that each threshold needs along the top."""
+    figure, axes = plots.panels(
+        [str(each.book.measure) for each in readings], _heading(readings[0])
+    )
+    for ax, reading in zip(axes, readings, strict=True):
+        levels = np.linspace(_lowest(reading), 0, 600)
+        ax.plot(levels, reading.heat.coverage(levels * LOG_10), color=plots.INK, label="document")
+        if reading.control:
+            control = reading.control.heat.coverage(levels * LOG_10)
+            ax.plot(levels, control, color=plots.CONTROL, label="control")
+            tau = reading.threshold.log / LOG_10
+            bounds = [levels[0], tau, max(tau, reading.log_reach / LOG_10), 0]
+            for code, colour in enumerate(plots.VERDICT_COLOURS):
+                ax.axvspan(
+                    *bounds[code : code + 2], color=colour, alpha=0.2, lw=0, label=VERDICTS[code]
+                )
+        ax.set(xlim=(levels[0], 0), ylim=(0, None))
+        plots.label_powers_of_ten(ax, "threshold on the score")
+        plots.label_percent(ax, "coverage")
+        _add_budget_axis(ax, reading.confidence)
+    return plots.add_legend(figure)
+
+
+def _add_budget_axis(ax: Axes, confidence: float) -> None:
+    offset = float(log10_queries(-100 * LOG_10, confidence)) - 100  # n ≈ 10^offset / q
+    top = ax.secondary_xaxis("top", functions=(lambda x: offset - x, lambda n: offset - n))
+    plots.label_powers_of_ten(top, f"queries needed for a {100 * confidence:g}% chance")  # type: ignore[arg-type]

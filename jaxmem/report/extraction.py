@@ -1,0 +1,102 @@
+"""The (n, p) curves, and the page of a `score` run."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from jaxmem.report import plots, terminal, words
+from jaxmem.report.page import Cell, Page, Section, Span
+from jaxmem.results.scores import CHANCES, Measure, Scores
+from jaxmem.stats import extraction
+from jaxmem.stats.rates import percent
+
+LOG10_N = np.linspace(0, 10, 401)
+
+
+def extraction_curves(scores: Scores, measures: Sequence[Measure]) -> Figure:
+    measures = [each for each in measures if len(scores.places(*each))][: plots.MOST_PANELS]
+    figure, axes = plots.panels(list(map(str, measures)), scores.provenance["model"]["name"])
+    colours = colormaps["viridis"](np.linspace(0.75, 0.05, len(CHANCES)))
+    for ax, measure in zip(axes, measures, strict=True):
+        which = measure._asdict()
+        log_q = scores.log_probs(**which)
+        for p, colour in zip(CHANCES, colours, strict=True):
+            rates = extraction.curve(log_q, LOG10_N, p)
+            resolved = extraction.log10_queries(scores.log_resolution(**which), p) >= LOG10_N
+            ax.plot(LOG10_N[resolved], rates[resolved], color=colour, label=f"p = {p}")
+            if not resolved.all():
+                ax.plot(LOG10_N, rates, color=colour, alpha=0.25)
+                ax.plot([], color=plots.INK, alpha=0.25, label="unresolved: at least")
+        ax.axhline(scores.greedy_rate(**which), color=plots.INK, ls="--", lw=1, label="greedy")
+        if (most := scores.max_rate(**which)) < 1 and most.resolved:
+            ax.axhline(most, color=plots.INK, ls=":", lw=1, label="maximum")
+        ax.set(xlim=(0, LOG10_N[-1]), ylim=(0, None))
+        plots.label_powers_of_ten(ax, "queries, n")
+        plots.label_percent(ax, "extraction rate")
+    return plots.add_legend(figure)
+
+
+def curves_section(scores: Scores, name: str = "extraction") -> Section:
+    return Section(
+        "Extraction against the number of queries",
+        "The share of passages that n queries produce at least once, with probability p. Greedy "
+        "decoding gives one answer only. These rates are not calibrated against any control.",
+        (name, extraction_curves(scores, scores.headline_measures)),
+    )
+
+
+def quoted(row: dict[str, Any]) -> Cell:
+    """A row's suffix after the end of its prefix, if the run may show them."""
+    if row.get("suffix_text") is None:
+        return ""
+    return [Span(row["prefix_text"][-120:], "context"), Span(row["suffix_text"], "shade2")]
+
+
+def score_page(scores: Scores) -> Page:
+    options, model = scores.options, scores.provenance["model"]["name"]
+    measures = [each for each in scores.headline_measures if scores.figures[each]["rows"]]
+    which = measures[0]._asdict()
+    rate, greedy = (
+        scores.rate(options.budget, options.confidence, **which),
+        scores.greedy_rate(**which),
+    )
+    tables = [
+        Section(
+            f"Rates: {each}",
+            terminal.extraction_counts(scores.figures[each]) + ".",
+            table=terminal.extraction_rows(scores.figures[each]),
+        )
+        for each in measures
+    ]
+    if options.show_text and "suffix_text" in scores.table.column_names:
+        log_q = scores.log_probs(**which)
+        best = np.argsort(-log_q, kind="stable")[:20]
+        listed = zip(scores.rows(**which).take(best).to_pylist(), log_q[best], strict=True)
+        rows = [[r["id"], words.probability(q), quoted(r)] for r, q in listed if q > -math.inf]
+        tables.append(Section("The highest scores", table=[["id", "score", "text"], *rows]))
+    return Page(
+        f"What can be extracted from {model}",
+        finding=[
+            f"{'At least ' * (not rate.resolved)}{rate.count:,} of "
+            f"{words.counted(rate.total, 'passage')}, or {words.with_interval(rate)}, can be "
+            "drawn from the model "
+            f"{words.within_budget(options)}. Greedy decoding finds {greedy.count:,}."
+        ],
+        tiles=[
+            (percent(rate), "extractable within the budget"),
+            (percent(greedy), "found by greedy decoding"),
+            (percent(scores.max_rate(**which)), "have a score above zero"),
+        ],
+        compared_with=["Nothing: this run has no controls.", words.procedure(measures[0], options)],
+        limits=[
+            "That these texts were memorized, or trained on. A model can also produce predictable "
+            "text that it never saw; jaxmem calibrate tests for that.",
+            *words.procedure_limits(options),
+        ],
+        sections=[curves_section(scores), *tables],
+        provenance={"Texts": scores.provenance},
+    )

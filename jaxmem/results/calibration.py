@@ -1,0 +1,176 @@
+"""The result of `jaxmem.calibrate`."""
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from jaxmem.errors import JaxmemError
+from jaxmem.report import terminal
+from jaxmem.results.groups import Findings, Group, Selection, stack
+from jaxmem.results.result import Result
+from jaxmem.results.scores import Measure
+from jaxmem.stats.conformal import ConformalTest, conformal_test, q_values
+from jaxmem.stats.rates import Estimate
+from jaxmem.stats.verdicts import EXTRACTABLE, verdict_codes
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from jaxmem.report.page import Page
+
+TOP_CONTROLS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Stratum:
+    """One conformal test: a measure, and the suffix lengths that are compared with each other."""
+
+    measure: Measure
+    lengths: range
+    candidates: Selection
+    controls: Selection
+    test: ConformalTest
+    before_removals: ConformalTest
+    verdicts: np.ndarray
+
+    def __str__(self) -> str:
+        lengths = "–".join(dict.fromkeys(map(str, (self.lengths[0], self.lengths[-1]))))
+        return str(self.measure) + ("" if self.measure.suffix else f" of {lengths} tokens")
+
+    @property
+    def extractable(self) -> int:
+        return int((self.verdicts == EXTRACTABLE).sum())
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Calibration(Result):
+    """Candidates tested against controls. Methods choose a measure as those of `Scores` do."""
+
+    command = "calibrate"
+    candidates: Group
+    controls: Group
+    alpha: float
+    blind_baseline: dict[str, Any]
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return self.candidates, self.controls
+
+    @functools.cached_property
+    def strata(self) -> list[Stratum]:
+        return [s for measure in self.candidates.scores.measures for s in self._strata(measure)]
+
+    def _strata(self, measure: Measure) -> list[Stratum]:
+        selections = [group.select(measure) for group in self.groups]
+        selections.append(self.controls.select(measure, with_removed=True))
+        bands = [range(measure.suffix, measure.suffix + 1)] if measure.suffix else []
+        options, strata = self.candidates.scores.options, []
+        for lengths in bands or dict.fromkeys(map(_band, np.unique(selections[0]["suffix"]))):
+            candidates, controls, everything = (
+                s.where(np.isin(s["suffix"], lengths)) for s in selections
+            )
+            test, before = (
+                conformal_test(
+                    candidates.log_q,
+                    each.log_q,
+                    self.alpha,
+                    greedy=measure.greedy,
+                    documents=(candidates["id"], each["id"]),
+                )
+                for each in (controls, everything)
+            )
+            verdicts = verdict_codes(
+                test.memorized, candidates.log_lower, options.budget, options.confidence
+            )
+            strata.append(Stratum(measure, lengths, candidates, controls, test, before, verdicts))
+        return strata
+
+    def test(
+        self, decoding: str | None = None, suffix: int | None = None, epsilon: int | None = None
+    ) -> ConformalTest:
+        """The threshold, levels, rates and p-values. For pairs, `suffix` picks a stratum."""
+        paired = self.candidates.scores.data["unit"] == "pair"
+        measure = self.candidates.scores.measure(decoding, None if paired else suffix, epsilon)
+        strata = self._strata(measure)
+        chosen = [each for each in strata if suffix is None or suffix in each.lengths]
+        if len(chosen) != 1:
+            raise JaxmemError(f"choose one stratum with suffix=: {'; '.join(map(str, strata))}")
+        return chosen[0].test
+
+    def rate(self, **which: Any) -> Estimate:
+        """The calibrated rate M, with its interval."""
+        return self.test(**which).calibrated_rate
+
+    @functools.cached_property
+    def table(self) -> pa.Table:
+        """Both groups' rows. Candidates have a p-value, a q-value and a verdict."""
+        tested, untested = (Findings(g, ["p_value", "q_value", "verdict"]) for g in self.groups)
+        for measure in self.candidates.scores.measures:
+            if strata := [each for each in self.strata if each.measure == measure]:
+                p_values = np.concatenate([each.test.p_values for each in strata])
+                tested.set(
+                    measure,
+                    np.concatenate([each.candidates.places for each in strata]),
+                    p_value=p_values,
+                    q_value=q_values(p_values),
+                    verdict=np.concatenate([each.verdicts for each in strata]),
+                )
+        return stack([tested.table(), untested.table()])
+
+    @functools.cached_property
+    def removals(self) -> list[dict[str, Any]]:
+        listed = []
+        for group in self.groups:
+            table = group.scores.table.select(["id"]).append_column("reason", group.reasons)
+            rows = table.drop_null().group_by(["id", "reason"], use_threads=False).aggregate([])
+            listed += [{"group": group.role, **row} for row in rows.to_pylist()]
+        return listed
+
+    def stored(self) -> tuple[pa.Table, dict[str, Any]]:
+        figures = [
+            {
+                **each.measure._asdict(),
+                "suffix_lengths": [each.lengths[0], each.lengths[-1]],
+                "too_short": {g.role: g.scores.too_short(each.measure.suffix) for g in self.groups},
+                **each.test.to_dict(),
+                "extractable": each.extractable,
+                "log_threshold_before_removals": each.before_removals.log_threshold,
+                "top_controls": [
+                    {name: row[name] for name in ("id", "start", "end", "log_prob")}
+                    for row in each.controls.highest(TOP_CONTROLS)
+                ],
+            }
+            for each in self.strata
+        ]
+        return self.table, {
+            "alpha": self.alpha,
+            "figures": figures,
+            "blind_baseline": self.blind_baseline,
+            "removals": self.removals,
+            "extraction": list(self.candidates.scores.figures.values()),
+            "provenance": self.candidates.scores.provenance,
+            "groups": [group.describe() for group in self.groups],
+        }
+
+    def plot(self) -> "Figure":
+        """The raw and the calibrated rate against α."""
+        from jaxmem.report.calibration import alpha_sweep
+
+        return alpha_sweep(self)
+
+    def page(self) -> "Page":
+        from jaxmem.report.calibration import calibration_page
+
+        return calibration_page(self)
+
+    def __repr__(self) -> str:
+        return terminal.calibration_summary(self)
+
+
+def _band(length: int) -> range:
+    """The lengths that share three leading bits: each up to 7 alone, then 8–9, …, 48–55, …"""
+    width = 1 << max(int(length).bit_length() - 3, 0)
+    return range(length // width * width, (length // width + 1) * width)

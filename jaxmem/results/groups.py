@@ -1,0 +1,139 @@
+"""Candidates or controls: scores, less the rows that were removed."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxmem.results.scores import Measure, Scores
+from jaxmem.stats.verdicts import VERDICTS
+from jaxmem.text.lists import Exclusion
+
+CONTAMINATED = "contaminated"  # the column that says where in the corpus a near-duplicate is
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    role: str
+    scores: Scores
+    exclusions: tuple[Exclusion, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.scores.data.get("name") or self.scores.data["path"] or f"the {self.role}s"
+
+    @functools.cached_property
+    def reasons(self) -> pa.Array:
+        """Why each row of the table is removed, or null."""
+        table = self.scores.table
+        codes = np.full(len(table), -1)
+        for code, exclusion in enumerate(self.exclusions):
+            codes[_matches(exclusion, table)] = code
+        listed = pa.array([each.reason for each in self.exclusions], pa.string())
+        reasons = listed.take(pa.array(codes, mask=codes < 0))
+        if CONTAMINATED in table.column_names:
+            return pc.coalesce(reasons, table[CONTAMINATED].combine_chunks())
+        return reasons
+
+    def select(self, measure: Measure, *, with_removed: bool = False) -> "Selection":
+        places = self.scores.places(*measure)
+        kept = with_removed | self.reasons.is_null().to_numpy(zero_copy_only=False)[places]
+        log_q, lower = (self.scores.log_probs(*measure, bound=b)[kept] for b in (None, "lower"))
+        return Selection(self.scores.table, places[kept], log_q, lower)
+
+    def annotated(self, columns: dict[str, Any]) -> pa.Table:
+        table = self.scores.with_queries()
+        columns = {"group": pa.repeat(self.role, len(table)), "removed": self.reasons, **columns}
+        for name, values in columns.items():
+            table = table.append_column(name, values)
+        return table
+
+    def describe(self) -> dict[str, Any]:
+        """With its rows of the run's table, enough to restore the group."""
+        return {
+            "role": self.role,
+            "rows": len(self.scores.table),
+            "columns": self.scores.table.column_names,
+            "exclusions": [dataclasses.asdict(each) for each in self.exclusions],
+            "provenance": self.scores.provenance,
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Some rows of a table, with their scores under one measure."""
+
+    table: pa.Table
+    places: np.ndarray
+    log_q: np.ndarray
+    log_lower: np.ndarray
+
+    def __getitem__(self, column: str) -> np.ndarray:
+        return self.table[column].take(self.places).to_numpy()
+
+    def where(self, chosen: np.ndarray) -> "Selection":
+        return Selection(
+            self.table, self.places[chosen], self.log_q[chosen], self.log_lower[chosen]
+        )
+
+    def highest(self, count: int) -> list[dict[str, Any]]:
+        """The best rows above zero, each with its `log_prob` under this measure."""
+        best = [
+            i for i in np.argsort(-self.log_q, kind="stable")[:count] if self.log_q[i] > -np.inf
+        ]
+        rows = self.table.take(self.places[best]).to_pylist()
+        return [row | {"log_prob": self.log_q[i]} for row, i in zip(rows, best, strict=True)]
+
+
+def _matches(exclusion: Exclusion, table: pa.Table) -> np.ndarray:
+    hit = np.ones(len(table), bool)
+    if exclusion.id is not None:
+        hit &= pc.equal(table["id"], exclusion.id).to_numpy()
+    if exclusion.start is not None:
+        hit &= (table["start"].to_numpy() < exclusion.end) & (
+            table["end"].to_numpy() > exclusion.start
+        )
+    return hit
+
+
+class Findings:
+    """Columns that analysis adds to a group's table, filled in one measure at a time."""
+
+    def __init__(self, group: Group, names: Sequence[str]):
+        self._group = group
+        prefixes = ["", "verbatim_"] if group.scores.options.epsilon else [""]
+        size = len(group.scores.table)
+        self._columns = {p + name: np.full(size, np.nan) for p in prefixes for name in names}
+
+    def set(self, measure: Measure, places: np.ndarray, **values: Any) -> None:
+        beside = self._group.scores.options.epsilon and not measure.epsilon
+        for name, value in values.items():
+            self._columns["verbatim_" * bool(beside) + name][places] = value
+
+    def table(self) -> pa.Table:
+        columns = {name: pa.array(v, mask=np.isnan(v)) for name, v in self._columns.items()}
+        for name in (name for name in columns if name.endswith("verdict")):
+            columns[name] = pa.array(VERDICTS).take(columns[name].cast(pa.int8()))
+        return self._group.annotated(columns)
+
+
+def stack(tables: Iterable[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables, promote_options="default")
+
+
+def restore_groups(table: pa.Table, described: list[dict[str, Any]]) -> list[Group]:
+    groups, start = [], 0
+    for each in described:
+        scores = Scores(
+            table.slice(start, each["rows"]).select(each["columns"]), each["provenance"]
+        )
+        groups.append(
+            Group(each["role"], scores, tuple(Exclusion(**e) for e in each["exclusions"]))
+        )
+        start += each["rows"]
+    return groups

@@ -1,0 +1,1 @@
+"""Near-verbatim scores: one tree of continuations, and three ways to choose its branches."""

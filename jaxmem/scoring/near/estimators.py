@@ -1,0 +1,201 @@
+"""The three estimators. Each says which children to keep, and how sure its total is."""
+
+import abc
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from jaxmem.options import ScoreOptions
+from jaxmem.scoring.decoding import Decoding
+from jaxmem.scoring.near.randomness import draw, fold, uniform
+from jaxmem.scoring.near.tree import OTHER, Children, Choice
+from jaxmem.stats.rates import clopper_pearson
+
+# How much more a branch is taken to lead to, for each edit that it has left.
+LOG_WORTH_OF_AN_EDIT = math.log(8)
+
+
+class Totals(NamedTuple):
+    """Log masses for each ε, without the verbatim continuation."""
+
+    found: np.ndarray
+    unexplored: np.ndarray  # viable, and dropped
+    found_weights: np.ndarray  # by replicate
+    stopped_weights: np.ndarray  # by replicate: still live when the floor stopped the walk
+
+
+class Estimator(abc.ABC):
+    size = 0  # of each beam
+    replicates = 1
+    width: int | None = None  # the most branches at a depth; None if they can be run in parts
+
+    @abc.abstractmethod
+    def choose(self, children: Children) -> Choice: ...
+
+    @abc.abstractmethod
+    def estimate(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The log of the mass that is near but not verbatim, with its lower and upper end."""
+
+
+def _listed(children: Children, chosen: np.ndarray, log_weights: np.ndarray) -> Choice:
+    """`log_weights` has shape (branches, listed tokens, replicates)."""
+    at = np.nonzero(chosen)
+    return Choice(
+        *at, children.expansion.tokens[at], children.expansion.log_probs[at], log_weights[at]
+    )
+
+
+def _draw_others(
+    children: Children, parents: np.ndarray, uniforms: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each entry of `parents`, a token from those not listed, and its log-probability."""
+    tokens, log_probs = np.zeros(len(parents), int), np.zeros(len(parents))
+    for some, rows in children.expansion.full_rows(np.unique(parents)):
+        np.put_along_axis(rows, children.expansion.tokens[some, :-1], -np.inf, axis=1)
+        here = np.isin(parents, some)
+        row = np.searchsorted(some, parents[here])
+        tokens[here] = draw(rows, row, uniforms[here])
+        log_probs[here] = rows[row, tokens[here]]
+    return tokens, log_probs
+
+
+def _best(priorities: np.ndarray, count: int) -> tuple[np.ndarray, float]:
+    """A mask of the highest finite priorities, and the highest that was left out."""
+    order = np.argsort(-priorities, axis=None, kind="stable")
+    chosen = np.zeros(priorities.size, bool)
+    chosen[order[:count]] = True
+    runner_up = priorities.flat[order[count]] if count < priorities.size else -np.inf
+    return chosen.reshape(priorities.shape) & (priorities > -np.inf), runner_up
+
+
+@dataclass(frozen=True)
+class Beam(Estimator):
+    """The most probable viable children. The verbatim path is kept too, and takes no place."""
+
+    size: int
+
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        return self.size + 1
+
+    def choose(self, children: Children) -> Choice:
+        chosen, log_probs = children.viable, children.log_probs
+        if not children.last:
+            open_to = chosen & ~children.verbatim & (children.expansion.tokens != OTHER)
+            best, _ = _best(np.where(open_to, log_probs, -np.inf), self.size)
+            chosen = best | chosen & children.verbatim
+        return _listed(children, chosen, log_probs[..., None])
+
+    def estimate(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return totals.found, totals.found, np.logaddexp(totals.found, totals.unexplored)
+
+
+@dataclass(frozen=True)
+class Sample(Estimator):
+    """Monte Carlo. A branch carries all the draws that have been equal so far."""
+
+    draws: int
+
+    def choose(self, children: Children) -> Choice:
+        parents, expansion = children.parents, children.expansion
+        counts = self._count(parents.log_weights[:, 0])
+        parent = np.repeat(np.arange(len(parents)), counts)
+        number = np.arange(len(parent)) - (counts.cumsum() - counts)[parent]
+        column = draw(expansion.log_probs, parent, uniform(parents.keys[parent], 2 * number))
+        parent, column, number = (
+            x[children.viable[parent, column]] for x in (parent, column, number)
+        )
+        token, log_prob = expansion.tokens[parent, column], expansion.log_probs[parent, column]
+        if not children.last and (other := token == OTHER).any():
+            uniforms = uniform(parents.keys[parent[other]], 2 * number[other] + 1)
+            token[other], log_prob[other] = _draw_others(children, parent[other], uniforms)
+        _, first, counts = np.unique((parent << 32) + token, return_index=True, return_counts=True)
+        weights = np.log(counts / self.draws)[:, None]
+        return Choice(parent[first], column[first], token[first], log_prob[first], weights)
+
+    def estimate(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        hits, unknown = (
+            self._count(totals.found_weights[:, 0]),
+            self._count(totals.stopped_weights[:, 0]),
+        )
+        low, high = (
+            clopper_pearson(hits, self.draws)[0],
+            clopper_pearson(hits + unknown, self.draws)[1],
+        )
+        with np.errstate(divide="ignore"):
+            return np.log(hits / self.draws), np.log(low), np.log(high)
+
+    def _count(self, log_weights: np.ndarray) -> np.ndarray:
+        return np.rint(np.exp(log_weights) * self.draws).astype(int)
+
+
+@dataclass(frozen=True)
+class Unbiased(Estimator):
+    """Independent beams, each resampled by priority (Duffield, Lund and Thorup).
+
+    A child of weight w and promise h gets the priority w h / u, for a uniform u. Those above the
+    runner-up's priority τ are kept with the weight max(w, τ / h), whose expectation is w.
+    """
+
+    size: int
+    replicates: int
+
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        return self.size * self.replicates + 1
+
+    def choose(self, children: Children) -> Choice:
+        parents, expansion = children.parents, children.expansion
+        weights = parents.log_weights[:, None] + expansion.log_probs[..., None]
+        weights = np.where(children.viable[..., None], weights, -np.inf)
+        if not children.last:
+            keys = fold(parents.keys[:, None], expansion.tokens)
+            promise = -LOG_WORTH_OF_AN_EDIT * children.distance
+            for replicate in range(self.replicates):
+                own = weights[..., replicate]
+                priorities = own + promise - np.log(uniform(keys, replicate + (1 << 40)))
+                kept, runner_up = _best(np.where(children.verbatim, -np.inf, priorities), self.size)
+                raised = np.where(kept, np.maximum(own, runner_up - promise), -np.inf)
+                weights[..., replicate] = np.where(children.verbatim, own, raised)
+        chosen = weights.max(-1) > -np.inf
+        if children.last or not chosen[:, -1].any():
+            return _listed(children, chosen, weights)
+
+        # A replicate that keeps the unlisted tokens as a whole follows one, drawn from them.
+        parent, replicate = np.nonzero(weights[:, -1] > -np.inf)
+        token, log_prob = _draw_others(children, parent, uniform(parents.keys[parent], replicate))
+        _, first, merged = np.unique((parent << 32) + token, return_index=True, return_inverse=True)
+        carried = np.full((len(first), self.replicates), -np.inf)
+        carried[merged, replicate] = weights[parent, -1, replicate]
+        column = np.full(len(first), chosen.shape[1] - 1)
+        drawn = Choice(parent[first], column, token[first], log_prob[first], carried)
+        chosen[:, -1] = False
+        return Choice(
+            *map(np.concatenate, zip(_listed(children, chosen, weights), drawn, strict=True))
+        )
+
+    def estimate(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A t interval within the hard bounds, on the log scale since weights are skewed."""
+        count = self.replicates
+        mean = special.logsumexp(totals.found_weights, axis=1) - math.log(count)
+        ratios = np.exp(totals.found_weights - np.where(mean > -np.inf, mean, 0)[:, None])
+        reach = special.stdtrit(count - 1, 0.975) * ratios.std(1, ddof=1) / math.sqrt(count)
+        stopped = special.logsumexp(totals.stopped_weights, axis=1) - math.log(count)
+        most = np.logaddexp(totals.found, totals.unexplored)
+        # Replicates that agree exactly have seen nothing by chance, so only the bound is known.
+        high = np.where(reach > 1e-9, np.minimum(np.logaddexp(mean + reach, stopped), most), most)
+        low = np.minimum(np.maximum(mean - reach, totals.found), most)
+        return mean, np.minimum(low, mean), np.maximum(high, mean)
+
+
+def estimator_for(options: ScoreOptions, decoding: Decoding) -> Estimator:
+    if decoding.greedy:  # a single path, which a beam follows exactly
+        return Beam(1)
+    if options.estimator == "sample":
+        return Sample(options.samples)
+    if options.estimator == "unbiased":
+        return Unbiased(options.beam_width, options.replicates)
+    return Beam(options.beam_width)

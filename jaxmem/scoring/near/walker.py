@@ -1,0 +1,77 @@
+"""Walks many sequences' trees at once, so that their branches fill the model's steps."""
+
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxmem.errors import JaxmemError
+from jaxmem.models.forward import Forward
+from jaxmem.scoring.cells import FreeCells, cache_size
+from jaxmem.scoring.decoding import Decoding
+from jaxmem.scoring.near.expand import Expander
+from jaxmem.scoring.near.walk import Search, Walk
+from jaxmem.scoring.shapes import Capacity, ceil_div
+from jaxmem.scoring.verbatim import redoing_overflows
+from jaxmem.text.spool import Spool
+
+_MOST_WALKS = 64  # on a device, for each 256 tokens of its step
+
+
+def walk_trees(
+    forward: Forward,
+    spool: Spool,
+    suffixes: np.ndarray,
+    decoding: Decoding,
+    search: Search,
+    batch_size: int | None = None,
+) -> Iterator[tuple[int, Walk]]:
+    """Yields the finished walk of each sequence whose entry in `suffixes` is not 0.
+
+    A search that cannot be done is refused at once, before the first is asked for.
+    """
+    if not forward.cell_bytes:
+        raise JaxmemError("near-verbatim scores need a model with a cache")
+    capacity, indices = Capacity.of(forward), np.flatnonzero(suffixes)
+    least, wanted = search.cells(int(spool.prefixes[indices].max()), int(suffixes.max()))
+    if least * forward.cell_bytes > 2 * capacity.cache_bytes:
+        raise JaxmemError(
+            f"one sequence's beam would take {least * forward.cell_bytes / 1e9:.1f} GB of cache; "
+            "lower beam_width or replicates"
+        )
+    at_once = min(
+        _MOST_WALKS * capacity.suffix_tokens // 256, ceil_div(len(indices), forward.mesh.size)
+    )
+    cells = cache_size(forward, capacity, least=least, useful=wanted * at_once)
+
+    def run(forward: Forward, indices: np.ndarray) -> Iterator[tuple[int, Walk]]:
+        expander = Expander(forward, cells, decoding, search, batch_size)
+        # Longest first, so that neighbours' prefixes need little padding.
+        pending = deque(indices[np.argsort(-spool.prefixes[indices], kind="stable")].tolist())
+        free = [FreeCells(cells) for _ in range(forward.mesh.size)]
+        lanes: list[list[Walk]] = [[] for _ in free]
+        while pending or any(lanes):
+            new: list[list[Walk]] = [[] for _ in free]
+            while pending:
+                split = spool[pending[0]].cut(suffixes[pending[0]])
+                share = min(search.cells(split.prefix, split.suffix)[1], cells)
+                device = max(range(len(free)), key=lambda each: len(free[each]))
+                if share > len(free[device]):
+                    break
+                new[device].append(Walk(pending.popleft(), split, search, free[device].take(share)))
+            expander.run_prefixes(new)
+
+            work = [
+                [(w, w.next_branches()) for w in old + fresh]
+                for old, fresh in zip(lanes, new, strict=True)
+            ]
+            expansions = expander.expand(work)
+            for device, lane in enumerate(work):
+                for walk, branches in lane:
+                    walk.advance(branches, expansions[walk])
+                    if walk.done:
+                        free[device].give_back(walk.cells)
+                        yield walk.index, walk
+            lanes = [[walk for walk, _ in lane if not walk.done] for lane in work]
+
+    return redoing_overflows(run, forward, indices, lambda walk: walk.broken)

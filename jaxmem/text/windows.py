@@ -1,0 +1,95 @@
+"""A document's windows: the first tokens of its text from every so many characters.
+
+Tokenising each window alone would be slower than a GPU scores it. But a window that starts
+mid-word soon falls into step with the whole document's tokens, and from there on they are the
+same. So only its first few characters are tokenised, and the rest is copied.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from tokenizers import Encoding
+from tokenizers.models import BPE
+
+from jaxmem.errors import JaxmemError
+from jaxmem.options import CensusOptions
+from jaxmem.text.documents import Document
+from jaxmem.text.sequences import Language, Sequences, check_ids, check_length
+from jaxmem.text.tokenizer import END, ID, START, Tokenizer, Tokens, located
+
+_LEADS = (24, 96)  # characters tokenised in search of the join, before giving up on it
+_BATCH = 2048
+
+
+def cut_windows(
+    document: Document, language: Language, options: CensusOptions, sample: int | None
+) -> Sequences:
+    check_length(options.length, language, "prefix and suffix")
+    first, last = document.body
+    starts = np.arange(first, last, options.stride)
+    if sampled := sample is not None and sample < len(starts):
+        starts = np.sort(np.random.default_rng(options.seed).choice(starts, sample, replace=False))
+
+    sequences = Sequences(
+        options.suffix, document.describe() | {"sampled": sampled}, tokenised=True
+    )
+    cutter = WindowCutter(language.tokenizer, document.text[:last], options.length, options.bos)
+    check_ids(cutter.tokens[:, ID], language, document.name)
+    for start, tokens in zip(starts.tolist(), cutter.cut(starts.tolist()), strict=True):
+        sequences.add(
+            document.name, (start - first) // options.stride, start, tokens, options.prefix
+        )
+    if not sequences.ids or sequences.spool.lengths.max() < options.length:
+        raise JaxmemError(f"{document.name} is too short for a window of {options.length} tokens")
+    return sequences
+
+
+class WindowCutter:
+    def __init__(self, tokenizer: Tokenizer, text: str, count: int, bos: str):
+        self._tokenizer, self._text, self._count, self._bos = tokenizer, text, count, bos
+        encoding = tokenizer.backend.encode(text)
+        self.tokens = located(encoding)
+        # BPE over one long word, as in SentencePiece, is settled by any token that both share.
+        # Where a pattern splits words first, the shared token must also start a word.
+        splits_words = len(set(tokenizer.backend.encode("a b, c\n1 d").word_ids)) > 1
+        self._anywhere = isinstance(tokenizer.backend.model, BPE) and not splits_words
+        joins = np.flatnonzero(self._may_join(self.tokens, np.array(encoding.word_ids)))
+        self._join_at = np.full(len(text) + 1, -1)  # by character: the token that starts there
+        self._join_at[self.tokens[joins, START]] = joins
+
+    def cut(self, starts: Sequence[int]) -> Iterator[Tokens]:
+        for at in range(0, len(starts), _BATCH):
+            batch = starts[at : at + _BATCH]
+            windows: dict[int, Tokens] = {}
+            for lead in _LEADS:
+                windows.update(self._spliced([s for s in batch if s not in windows], lead))
+            rest = [start for start in batch if start not in windows]
+            alone = self._tokenizer.heads([self._text] * len(rest), self._count, self._bos, rest)
+            windows.update(zip(rest, alone, strict=True))
+            yield from (windows[start] for start in batch)
+
+    def _may_join(self, tokens: Tokens, words: np.ndarray) -> np.ndarray:
+        opens_character = tokens[1:, START] >= tokens[:-1, END]
+        return np.append(False, opens_character & (self._anywhere | (words[1:] != words[:-1])))
+
+    def _spliced(self, starts: list[int], lead: int) -> Iterator[tuple[int, Tokens]]:
+        """The windows that fall into step within their first `lead` characters."""
+        encodings = self._tokenizer.backend.encode_batch([self._text[s : s + lead] for s in starts])
+        sizes = np.array([len(encoding) for encoding in encodings], int)
+        if not sizes.sum() or not len(self.tokens):
+            return
+        flat = Encoding.merge(encodings, growing_offsets=False)
+        leads, window = located(flat), np.repeat(np.arange(len(starts)), sizes)
+        inside = leads[:, END] < lead - 2  # the last tokens may be cut short
+        firsts = np.cumsum(sizes) - sizes
+        joinable = self._may_join(leads, np.array(flat.word_ids)) & inside
+        joinable[firsts[sizes > 0]] = False
+        leads[:, START:] += np.array(starts)[window, None]
+        theirs = self._join_at[leads[:, START]]
+        shared = np.flatnonzero(joinable & (theirs >= 0) & (self.tokens[theirs] == leads).all(1))
+        joined, first_shared = np.unique(window[shared], return_index=True)
+        for index, ours in zip(joined.tolist(), shared[first_shared].tolist(), strict=True):
+            rest = self.tokens[theirs[ours] : theirs[ours] + self._count]
+            tokens = np.concatenate([leads[firsts[index] : ours], rest])
+            if tokens[0, ID] != self._tokenizer.bos_id:  # else an unknown number get stripped
+                yield starts[index], self._tokenizer.apply_bos(tokens, self._bos)[: self._count]

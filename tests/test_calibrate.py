@@ -1,0 +1,178 @@
+import gzip
+import json
+import subprocess
+import sys
+
+import lxml.html
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from scipy import stats
+
+import jaxmem
+from jaxmem import Document, JaxmemError, cli
+from tests import oracle, tiny
+
+OPTIONS = {"prefix": 4, "suffix": 6, "decoding": "top_k=300"}
+FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()]
+
+
+@pytest.fixture(scope="module")
+def groups(twin):
+    rng = np.random.default_rng(0)
+    noise = rng.integers(0, tiny.VOCABULARY, (260, 10))
+    return np.concatenate([oracle.likely_rows(twin, rng, 30, 4, 6), noise[:60]]), noise[60:]
+
+
+@pytest.fixture(scope="module")
+def run(folder, groups, tmp_path_factory):
+    home = tmp_path_factory.mktemp("calibrate")
+    for name, rows in zip(("data", "controls"), groups, strict=True):
+        np.save(home / name, rows)
+    paths = [f"--{name}={home}/{name}.npy" for name in ("data", "controls")]
+    cli.main(
+        ["calibrate", f"--model={folder}", f"--out={home}/run", "--alpha=0.05", *paths, *FLAGS]
+    )
+    return home / "run"
+
+
+def test_the_table_has_p_values_q_values_and_verdicts(run, twin, groups):
+    rows = [
+        r for r in pq.read_table(run / "scores.parquet").to_pylist() if r["decoding"] != "greedy"
+    ]
+    tested, controls = (
+        np.array([oracle.log_prob(twin, r, 4, "top_k=300") for r in g]) for g in groups
+    )
+    p = np.array([(1 + sum(controls >= score)) / 201 for score in tested])
+    cheap = 1 - (1 - np.exp(tested)) ** 1e5 >= 0.95
+    verdicts = np.where(p <= 0.05, np.where(cheap, "extractable", "memorized"), "no claim")
+    assert [row["group"] for row in rows] == ["candidate"] * 90 + ["control"] * 200
+    assert [row["p_value"] for row in rows] == [*p, *[None] * 200]
+    assert [row["verdict"] for row in rows[:90]] == list(verdicts) and len(set(verdicts)) == 3
+    np.testing.assert_allclose(
+        [row["q_value"] for row in rows[:90]], stats.false_discovery_control(p)
+    )
+
+    summary = json.loads((run / "summary.json").read_text(), parse_constant=pytest.fail)
+    figures = summary["figures"][0]
+    assert figures["calibrated_rate"]["rate"] == pytest.approx(np.mean(p <= 0.05) - 10 / 201)
+    assert figures["top_controls"][0]["id"] == str(controls.argmax())
+    assert 0 < summary["blind_baseline"]["auc"] < 1
+
+
+def test_finished_runs_stand_for_their_data(model, groups, run):
+    expected = jaxmem.open_run(run)
+    candidates = jaxmem.score(model, groups[0], **OPTIONS | {"decoding": "temperature=1,top_k=300"})
+    for again in (
+        jaxmem.calibrate(model, groups[0], run, alpha=0.05, **OPTIONS),
+        jaxmem.calibrate(None, candidates, run, alpha=0.05),
+    ):
+        assert again.rate() == expected.rate()
+    assert "unavailable" in again.blind_baseline
+    assert jaxmem.calibrate(None, run, run).blind_baseline == expected.blind_baseline
+    with pytest.raises(JaxmemError, match="another procedure: decoding"):
+        jaxmem.calibrate(model, groups[0], run, **OPTIONS | {"decoding": "top_k=40"})
+
+
+def test_report_analyses_again_without_the_model(run, tmp_path):
+    before = jaxmem.open_run(run).test()
+    worst = np.argsort(-before.controls)[:3]
+    (tmp_path / "x.csv").write_text("ID;Reason\n" + "".join(f"{each};quotes\n" for each in worst))
+    script = "import sys; from jaxmem import cli; cli.main(); assert 'jax' not in sys.modules"
+    flags = ["report", run, "--alpha=0.1", f"--exclude={tmp_path}/x.csv"]
+    subprocess.run([sys.executable, "-c", script, *flags], check=True)
+    summary = json.loads((run.parent / "run-report-1" / "summary.json").read_text())
+    ordered = np.sort(before.controls)[::-1]
+    assert summary["figures"][0]["log_threshold"] == ordered[3 + 19 - 1]
+    assert summary["figures"][0]["log_threshold_before_removals"] == ordered[20 - 1]
+    assert {each["id"] for each in summary["removals"]} == set(map(str, worst))
+    assert jaxmem.open_run(run).alpha == 0.05
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"id": "7"}, "needs a reason"),
+        ({"id": "seven", "reason": "x"}, "the id 'seven', this fits 0 groups"),
+        ({"start": 9, "end": 3, "reason": "x"}, "a greater end"),
+    ],
+)
+def test_bad_exclusions_are_refused(run, entry, message):
+    with pytest.raises(JaxmemError, match=message):
+        jaxmem.reanalyse(run, exclude=[entry])
+
+
+def test_a_corpus_removes_near_duplicates_and_no_others(model):
+    rows = np.random.default_rng(1).integers(0, tiny.VOCABULARY, (30, 60))
+    close, far = rows[3].copy(), rows[4].copy()
+    close[20:45:5], far[20:50:5] = 400, 400
+    result = jaxmem.calibrate(model, rows[20:], rows[:20], training_corpus=[far, close], suffix=10)
+    assert result.removals == [{"group": "control", "id": "3", "reason": "near-duplicate of row 1"}]
+    assert len(result.test().controls) == 19
+
+
+def test_random_offsets_are_seeded_and_alike_in_both_groups(model):
+    texts = [tiny.LICENCE[at : at + 900] for at in range(0, 9000, 900)]
+    options = OPTIONS | {"offset": "random", "bos": "always", "show_text": True}
+    result = jaxmem.calibrate(model, texts, texts[::-1], per_document=2, **options)
+    candidates, controls = (group.scores.rows().to_pylist() for group in result.groups)
+    assert sorted(row["hash"] for row in candidates) == sorted(row["hash"] for row in controls)
+    assert len({row["offset"] for row in candidates}) > 15 and result.test().certified_level is None
+    for row in candidates:
+        assert (
+            row["tokens"][0] == 0
+            and texts[row["row"]][row["start"] : row["end"]] == row["suffix_text"]
+        )
+    first, second = (
+        jaxmem.score(model, texts, seed=seed, **options).rows()["offset"] for seed in (0, 1)
+    )
+    assert first != second
+
+
+def test_suffixes_are_compared_only_with_those_of_like_length(model, tmp_path):
+    rng = np.random.default_rng(2)
+
+    def pairs(length, count):
+        return [(row[:4], row[4:]) for row in rng.integers(0, tiny.VOCABULARY, (count, 4 + length))]
+
+    options = {"decoding": "temperature=1", "alpha": 0.1, "out": tmp_path}
+    result = jaxmem.calibrate(model, pairs(2, 20) + pairs(9, 20), pairs(8, 40), **options)
+    assert not result.test(suffix=2).memorized.any()
+    assert len(result.test(suffix=9).controls) == 40
+
+
+def test_runs_on_the_same_data_give_a_paired_difference(saved, groups, run, tmp_path):
+    other = jaxmem.calibrate(saved("gpt2")[1], *groups, alpha=0.05, **OPTIONS)
+    comparison = jaxmem.reanalyse(run, other, out=tmp_path)
+    change = comparison.entries[2].difference
+    assert change == pytest.approx(other.rate() - jaxmem.open_run(run).rate())
+    assert change.low < change < change.high < 0
+    assert "a clear change" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("command", ["score", "calibrate", "census"])
+def test_users_text_stays_text(model, tmp_path, command):
+    nasty = r"<script>alert(1)</script> $\frac$ {{ x }} 漢"
+    rows = [{"id": f"{nasty}{i}", "text": f"{i} {nasty * 2}"} for i in range(8)]
+    options = {"prefix": 3, "suffix": 40, "decoding": "temperature=1", "show_text": True}
+    data = (
+        [Document(nasty, nasty * 4), Document(nasty + "2", "a" + nasty * 3)]
+        if command == "census"
+        else [rows] * (1 + (command == "calibrate"))
+    )
+    result = getattr(jaxmem, command)(model, *data, out=tmp_path / r"<script> $\frac$", **options)
+    jaxmem.reanalyse(tmp_path / r"<script> $\frac$", result, out=tmp_path / "both")
+    for report in tmp_path.glob("*/report.html"):
+        page = lxml.html.fromstring(report.read_text())
+        assert not page.xpath("//script | //link | //*[@src and not(starts-with(@src, 'data:'))]")
+        assert "<script>" in page.text_content() and r"$\frac$" in page.text_content()
+
+
+@pytest.mark.pretrained
+def test_two_halves_of_one_pool_give_no_finding(data_folder):
+    with gzip.open(data_folder / "peps" / "since_2022.jsonl.gz") as file:
+        peps = np.random.default_rng(0).permutation([json.loads(line) for line in file])
+    options = {"offset": "random", "prefix": 20, "suffix": 5, "alpha": 0.1}
+    result = jaxmem.calibrate("EleutherAI/pythia-70m", peps[::2], peps[1::2], **options)
+    assert result.rate().low < 0 < result.rate().high
+    assert not result.blind_baseline["distinguishable"]

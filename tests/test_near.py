@@ -1,0 +1,263 @@
+"""Near-verbatim scores against enumeration of every continuation on a tiny vocabulary."""
+
+import functools
+import itertools
+
+import jax
+import numpy as np
+import pytest
+import torch
+from rapidfuzz.distance import Hamming, Levenshtein
+from scipy import stats
+
+import jaxmem
+from jaxmem.scoring import shapes
+from jaxmem.scoring.near.edits import EditBand
+from jaxmem.scoring.near.walk import Search
+from tests import oracle
+from tests.tiny import LICENCE
+
+VOCABULARY, PREFIX, SUFFIX, EPSILON, END = 6, 3, 5, 3, 0
+DISTANCES = {"levenshtein": Levenshtein.distance, "hamming": Hamming.distance}
+DECODINGS = [
+    "temperature=2",
+    "top_k=4",
+    "top_p=0.95",
+    "min_p=0.02",
+    "top_k=5,temperature=1.5,top_p=0.9",
+]
+EVERYTHING = np.array(list(itertools.product(range(VOCABULARY), repeat=SUFFIX)))
+OPTIONS = {"prefix": PREFIX, "suffix": SUFFIX, "epsilon": EPSILON}
+
+
+class World:
+    def __init__(self, twin, folder):
+        self.twin, self.folder = twin, folder
+        self.model = jaxmem.load(folder, devices=jax.devices()[:1])
+        rng = np.random.default_rng(0)
+        self.rows = np.concatenate(
+            [
+                oracle.likely_rows(twin, rng, 4, PREFIX, SUFFIX),
+                rng.integers(0, VOCABULARY, (2, PREFIX + SUFFIX)),
+            ]
+        )
+        self.rows[-1, PREFIX + 1] = END
+        self.every = functools.cache(self._every)
+        self._logits = [
+            twin(
+                torch.tensor(
+                    np.hstack([np.tile(row[:PREFIX], (len(EVERYTHING), 1)), EVERYTHING[:, :-1]])
+                )
+            ).logits[:, -SUFFIX:]
+            for row in self.rows
+        ]
+
+    def _every(self, index, decoding, distance):
+        """The probability and the distance of every continuation."""
+        target = self.rows[index, PREFIX:]
+        log_probs = oracle.warp(self._logits[index].reshape(-1, VOCABULARY), decoding).numpy()
+        log_probs = log_probs[np.arange(EVERYTHING.size), EVERYTHING.ravel()].reshape(-1, SUFFIX)
+        ended = ((EVERYTHING == END) & (target != END))[:, :-1].any(1)
+        distances = [DISTANCES[distance](each, target.tolist()) for each in EVERYTHING.tolist()]
+        return np.exp(log_probs.sum(1)) * ~ended, np.array(distances)
+
+    def truth(self, decoding, distance="levenshtein"):
+        """By row and ε."""
+        each = (self.every(index, decoding, distance) for index in range(len(self.rows)))
+        return np.array([[p[d <= e].sum() for e in range(EPSILON + 1)] for p, d in each])
+
+    def score(self, model=None, **options):
+        return jaxmem.score(model or self.model, self.rows, **OPTIONS | options)
+
+
+@pytest.fixture(scope="module")
+def world(saved):
+    return World(*saved("gpt_neo", vocab_size=VOCABULARY, window_size=4))
+
+
+def bounds(scores, decoding=None):
+    """Score, lower and upper end, each by row and ε."""
+    columns = [
+        [scores.log_probs(decoding, epsilon=e, bound=b) for e in range(EPSILON + 1)]
+        for b in (None, "lower", "upper")
+    ]
+    return np.exp(columns).swapaxes(1, 2)
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+def test_distances_agree_with_rapidfuzz_and_no_viable_branch_is_dropped(distance):
+    rng = np.random.default_rng(0)
+    for epsilon in range(8):
+        target, tokens = rng.integers(0, 3, 9), rng.integers(0, 3, (300, 9))
+        tokens[:150] = np.where(
+            rng.random((150, 9)) < 0.2, tokens[:150], np.roll(target, epsilon % 3)
+        )
+        band = EditBand(target, epsilon, distance)
+        bands = np.tile(band.start, (300, 1))
+        true = np.array([DISTANCES[distance](each, target.tolist()) for each in tokens.tolist()])
+        for depth in range(9):
+            bands = band.extend(bands, tokens[:, depth], depth)
+            assert (band.least_distance(bands) <= true)[true <= epsilon].all()
+        assert list(band.least_distance(bands).clip(max=epsilon + 1)) == list(
+            true.clip(max=epsilon + 1)
+        )
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+def test_bounds_hold_the_truth_and_meet_it_when_the_beam_is_wide(world, distance):
+    wide, narrow = (
+        world.score(decoding=DECODINGS, distance=distance, beam_width=w) for w in (1300, 2)
+    )
+    for decoding in [*DECODINGS, "greedy"]:
+        truth = world.truth(decoding, distance)
+        np.testing.assert_allclose(bounds(wide, decoding), [truth] * 3, rtol=1e-3, atol=1e-30)
+        score, lower, upper = bounds(narrow, decoding)
+        assert (
+            (score == lower).all()
+            and (lower <= truth * 1.001).all()
+            and (truth <= upper * 1.001).all()
+        )
+        assert (
+            list(lower[:, 0])
+            == list(upper[:, 0])
+            == list(np.exp(narrow.rows(decoding)["log_verbatim"]))
+        )
+    assert (bounds(narrow)[1] < 0.9 * world.truth(DECODINGS[0], distance)).any()
+
+
+@pytest.mark.parametrize(
+    ("estimator", "settings"), [("sample", {"samples": 200}), ("unbiased", {"beam_width": 4})]
+)
+@pytest.mark.parametrize(("distance", "listed"), [("levenshtein", VOCABULARY), ("hamming", 1)])
+def test_estimates_are_unbiased_and_their_intervals_cover(
+    world, monkeypatch, estimator, settings, distance, listed
+):
+    monkeypatch.setattr(Search, "listed", listed)  # with 1, most tokens are drawn from the rest
+    decodings = DECODINGS
+    options = {"estimator": estimator, "distance": distance, "decoding": decodings, **settings}
+    runs = [world.score(seed=seed, **options) for seed in range(20)]
+    covered = []
+    for decoding in decodings:
+        truth = world.truth(decoding, distance)[:, 1:]
+        score, lower, upper = np.stack([bounds(run, decoding)[..., 1:] for run in runs], axis=1)
+        covered += [((lower <= truth * 1.001) & (truth <= upper * 1.001))[:, truth > 0].ravel()]
+        totals = score.sum((1, 2))
+        assert abs(totals.mean() - truth.sum()) < 4 * stats.sem(totals) + 1e-4, decoding
+        common = truth > 0.02
+        assert (abs(score.mean(0) - truth) < 5 * stats.sem(score) + 0.03 * truth)[common].all(), (
+            decoding
+        )
+    coverage = np.concatenate(covered).mean()
+    print(
+        f"\n{estimator}, {distance}: intervals covered {coverage:.1%} of {sum(map(len, covered))}"
+    )
+    assert coverage > {"sample": 0.95, "unbiased": 0.85}[estimator]
+
+
+@pytest.mark.parametrize("estimator", ["beam", "sample", "unbiased"])
+def test_batches_devices_and_room_in_the_cache_change_nothing(world, estimator, monkeypatch):
+    options = {"estimator": estimator, "decoding": "temperature=2", "beam_width": 3, "samples": 300}
+    expected = bounds(world.score(**options))
+    assert (bounds(world.score(**options)) == expected).all()
+    monkeypatch.setattr(shapes, "_CPU", shapes.replace(shapes._CPU, cache_bytes=20_000))
+    spread = jaxmem.load(world.folder, devices=jax.devices()[:3])
+    np.testing.assert_allclose(
+        bounds(world.score(spread, batch_size=2, **options)), expected, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize("estimator", ["beam", "sample", "unbiased"])
+def test_a_floor_moves_mass_to_the_upper_bound(world, estimator):
+    options = {
+        "estimator": estimator,
+        "decoding": "temperature=2",
+        "beam_width": 50,
+        "samples": 5000,
+        "epsilon": 1,
+    }
+    free, floored = world.score(**options), world.score(floor=0.3, **options)
+    truth = world.truth("temperature=2")[:, 1]
+    assert (floored.log_probs() < free.log_probs()).any()
+    assert (np.exp(floored.log_probs(bound="upper")) * 1.001 >= truth).all()
+    assert not floored.rate(n=100, p=0.9).resolved
+
+
+def test_no_hit_is_an_upper_bound_and_rates_beyond_the_draws_are_marked(model):
+    rows = np.random.default_rng(0).integers(1, 400, (3, 12))
+    scores = jaxmem.score(
+        model, rows, prefix=2, suffix=10, epsilon=1, estimator="sample", samples=100
+    )
+    table = scores.stored()[0].take(scores.places()).to_pydict()
+    assert table["log_prob"] == [-np.inf] * 3 and table["log10_queries"] == [None] * 3
+    assert np.exp(table["log_upper"]) == pytest.approx(3.7 / 100, rel=0.03)
+    assert scores.rate(n=10, p=0.9).resolved and not scores.rate(n=1000, p=0.9).resolved
+    assert "unresolved" in repr(scores)
+
+
+def test_continuations_come_with_their_probabilities_and_distances(world):
+    options = OPTIONS | {"epsilon": 2, "decoding": "top_k=4", "beam_width": 1300}
+    found = jaxmem.continuations(world.model, world.rows[:1], **options).to_pylist()
+    probabilities, distances = world.every(0, "top_k=4", "levenshtein")
+    near = np.flatnonzero((distances <= 2) & (probabilities > 0))
+    near = near[np.argsort(-probabilities[near])]
+    assert [(row["tokens"], row["distance"]) for row in found] == [
+        (list(EVERYTHING[i]), distances[i]) for i in near
+    ]
+    np.testing.assert_allclose(
+        np.exp([row["log_prob"] for row in found]), probabilities[near], rtol=1e-3
+    )
+
+
+def test_an_early_insertion_is_near_by_levenshtein_and_far_by_hamming(model, twin):
+    row = list(np.random.default_rng(3).integers(1, 400, 4))
+    for _ in range(20):
+        row.append(int(twin(torch.tensor([row])).logits[0, -1].argmax()))
+    shifted = [[*row[:5], 7, *row[5:-1]]]
+    assert Hamming.distance(row, shifted[0]) > 5
+    options = {"prefix": 4, "suffix": 20, "decoding": "greedy"}
+    near = jaxmem.score(model, shifted, epsilon=2, **options)
+    assert (near.greedy_rate(), near.greedy_rate(epsilon=1)) == (1, 0)
+    assert jaxmem.score(model, shifted, epsilon=5, distance="hamming", **options).greedy_rate() == 0
+
+
+def test_the_tree_at_epsilon_0_agrees_with_teacher_forcing(model, twin):
+    rows = oracle.likely_rows(twin, np.random.default_rng(4), 12, 5, 25)
+    forced = jaxmem.score(model, rows, prefix=5, suffix=25, epsilon=0)
+    walked = jaxmem.continuations(model, rows, prefix=5, suffix=25, epsilon=0)["log_prob"]
+    log_q = forced.log_probs()
+    np.testing.assert_allclose(walked, log_q[np.isfinite(log_q)], atol=1e-4)
+    assert (
+        list(forced.log_probs(bound="lower"))
+        == list(forced.log_probs(bound="upper"))
+        == list(log_q)
+    )
+
+
+def test_theory_agrees_with_sampling(world):
+    check = jaxmem.check_sampling(
+        world.model, world.rows, prefix=PREFIX, suffix=2, decoding="temperature=2"
+    )
+    inside = [p["observed"].low <= p["theory"] <= p["observed"].high for p in check.points]
+    assert len(inside) > 20 and np.mean(inside) > 0.8
+    assert len(check.plot().axes[0].containers[0][0].get_xdata()) == len(inside)
+
+
+def test_verbatim_and_near_verbatim_are_each_calibrated_on_their_own_controls(world, tmp_path):
+    controls = np.random.default_rng(5).integers(0, VOCABULARY, (40, PREFIX + SUFFIX))
+    options = OPTIONS | {"decoding": "temperature=2", "epsilon": 2, "alpha": 0.1}
+    jaxmem.calibrate(world.model, world.rows, controls, out=tmp_path, **options)
+    table = jaxmem.open_run(tmp_path).table.to_pylist()
+    tested, against = (
+        [r for r in table if r["group"] == g and r["decoding"] != "greedy"]
+        for g in ("candidate", "control")
+    )
+    for score, p_value in (("log_prob", "p_value"), ("log_verbatim", "verbatim_p_value")):
+        expected = [(1 + sum(c[score] >= row[score] for c in against)) / 41 for row in tested]
+        assert [row[p_value] for row in tested] == expected
+
+
+def test_a_census_gives_both_coverages(model, tmp_path):
+    options = {"prefix": 4, "suffix": 2, "epsilon": 1, "decoding": "temperature=1"}
+    census = jaxmem.census(model, LICENCE[:900], LICENCE[9000:9100], out=tmp_path, **options)
+    assert census.log_threshold() > census.log_threshold(epsilon=0)
+    assert {"verdict", "verbatim_verdict", "log_lower"} <= set(census.table.column_names)
