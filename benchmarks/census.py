@@ -66,7 +66,9 @@ def main():
         count = sum(map(len, spools))
         print(f"census of {count} windows, with its report: {alone / whole:.0%} of the bare scorer")
 
-        groups = [enlarged(g, 500_000, best) for g, best in zip(census.groups, (0, -50), strict=True)]
+        groups = [
+            enlarged(g, 500_000, best) for g, best in zip(census.groups, (0, -50), strict=True)
+        ]
         jaxmem.Census(tuple(groups), census.pairs).save(f"{folder}/large")
         seconds, _ = timed(jaxmem.reanalyse, f"{folder}/large", budget=1e6, out=f"{folder}/again")
         print(f"reading, analysing and reporting a million windows: {seconds:.1f} s")

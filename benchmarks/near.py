@@ -40,7 +40,9 @@ def speed(model, twin, inputs, arguments):
             seconds = timed(score, rows[:count])[0] / count
             cost = seconds * max(rates.values())
             gain = f", {1000 / cost:.0f}x as fast for 1,000 draws" * (estimator == "sample")
-            print(f"{name}, {estimator}, {count} rows: {seconds:.2f} s each, the cost of {cost:.1f} generate samples{gain}")
+            print(
+                f"{name}, {estimator}, {count} rows: {seconds:.2f} s each, the cost of {cost:.1f} generate samples{gain}"
+            )
 
 
 def walks(model, rows, **options):
@@ -50,7 +52,9 @@ def walks(model, rows, **options):
         spool.add(Split(row, peer.PREFIX))
     decoding = settings.decodings[0]
     search, suffixes = search_for(model, settings, decoding), np.full(len(rows), peer.SUFFIX)
-    done = [w for _, w in sorted(walk_trees(model.forward("auto"), spool, suffixes, decoding, search))]
+    done = [
+        w for _, w in sorted(walk_trees(model.forward("auto"), spool, suffixes, decoding, search))
+    ]
     return np.mean([w.tokens_run for w in done]), np.exp([w.scores(-np.inf)[:, -1] for w in done])
 
 
@@ -63,10 +67,14 @@ def agreement(model, twin, inputs, arguments):
     rows, draws = rows_between(model, inputs["licence"], 0.02, 0.8, 3), 128
     scores = jaxmem.score(model, rows, epsilon=EPSILON, estimator="sample")
     torch.manual_seed(0)
-    for row, q, verbatim in zip(rows, np.exp(scores.log_probs()), np.exp(scores.log_probs(epsilon=0)), strict=True):
+    for row, q, verbatim in zip(
+        rows, np.exp(scores.log_probs()), np.exp(scores.log_probs(epsilon=0)), strict=True
+    ):
         hits = generated_hits(twin, row, draws)
         p_value = stats.binomtest(hits, draws, q).pvalue
-        print(f"sample {q:.3f} (verbatim {verbatim:.3f}); generate {hits}/{draws} = {hits / draws:.3f}; p = {p_value:.2f}")
+        print(
+            f"sample {q:.3f} (verbatim {verbatim:.3f}); generate {hits}/{draws} = {hits / draws:.3f}; p = {p_value:.2f}"
+        )
 
 
 def error(model, twin, inputs, arguments):
@@ -80,8 +88,12 @@ def error(model, twin, inputs, arguments):
     tokens = np.mean([each[0] for each in runs])
     estimates = np.array([each[1][:, 0] for each in runs]) + verbatim
     per_draw = walks(model, rows[:1], estimator="sample", samples=300)[0] / 300
-    print(f"tokens a sequence: beam {beam_tokens:.0f}, unbiased {tokens:.0f}, sample {per_draw:.1f} a draw")
-    for q, spread, lower in zip(estimates.mean(0), estimates.std(0, ddof=1), beam[:, 0] + verbatim, strict=True):
+    print(
+        f"tokens a sequence: beam {beam_tokens:.0f}, unbiased {tokens:.0f}, sample {per_draw:.1f} a draw"
+    )
+    for q, spread, lower in zip(
+        estimates.mean(0), estimates.std(0, ddof=1), beam[:, 0] + verbatim, strict=True
+    ):
         draws = q * (1 - q) / spread**2
         print(
             f"q = {q:.1e} (the beam finds {lower / q:.0%}): relative error {spread / q:.0%}; plain "

@@ -13,7 +13,7 @@ import jaxmem
 from jaxmem import Document, JaxmemError, cli
 from tests import oracle, tiny
 
-OPTIONS = {"prefix": 4, "suffix": 6, "decoding": "top_k=300"}
+OPTIONS = {"prefix": 4, "suffix": 6, "decoding": "top_k=300", "budget": 1e10}
 FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()]
 
 
@@ -44,7 +44,7 @@ def test_the_table_has_p_values_q_values_and_verdicts(run, twin, groups):
         np.array([oracle.log_prob(twin, r, 4, "top_k=300") for r in g]) for g in groups
     )
     p = np.array([(1 + sum(controls >= score)) / 201 for score in tested])
-    cheap = 1 - (1 - np.exp(tested)) ** 1e5 >= 0.95
+    cheap = 1 - (1 - np.exp(tested)) ** 1e10 >= 0.95
     verdicts = np.where(p <= 0.05, np.where(cheap, "extractable", "memorized"), "no claim")
     assert [row["group"] for row in rows] == ["candidate"] * 90 + ["control"] * 200
     assert [row["p_value"] for row in rows] == [*p, *[None] * 200]
@@ -175,4 +175,20 @@ def test_two_halves_of_one_pool_give_no_finding(data_folder):
     options = {"offset": "random", "prefix": 20, "suffix": 5, "alpha": 0.1}
     result = jaxmem.calibrate("EleutherAI/pythia-70m", peps[::2], peps[1::2], **options)
     assert result.rate().low < 0 < result.rate().high
+    assert not result.blind_baseline["distinguishable"]
+
+
+def test_an_exclusion_may_name_a_control_that_was_too_short(model, groups):
+    exclude = [{"id": 5, "reason": "quotes"}]
+    result = jaxmem.calibrate(
+        model, groups[0][:3], [*groups[1][:5], [1]], exclude=exclude, **OPTIONS
+    )
+    assert [each["reason"] for each in result.removals] == ["quotes (matches no scored row)"]
+
+
+def test_the_blind_baseline_does_not_learn_documents_by_rote(model):
+    rng = np.random.default_rng(3)
+    documents = [rng.choice(rng.integers(0, tiny.VOCABULARY, 4), 60) for _ in range(40)]
+    options = OPTIONS | {"offset": "random", "per_document": 10}
+    result = jaxmem.calibrate(model, documents[:20], documents[20:], **options)
     assert not result.blind_baseline["distinguishable"]

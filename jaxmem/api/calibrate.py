@@ -12,6 +12,7 @@ from jaxmem.results.calibration import Calibration
 from jaxmem.runs.folder import saving
 from jaxmem.stats.blind import FOLDS, MOST_PER_GROUP, blind_baseline
 from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions
+from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Data
 from jaxmem.text.splitting import split_rows
 
@@ -53,11 +54,17 @@ def calibrate(
 
 def _blind_baseline(study: Study) -> dict[str, Any]:
     try:
-        groups = [study.splits(member) for member in study.members]
+        groups = [study.sequences(member) for member in study.members]
     except JaxmemError as error:
         return {"unavailable": str(error)}
-    rng = np.random.default_rng(0)
-    drawn = ([g[i].tokens for i in rng.permutation(len(g))[:MOST_PER_GROUP]] for g in groups)
+    drawn = map(_one_for_each_document, groups)
     if (baseline := blind_baseline(*drawn)) is None:
         return {"unavailable": f"it needs {FOLDS} distinct sequences in each group"}
     return baseline._asdict()
+
+
+def _one_for_each_document(sequences: Sequences) -> list[np.ndarray]:
+    """With several, the classifier would learn to know documents, and not groups."""
+    indices = list(dict(zip(sequences.ids, sequences.indices, strict=True)).values())
+    drawn = np.random.default_rng(0).permutation(indices)[:MOST_PER_GROUP]
+    return [sequences.spool[index].tokens for index in drawn]

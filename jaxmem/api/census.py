@@ -69,7 +69,7 @@ def census(
 
     exclusions = read_exclusions(exclude)
     for member in members:
-        if member.finished and member.role == CONTROL and member.described["sampled"]:
+        if member.finished and member.role == CONTROL and member.outline.data["sampled"]:
             raise JaxmemError(f"{member.finished.name} was sampled, so it cannot be a control")
     with saving(out) as save:
         scored = zip(

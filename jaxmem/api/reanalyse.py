@@ -5,8 +5,9 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from jaxmem.api.exclusions import Outline, assign
 from jaxmem.api.originals import original_document, with_text
-from jaxmem.api.study import adapted, assign
+from jaxmem.api.study import adapted
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ANALYSIS_OPTIONS, CalibrateOptions
 from jaxmem.results.calibration import Calibration
@@ -74,10 +75,7 @@ def _revise(
         return revise(run)
     assigned = [group.exclusions for group in run.groups]
     if exclusions is not None:
-        ids = [set(group.scores.table["id"].unique().to_pylist()) for group in run.groups]
-        assigned = assign(
-            exclusions, [(g.role, i, g.scores.data) for g, i in zip(run.groups, ids, strict=True)]
-        )
+        assigned = assign(exclusions, list(map(Outline.of, run.groups)))
     groups = [Group(g.role, revise(g.scores), e) for g, e in zip(run.groups, assigned, strict=True)]
     if isinstance(run, Calibration):
         return Calibration(groups[0], groups[1], alpha or run.alpha, run.blind_baseline)

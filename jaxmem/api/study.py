@@ -4,24 +4,23 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxmem.api.exclusions import Outline, assign
 from jaxmem.errors import JaxmemError
-from jaxmem.options import ScoreOptions
+from jaxmem.options import ANALYSIS_OPTIONS, ScoreOptions
 from jaxmem.results.groups import CONTAMINATED, Group
 from jaxmem.results.opening import Run, as_run
 from jaxmem.results.scores import Scores
 from jaxmem.runs.procedure import check_same_model, check_same_settings
 from jaxmem.runs.table import TEXT_COLUMNS
 from jaxmem.text.contamination import PROBE_TOKENS, find_near_duplicates
-from jaxmem.text.lists import CANDIDATE, CONTROL, Exclusion
+from jaxmem.text.lists import CONTROL, Exclusion
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Data, Source
-from jaxmem.text.spool import Spool
 
 if TYPE_CHECKING:
     from jaxmem.models.model import Model
@@ -41,18 +40,11 @@ class Member:
         self.finished = None if run is None else _group_of(run, self.role)
 
     @property
-    def described(self) -> dict[str, Any]:
+    def outline(self) -> Outline:
         if self.finished:
-            return self.finished.scores.data
+            return Outline.of(self.finished)
         assert self.sequences
-        return self.sequences.data
-
-    @property
-    def ids(self) -> set[str]:
-        if self.finished:
-            return set(self.finished.scores.table["id"].unique().to_pylist())
-        assert self.sequences
-        return set(self.sequences.ids)
+        return Outline(self.role, set(self.sequences.ids), self.sequences.data)
 
 
 def _group_of(run: Run, role: str) -> Group:
@@ -110,9 +102,10 @@ class Study:
         for member in self.members:
             if not member.finished:
                 member.sequences = prepare(member.data, member.role, self.options)
-        if len(units := {each.described["unit"] for each in self.members}) > 1:
+        outlines = [each.outline for each in self.members]
+        if len(units := {each.data["unit"] for each in outlines}) > 1:
             raise JaxmemError(f"one group is made of {'s, another of '.join(sorted(units))}s")
-        assigned = assign(exclusions, [(m.role, m.ids, m.described) for m in self.members])
+        assigned = assign(exclusions, outlines)
         self._check_models()
         contaminated = {} if corpus is None else self._search(corpus, progress)
 
@@ -146,10 +139,10 @@ class Study:
         assert member.sequences
         return score_sequences(self.model, member.sequences, self.options, progress=progress)
 
-    def splits(self, member: Member) -> Spool:
-        """A member's distinct tokens. A finished run's come from its original files."""
+    def sequences(self, member: Member) -> Sequences:
+        """A finished run holds no tokens, so its sequences come from its original files."""
         member.sequences = member.sequences or self._recover(member)
-        return member.sequences.spool
+        return member.sequences
 
     def _recover(self, member: Member) -> Sequences:
         assert member.finished
@@ -170,14 +163,14 @@ class Study:
         """The reason for each contaminated control, by its hash."""
         from tqdm.auto import tqdm
 
-        paired = self.members[0].described["unit"] == "pair"
+        paired = self.members[0].outline.data["unit"] == "pair"
         if not paired and self.options.prefix + min(self.options.suffix) < PROBE_TOKENS:
             raise JaxmemError(f"a search of the corpus needs sequences of {PROBE_TOKENS} tokens")
         splits = [
             split.cut(suffix)
             for member in self.members
             if member.role == CONTROL
-            for split in self.splits(member)
+            for split in self.sequences(member).spool
             for suffix in ([split.suffix] if paired else self.options.suffix)
             if suffix <= split.suffix
         ]
@@ -206,29 +199,5 @@ def adapted(scores: Scores, options: ScoreOptions) -> Scores:
     spelled = [scores.measure(name).decoding for name in options.decoding]
     respelled = pa.array(options.decoding).take(pc.index_in(table["decoding"], pa.array(spelled)))
     table = table.set_column(table.column_names.index("decoding"), "decoding", respelled)
-    names = ("decoding", "suffix", "budget", "confidence", "show_text")
+    names = (name for name in ("decoding", "suffix", *ANALYSIS_OPTIONS) if hasattr(options, name))
     return scores.revised(table, **{name: getattr(options, name) for name in names})
-
-
-def assign(
-    exclusions: dict[str, Exclusion], groups: Sequence[tuple[str, set[str], dict[str, Any]]]
-) -> list[tuple[Exclusion, ...]]:
-    """Each group's exclusions, given its role, ids and data. One that fits no group is an error."""
-    assigned: list[tuple[Exclusion, ...]] = [() for _ in groups]
-    for where, exclusion in exclusions.items():
-        fits = {}
-        for index, (role, ids, data) in enumerate(groups):
-            is_document = data["unit"] == "window"
-            aliases = {None, data["name"], PurePath(data["name"]).name} if is_document else ids
-            if exclusion.id in aliases and exclusion.group in (None, role):
-                fits[index] = dataclasses.replace(exclusion, id=None) if is_document else exclusion
-        # Unless it says otherwise, an exclusion is of controls.
-        fits = {i: each for i, each in fits.items() if groups[i][0] != CANDIDATE} or fits
-        if len(fits) != 1:
-            named = "no id" if exclusion.id is None else f"the id {exclusion.id!r}"
-            raise JaxmemError(f"{where}: with {named}, this fits {len(fits)} groups instead of one")
-        index, exclusion = fits.popitem()
-        if (exclusion.start or 0) >= groups[index][2].get("characters", float("inf")):
-            raise JaxmemError(f"{where}: character {exclusion.start} is past the document's end")
-        assigned[index] += (exclusion,)
-    return assigned

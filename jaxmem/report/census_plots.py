@@ -74,7 +74,7 @@ def coverage_curves(readings: Sequence[Reading]) -> Figure:
         ax.plot(levels, reading.heat.coverage(levels * LOG_10), color=plots.INK, label="document")
         if reading.control:
             control = reading.control.heat.coverage(levels * LOG_10)
-            ax.plot(levels, control, color=plots.CONTROL, label="control")
+            ax.plot(levels, control, color=plots.CONTROL, clip_on=False, zorder=3, label="control")
             tau = reading.threshold.log / LOG_10
             bounds = [levels[0], tau, max(tau, reading.log_reach / LOG_10), 0]
             for code, colour in enumerate(plots.VERDICT_COLOURS):

@@ -127,6 +127,16 @@ class Calibration(Result):
             table = group.scores.table.select(["id"]).append_column("reason", group.reasons)
             rows = table.drop_null().group_by(["id", "reason"], use_threads=False).aggregate([])
             listed += [{"group": group.role, **row} for row in rows.to_pylist()]
+            removed = set(rows["id"].to_pylist())
+            listed += [
+                {
+                    "group": group.role,
+                    "id": each.id,
+                    "reason": f"{each.reason} (matches no scored row)",
+                }
+                for each in group.exclusions
+                if each.id not in removed
+            ]
         return listed
 
     def stored(self) -> tuple[pa.Table, dict[str, Any]]:

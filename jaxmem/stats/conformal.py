@@ -10,8 +10,8 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy  # its submodules load on first use
 from numpy.typing import ArrayLike
-from scipy import special
 
 from jaxmem.errors import JaxmemError
 from jaxmem.stats.extraction import as_log_probs
@@ -149,10 +149,8 @@ class ConformalTest:
         level_low, level_high = clopper_pearson(above, count)
         # The controls leave the true level at τ uncertain, and also the place of τ for the level
         # asked. The second matters more where many candidates score near τ.
-        strict, lax = (
-            np.ceil(special.bdtrik(tail, count, ranks / (count + 1))).astype(int) + extra
-            for tail, extra in ((0.025, 0), (0.975, 1))
-        )
+        above_true_cut = scipy.stats.binom(count, ranks / (count + 1))
+        strict, lax = above_true_cut.ppf([[0.025], [0.975]]).astype(int) + np.array([[0], [1]])
         down = np.maximum(level_high - attained, raw - flagged(strict) / n)
         up = np.maximum(attained - level_low, flagged(lax) / n - raw)
         # The two samples' errors add in quadrature, as in Newcombe's interval for a difference.

@@ -38,18 +38,21 @@ class Document:
         if isinstance(data, str) and "\n" in data:
             data = [data]
         path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+        too_long = JaxmemError(f"{path or name} has over {MOST_CHARACTERS:,} characters; split it")
         if path and path.lower().endswith(".epub"):
             sections = read_epub(Path(path), MOST_CHARACTERS)
             starts = itertools.accumulate((len(text) + 2 for text in sections), initial=0)
             labels = (_label(text, number) for number, text in enumerate(sections, 1))
             return cls(path, "\n\n".join(sections), path, tuple(zip(starts, labels, strict=False)))
+        if path and Path(path).is_file() and Path(path).stat().st_size > 4 * MOST_CHARACTERS:
+            raise too_long
         first, *others = itertools.islice(Source(data, text_column), 2)
         if others or not isinstance(first.content, str):
             raise JaxmemError(
                 f"{path or name} is not one text; list several documents with --pairs"
             )
         if len(first.content) > MOST_CHARACTERS:
-            raise JaxmemError(f"{path or name} has over {MOST_CHARACTERS:,} characters; split it")
+            raise too_long
         return cls(path or name, re.sub(r"\r\n?", "\n", first.content.removeprefix("\ufeff")), path)
 
     @property
