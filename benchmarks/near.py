@@ -41,7 +41,8 @@ def speed(model, twin, inputs, arguments):
             cost = seconds * max(rates.values())
             gain = f", {1000 / cost:.0f}x as fast for 1,000 draws" * (estimator == "sample")
             print(
-                f"{name}, {estimator}, {count} rows: {seconds:.2f} s each, the cost of {cost:.1f} generate samples{gain}"
+                f"{name}, {estimator}, {count} rows: {seconds:.2f} s each, "
+                f"the cost of {cost:.1f} generate samples{gain}"
             )
 
 
@@ -73,7 +74,8 @@ def agreement(model, twin, inputs, arguments):
         hits = generated_hits(twin, row, draws)
         p_value = stats.binomtest(hits, draws, q).pvalue
         print(
-            f"sample {q:.3f} (verbatim {verbatim:.3f}); generate {hits}/{draws} = {hits / draws:.3f}; p = {p_value:.2f}"
+            f"sample {q:.3f} (verbatim {verbatim:.3f}); "
+            f"generate {hits}/{draws} = {hits / draws:.3f}; p = {p_value:.2f}"
         )
 
 
@@ -89,7 +91,8 @@ def error(model, twin, inputs, arguments):
     estimates = np.array([each[1][:, 0] for each in runs]) + verbatim
     per_draw = walks(model, rows[:1], estimator="sample", samples=300)[0] / 300
     print(
-        f"tokens a sequence: beam {beam_tokens:.0f}, unbiased {tokens:.0f}, sample {per_draw:.1f} a draw"
+        f"tokens a sequence: beam {beam_tokens:.0f}, unbiased {tokens:.0f}, "
+        f"sample {per_draw:.1f} a draw"
     )
     for q, spread, lower in zip(
         estimates.mean(0), estimates.std(0, ddof=1), beam[:, 0] + verbatim, strict=True

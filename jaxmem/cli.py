@@ -1,6 +1,7 @@
 """The launcher: flags, then one call to the API."""
 
 import dataclasses
+import io
 import itertools
 import logging
 import os
@@ -162,6 +163,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # transformers would otherwise announce that PyTorch is absent, and the hub every request.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every terminal has τ
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
     except (JaxmemError, OSError) as error:

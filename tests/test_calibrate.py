@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import subprocess
 import sys
 
@@ -80,7 +81,11 @@ def test_report_analyses_again_without_the_model(run, tmp_path):
     (tmp_path / "x.csv").write_text("ID;Reason\n" + "".join(f"{each};quotes\n" for each in worst))
     script = "import sys; from jaxmem import cli; cli.main(); assert 'jax' not in sys.modules"
     flags = ["report", run, "--alpha=0.1", f"--exclude={tmp_path}/x.csv"]
-    subprocess.run([sys.executable, "-c", script, *flags], check=True)
+    subprocess.run(
+        [sys.executable, "-c", script, *flags],
+        check=True,
+        env={"PYTHONIOENCODING": "ascii"} | os.environ,
+    )
     summary = json.loads((run.parent / "run-report-1" / "summary.json").read_text())
     ordered = np.sort(before.controls)[::-1]
     assert summary["figures"][0]["log_threshold"] == ordered[3 + 19 - 1]

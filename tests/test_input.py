@@ -91,6 +91,7 @@ def test_token_ids_and_pairs_from_any_format(tmp_path):
     ]:
         assert list(read(data, column)[0]["text"]) == [1, 2, 3]
     assert read(write(tmp_path / "c.csv", "Prefix,Suffix\na, b"))[0]["text"] == ("a", " b")
+    assert read(write(tmp_path / "d.csv", 'id, text\na, "b, c"')) == [{"id": "a", "text": "b, c"}]
     assert list(read([[1, 2]])[0]["text"]) == [1, 2]
 
 
@@ -109,6 +110,7 @@ def test_token_ids_and_pairs_from_any_format(tmp_path):
             "empty in every row. The columns are 'text', 'body'",
         ),
         ("a.jsonl", "\n", "empty"),
+        ("a.json", '["one text", "another"]', "line 1: .* not an array"),
         ("a.csv", "n;body\n1;x", "columns are 'n', 'body'"),
         ("a.csv", table() + "c,one,two\n", "line 8: 3 cells under 2 columns"),
         ("a.csv", 'id,text\n1,"open\n2,b\n', "line 2: broken quoting"),

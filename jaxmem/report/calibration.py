@@ -81,7 +81,7 @@ def calibration_page(calibration: Calibration) -> Page:
         if s.measure.epsilon != first.measure.epsilon and s.lengths == first.lengths
     ]
     test, facts = first.test, [terminal.stratum_facts(each) for each in calibration.strata]
-    names = list(max(facts, key=len))
+    names = max(map(list, facts), key=len)
     sections = [
         Section(
             "Every test",

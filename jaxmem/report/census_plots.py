@@ -1,5 +1,6 @@
 """The plots of a census."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -90,5 +91,5 @@ def coverage_curves(readings: Sequence[Reading]) -> Figure:
 
 def _add_budget_axis(ax: Axes, confidence: float) -> None:
     offset = float(log10_queries(-100 * LOG_10, confidence)) - 100  # n ≈ 10^offset / q
-    top = ax.secondary_xaxis("top", functions=(lambda x: offset - x, lambda n: offset - n))
+    top = ax.secondary_xaxis("top", functions=(functools.partial(np.subtract, offset),) * 2)
     plots.label_powers_of_ten(top, f"queries needed for a {100 * confidence:g}% chance")  # type: ignore[arg-type]

@@ -1,5 +1,6 @@
 """The page that compares several runs."""
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from jaxmem.report import plots, terminal, words
@@ -11,7 +12,7 @@ from jaxmem.stats.rates import percent
 
 
 def _curves(comparison: Comparison) -> Figure:
-    curves: dict[str, dict[str, object]] = {}
+    curves: dict[str, dict[str, np.ndarray]] = {}
     for name, scores in comparison.scores.items():
         for measure in scores.headline_measures:
             if len(log_q := scores.log_probs(*measure)):

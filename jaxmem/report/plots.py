@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib import ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -35,14 +36,14 @@ def panels(
 
 def add_legend(figure: Figure) -> Figure:
     """One legend, below all the panels."""
-    entries = {}
+    entries: dict[str, Artist] = {}
     for ax in figure.axes:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     names = [shortened(label, 36) for label in entries]
     columns = 3 if max(map(len, names), default=0) > 22 else 6
     legend = figure.legend(
-        entries.values(),
+        list(entries.values()),
         names,
         loc="outside lower center",
         ncols=columns,

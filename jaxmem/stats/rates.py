@@ -17,8 +17,9 @@ def clopper_pearson(
     return np.where(hits > 0, low, 0.0), np.where(misses > 0, high, 1.0)
 
 
-def percent(share: float) -> str:
+def percent(share: float | np.ndarray) -> str:
     """Two decimals, or more where they would make something look like nothing."""
+    share = float(share)
     return f"{100 * share:.1g}%" if 0 < abs(share) < 5e-5 else f"{share:.2%}"
 
 

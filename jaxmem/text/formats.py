@@ -50,7 +50,10 @@ def read_jsonl(path: Path, text_column: str | None) -> Iterator[RawRow]:
     for number, line in enumerate(lines(path), 1):
         if not line.isspace():
             where = f"{path}, line {number}"
-            yield RawRow(where, _parse_json(line, where, "one JSON value on each line"))
+            value = _parse_json(line, where, "one JSON object on each line")
+            if isinstance(value, list) and not all(isinstance(each, int) for each in value):
+                raise JaxmemError(f"{where}: expected one JSON object on each line, not an array")
+            yield RawRow(where, value)
 
 
 def _parse_json(text: str, where: str, expected: str) -> Any:
@@ -90,7 +93,13 @@ def find_header(path: Path, is_header: Callable[[list[str]], bool]) -> tuple[int
 
 
 def delimited_rows(path: Path, skip: int, separator: str) -> Iterator[RawRow]:
-    reader = csv.reader(itertools.islice(lines(path), skip, None), delimiter=separator, strict=True)
+    rest = itertools.islice(lines(path), skip, None)
+    top = next(rest, "")
+    # A text's leading space is part of it, unless the header has one after every separator too.
+    spaced = top.count(separator) == top.count(f"{separator} ") > 0
+    reader = csv.reader(
+        itertools.chain([top], rest), delimiter=separator, skipinitialspace=spaced, strict=True
+    )
     where = f"{path}, line {skip + 1}"
     try:
         header = [name.strip(' "') for name in next(reader, [])]

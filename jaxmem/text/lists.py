@@ -46,7 +46,7 @@ def read_exclusions(data: Data | None) -> dict[str, Exclusion]:
 def read_pairs(data: Data) -> list[tuple[Any, Any]]:
     """Documents with their controls. In a file, paths are relative to the file."""
     if not isinstance(data, str | os.PathLike):
-        return [(document, control) for document, control in data]
+        return [(pair[0], pair[1]) for pair in data]
     pairs = []
     for where, row in _rows(data, {"data", "document"}):
         names = row.get("data", row.get("document")), row.get("controls", row.get("control"))

@@ -52,7 +52,7 @@ class Source:
                 self._digest.update(len(data).to_bytes(8, "little") + data)
             empty = empty and not any(map(len, record.parts))
             yield record
-        if empty and self._columns:
+        if empty and self._columns and len(set(self._columns.available) - {"id"}) > 1:
             column = " and ".join(map(repr, self._columns.content))
             advice = column_advice(self._columns.available)
             raise JaxmemError(f"{self.name}: {column} is empty in every row. {advice}")

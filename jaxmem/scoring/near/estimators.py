@@ -16,6 +16,7 @@ from jaxmem.stats.rates import clopper_pearson
 
 # How much more a branch is taken to lead to, for each edit that it has left.
 LOG_WORTH_OF_AN_EDIT = math.log(8)
+_CELLS_PER_DRAW = 8  # most draws die within a few tokens
 
 
 class Totals(NamedTuple):
@@ -30,7 +31,12 @@ class Totals(NamedTuple):
 class Estimator(abc.ABC):
     size = 0  # of each beam
     replicates = 1
-    width: int | None = None  # the most branches at a depth; None if they can be run in parts
+    divisible = False  # whether some branches can go on before the others of their depth have run
+
+    def cells(self, suffix: int) -> tuple[int, int]:
+        """The cache cells that one tree must have, and those that it can make good use of."""
+        most = 1 + (suffix - 1) * (self.size * self.replicates + 1)
+        return most, most
 
     @abc.abstractmethod
     def choose(self, children: Children) -> Choice: ...
@@ -42,10 +48,8 @@ class Estimator(abc.ABC):
 
 def _listed(children: Children, chosen: np.ndarray, log_weights: np.ndarray) -> Choice:
     """`log_weights` has shape (branches, listed tokens, replicates)."""
-    at = np.nonzero(chosen)
-    return Choice(
-        *at, children.expansion.tokens[at], children.expansion.log_probs[at], log_weights[at]
-    )
+    at, expansion = np.nonzero(chosen), children.expansion
+    return Choice(at[0], at[1], expansion.tokens[at], expansion.log_probs[at], log_weights[at])
 
 
 def _draw_others(
@@ -77,10 +81,6 @@ class Beam(Estimator):
 
     size: int
 
-    @property
-    def width(self) -> int:  # type: ignore[override]
-        return self.size + 1
-
     def choose(self, children: Children) -> Choice:
         chosen, log_probs = children.viable, children.log_probs
         if not children.last:
@@ -98,6 +98,10 @@ class Sample(Estimator):
     """Monte Carlo. A branch carries all the draws that have been equal so far."""
 
     draws: int
+    divisible = True
+
+    def cells(self, suffix: int) -> tuple[int, int]:
+        return suffix, suffix + min(_CELLS_PER_DRAW, suffix) * self.draws
 
     def choose(self, children: Children) -> Choice:
         parents, expansion = children.parents, children.expansion
@@ -143,10 +147,6 @@ class Unbiased(Estimator):
     size: int
     replicates: int
 
-    @property
-    def width(self) -> int:  # type: ignore[override]
-        return self.size * self.replicates + 1
-
     def choose(self, children: Children) -> Choice:
         parents, expansion = children.parents, children.expansion
         weights = parents.log_weights[:, None] + expansion.log_probs[..., None]
@@ -154,12 +154,12 @@ class Unbiased(Estimator):
         if not children.last:
             keys = fold(parents.keys[:, None], expansion.tokens)
             promise = -LOG_WORTH_OF_AN_EDIT * children.distance
-            for replicate in range(self.replicates):
-                own = weights[..., replicate]
-                priorities = own + promise - np.log(uniform(keys, replicate + (1 << 40)))
+            for each in range(self.replicates):
+                own = weights[..., each]
+                priorities = own + promise - np.log(uniform(keys, each + (1 << 40)))
                 kept, runner_up = _best(np.where(children.verbatim, -np.inf, priorities), self.size)
                 raised = np.where(kept, np.maximum(own, runner_up - promise), -np.inf)
-                weights[..., replicate] = np.where(children.verbatim, own, raised)
+                weights[..., each] = np.where(children.verbatim, own, raised)
         chosen = weights.max(-1) > -np.inf
         if children.last or not chosen[:, -1].any():
             return _listed(children, chosen, weights)

@@ -13,7 +13,6 @@ from jaxmem.scoring.near.tree import OTHER, Branches, Children, Choice, Expansio
 from jaxmem.text.spool import Split
 
 _LEAST_LISTED = 48
-_CELLS_PER_DRAW = 8  # most draws die within a few tokens
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,9 @@ class Search:
         return max(_LEAST_LISTED, self.estimator.size + self.special_count)
 
     def cells(self, prefix: int, suffix: int) -> tuple[int, int]:
-        """The cache cells that a walk must have, and those that it can make good use of."""
-        if width := self.estimator.width:
-            return (prefix + (suffix - 1) * width,) * 2
-        draws = self.estimator.draws  # type: ignore[attr-defined]
-        return prefix + suffix, prefix + suffix + min(_CELLS_PER_DRAW, suffix) * draws
+        """The estimator's needs, with the prefix's."""
+        least, useful = self.estimator.cells(suffix)
+        return prefix - 1 + least, prefix - 1 + useful
 
 
 class Walk:
@@ -81,7 +78,7 @@ class Walk:
         used = np.concatenate([each.cells.ravel() for each in self._stack])
         free = self._own_cells[~np.isin(self._own_cells, used, kind="table")]
         branches = self._stack.pop()
-        if not self.search.estimator.width:
+        if self.search.estimator.divisible:
             # Leave a cell for each depth to come, and most of the rest for the children.
             room = max((len(free) - len(self._target) + branches.depth) // 4, 1)
             if room < len(branches):
