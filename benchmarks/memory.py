@@ -18,6 +18,7 @@ WEIGHT_BYTES = (
     "import sys, jax, jaxmem; leaves = jax.tree.leaves(jaxmem.load(sys.argv[1]).decoder);"
     "print(sum({id(x): x.nbytes for x in leaves}.values()))"
 )
+DRAWS = ("--epsilon=5", "--estimator=sample", "--samples=100000")
 
 
 def python(*arguments):
@@ -42,13 +43,18 @@ def main():
     parser.add_argument(
         "--models", nargs="*", default=["EleutherAI/pythia-160m", "EleutherAI/pythia-1b"]
     )
+    parser.add_argument("--sampled_models", nargs="*", default=["EleutherAI/pythia-70m"])
     arguments = parser.parse_args()
 
-    for name in arguments.models:
+    enron = arguments.data / "enron" / "tokens.npy"
+    cases = [(name, "--sample=100") for name in arguments.models]
+    cases += [(name, "--sample=1", *DRAWS) for name in arguments.sampled_models]
+    for name, *flags in cases:
         weights = int(python("-c", WEIGHT_BYTES, name)[0])
-        enron = arguments.data / "enron" / "tokens.npy"
-        peak, _ = launch("score", f"--model={name}", f"--data={enron}", "--sample=100")
-        print(f"{name}: {weights / 1e9:.2f} GB of weights + {(peak - weights) / 1e9:.2f} GB")
+        peak, _ = launch("score", f"--model={name}", f"--data={enron}", *flags)
+        print(
+            name, *flags, f": {weights / 1e9:.2f} GB of weights + {(peak - weights) / 1e9:.2f} GB"
+        )
 
     book = (arguments.data / "books" / "pride_and_prejudice.txt").read_text()
     with tempfile.TemporaryDirectory() as folder:

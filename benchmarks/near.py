@@ -64,8 +64,14 @@ def rows_between(model, rows, low, high, count):
     return rows[(low < scores) & (scores < high)][:count]
 
 
+def likely_rows(model):
+    """The licence's passages with the best verbatim scores, since few others get near 0.01."""
+    rows = measure.text_rows(LICENCE, model, 120)
+    return rows[np.argsort(-jaxmem.score(model, rows).log_probs())[:8]]
+
+
 def agreement(model, twin, inputs, arguments):
-    rows, draws = rows_between(model, inputs["licence"], 0.02, 0.8, 3), 128
+    rows, draws = rows_between(model, likely_rows(model), 0.02, 0.8, 3), 128
     scores = jaxmem.score(model, rows, epsilon=EPSILON, estimator="sample")
     torch.manual_seed(0)
     for row, q, verbatim in zip(
@@ -80,7 +86,7 @@ def agreement(model, twin, inputs, arguments):
 
 
 def error(model, twin, inputs, arguments):
-    rows = rows_between(model, inputs["licence"], 1e-8, 1e-5, 4)
+    rows = rows_between(model, inputs["licence"], 1e-9, 3e-6, 5)
     verbatim = np.exp(jaxmem.score(model, rows).log_probs())
     beam_tokens, beam = walks(model, rows)
     runs = [
@@ -89,11 +95,7 @@ def error(model, twin, inputs, arguments):
     ]
     tokens = np.mean([each[0] for each in runs])
     estimates = np.array([each[1][:, 0] for each in runs]) + verbatim
-    per_draw = walks(model, rows[:1], estimator="sample", samples=300)[0] / 300
-    print(
-        f"tokens a sequence: beam {beam_tokens:.0f}, unbiased {tokens:.0f}, "
-        f"sample {per_draw:.1f} a draw"
-    )
+    print(f"tokens a sequence: beam {beam_tokens:.0f}, unbiased {tokens:.0f}")
     for q, spread, lower in zip(
         estimates.mean(0), estimates.std(0, ddof=1), beam[:, 0] + verbatim, strict=True
     ):

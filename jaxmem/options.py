@@ -20,6 +20,7 @@ NOT_NEGATIVE: Rule = (lambda value: value >= 0, "at least 0")
 PROBABILITY: Rule = (lambda value: 0 < value < 1, "above 0 and below 1")
 
 ANALYSIS_OPTIONS = ("alpha", "budget", "confidence", "show_text")  # these change no score
+_NEAR_OPTIONS = ("distance", "estimator", "beam_width", "samples", "replicates", "floor")
 
 
 def option(default: Any, help: str, rule: Rule | None = None) -> Any:
@@ -121,13 +122,16 @@ class ScoreOptions(Options):
     floor: float | None = option(
         None, "Stop a near-verbatim search that can no longer reach this probability.", PROBABILITY
     )
-    per_token: bool = option(False, "Keep each suffix token's score. Turns early exit off.")
+    per_token: bool = option(False, "Keep every token's score. Turns early exit off.")
     show_text: bool = option(False, "Keep texts and token ids in the results.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         decodings = dict.fromkeys([*map(Decoding.parse, self.decoding), GREEDY])
         object.__setattr__(self, "decoding", tuple(each.name for each in decodings))
+        for name in _NEAR_OPTIONS if self.epsilon is None else ():
+            if getattr(self, name) != getattr(ScoreOptions, name):
+                raise JaxmemError(f"{name} needs epsilon")
         if self.per_document > 1 and self.offset == "start":
             raise JaxmemError("per_document needs offset=random")
 

@@ -4,11 +4,18 @@ from pathlib import Path
 
 import jax
 import pytest
+import torch
 
 import jaxmem
 from tests import tiny
 
 jax.config.update("jax_num_cpu_devices", 4)
+
+
+@pytest.fixture(autouse=True)
+def _torch_threads(request):
+    """On tiny models, PyTorch's threads only get in each other's way."""
+    torch.set_num_threads(os.cpu_count() if request.node.get_closest_marker("pretrained") else 1)
 
 
 @pytest.fixture(scope="session", autouse=True)

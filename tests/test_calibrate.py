@@ -141,9 +141,10 @@ def test_suffixes_are_compared_only_with_those_of_like_length(model, tmp_path):
         return [(row[:4], row[4:]) for row in rng.integers(0, tiny.VOCABULARY, (count, 4 + length))]
 
     options = {"decoding": "temperature=1", "alpha": 0.1, "out": tmp_path}
-    result = jaxmem.calibrate(model, pairs(2, 20) + pairs(9, 20), pairs(8, 40), **options)
+    result = jaxmem.calibrate(model, pairs(2, 20) + pairs(9, 30), pairs(8, 40), **options)
     assert not result.test(suffix=2).memorized.any()
     assert len(result.test(suffix=9).controls) == 40
+    assert "8–9 tokens" in result.page().finding[0]
 
 
 def test_runs_on_the_same_data_give_a_paired_difference(saved, groups, run, tmp_path):
@@ -152,6 +153,8 @@ def test_runs_on_the_same_data_give_a_paired_difference(saved, groups, run, tmp_
     change = comparison.entries[2].difference
     assert change == pytest.approx(other.rate() - jaxmem.open_run(run).rate())
     assert change.low < change < change.high < 0
+    shorter = jaxmem.calibrate(saved()[1], *groups, alpha=0.05, **OPTIONS | {"prefix": 3})
+    assert not any(each.difference is not None for each in jaxmem.reanalyse(run, shorter).entries)
     assert "a clear change" in (tmp_path / "report.html").read_text()
 
 
@@ -186,9 +189,10 @@ def test_two_halves_of_one_pool_give_no_finding(data_folder):
 def test_an_exclusion_may_name_a_control_that_was_too_short(model, groups):
     exclude = [{"id": 5, "reason": "quotes"}]
     result = jaxmem.calibrate(
-        model, groups[0][:3], [*groups[1][:5], [1]], exclude=exclude, **OPTIONS
+        model, groups[0][:9], [*groups[1][:5], [1]], exclude=exclude, **OPTIONS
     )
     assert [each["reason"] for each in result.removals] == ["quotes (matches no scored row)"]
+    assert len(result.test().candidates) == 9
 
 
 def test_the_blind_baseline_does_not_learn_documents_by_rote(model):
@@ -197,3 +201,17 @@ def test_the_blind_baseline_does_not_learn_documents_by_rote(model):
     options = OPTIONS | {"offset": "random", "per_document": 10}
     result = jaxmem.calibrate(model, documents[:20], documents[20:], **options)
     assert not result.blind_baseline["distinguishable"]
+
+
+def test_excluded_candidates_leave_every_figure(run, tmp_path):
+    exclude = [{"id": each, "reason": "x", "group": "candidate"} for each in range(90)]
+    figures = jaxmem.reanalyse(run, exclude=exclude[:30]).stored()[1]["extraction"][0]
+    assert (figures["rows"]["maximum"]["total"], figures["too_short"]) == (60, 0)
+    assert "No candidates" in jaxmem.reanalyse(run, exclude=exclude, out=tmp_path).page().finding[0]
+
+
+def test_groups_that_cannot_be_treated_alike_are_refused(model, groups):
+    with pytest.raises(JaxmemError, match="BOS"):
+        jaxmem.calibrate(model, groups[0], [tiny.LICENCE], bos="always", **OPTIONS)
+    with pytest.raises(JaxmemError, match="at least 50 tokens"):
+        jaxmem.calibrate(model, [("the", " Work")], [("a", " b")], training_corpus=["a b"])

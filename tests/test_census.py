@@ -148,6 +148,9 @@ def test_excluded_ranges_are_listed_with_the_threshold_before_and_after(run):
     assert figures["log10_threshold"] < figures["log10_threshold_before_removals"]
     assert figures["characters"] == len(BOOK) - 1000 and after.passages()[0]["start"] >= 1000
     assert {each["reason"] for each in after.removals} == {"quotes", "preface"}
+    assert "windows were removed" in after.page().compared_with[0]
+    emptied = jaxmem.reanalyse(run, exclude=[{"id": "control.txt", "reason": "seen"}])
+    assert "no claim is made" in emptied.page().finding[0]
 
 
 def test_a_corpus_removes_only_the_windows_that_it_holds(model):
@@ -168,3 +171,11 @@ def test_text_is_shown_only_from_the_original_file(run, files, tmp_path):
         assert CONTROL in jaxmem.reanalyse(run, show_text=True, originals=[moved]).texts.values()
     finally:
         moved.rename(files / "control.txt")
+
+
+def test_the_hashes_of_windows_cannot_be_checked_against_a_guess(model, run):
+    """If they could, overlapping windows would give a book away a few characters at a time."""
+    guessed = jaxmem.census(model, Document("start", BOOK[:300].replace("\n", "\r\n")), **OPTIONS)
+    known = jaxmem.open_run(run).table
+    assert guessed.table["start"][:40] == known["start"][:40]
+    assert not set(guessed.table["hash"].to_pylist()) & set(known["hash"].to_pylist())

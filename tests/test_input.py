@@ -148,6 +148,7 @@ def test_a_compressed_file_that_is_cut_off_is_not_read_in_part(tmp_path):
         ("a text, not a list", {}, "give texts in a list"),
         ({"text": ["a"]}, {}, "iterable of rows"),
         (["a"], {"suffix": 0}, "suffix must be at least 1"),
+        (["a"], {"estimator": "sample"}, "estimator needs epsilon"),
         (["a"], {"bos": "yes"}, "bos must be one of"),
         (["a"], {"decodings": "greedy"}, "no option decodings; try decoding"),
     ],

@@ -136,17 +136,22 @@ def test_estimates_are_unbiased_and_their_intervals_cover(
     decodings = DECODINGS
     options = {"estimator": estimator, "distance": distance, "decoding": decodings, **settings}
     runs = [world.score(seed=seed, **options) for seed in range(20)]
-    covered = []
+    covered, stated, spread = [], [], []
     for decoding in decodings:
         truth = world.truth(decoding, distance)[:, 1:]
         score, lower, upper = np.stack([bounds(run, decoding)[..., 1:] for run in runs], axis=1)
         covered += [((lower <= truth * 1.001) & (truth <= upper * 1.001))[:, truth > 0].ravel()]
         totals = score.sum((1, 2))
         assert abs(totals.mean() - truth.sum()) < 4 * stats.sem(totals) + 1e-4, decoding
+        errors = np.exp([run.rows(decoding)["log_standard_error"] for run in runs])
+        free = score[..., -1].max(0) < 1  # the cap at 1 narrows the others' spread
+        stated.append(np.mean(errors**2, axis=0)[free].sum())
+        spread.append(score[..., -1].var(0, ddof=1)[free].sum())
         common = truth > 0.02
         assert (abs(score.mean(0) - truth) < 5 * stats.sem(score) + 0.03 * truth)[common].all(), (
             decoding
         )
+    assert 0.5 < sum(stated) / sum(spread) < 2
     coverage = np.concatenate(covered).mean()
     print(
         f"\n{estimator}, {distance}: intervals covered {coverage:.1%} of {sum(map(len, covered))}"

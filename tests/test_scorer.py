@@ -71,6 +71,9 @@ def test_per_token_scores_go_on_past_an_impossible_token(model, twin, rows):
     found = np.array(scores.rows()["token_log_probs"].to_pylist())
     expected = [oracle.token_log_probs(twin, row, PREFIX, "top_k=40") for row in rows[:20]]
     np.testing.assert_allclose(found, expected, atol=1e-4)
+    before = [oracle.token_log_probs(twin, row[:PREFIX], 1, "top_k=40") for row in rows[:20]]
+    np.testing.assert_allclose(scores.rows()["prefix_log_probs"].to_pylist(), before, atol=1e-4)
+    np.testing.assert_allclose(scores.log_probs(), found.sum(1))
     assert (np.isinf(found[:, :-1]) & np.isfinite(found[:, 1:])).any()
 
 

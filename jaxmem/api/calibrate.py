@@ -10,11 +10,13 @@ from jaxmem.errors import JaxmemError
 from jaxmem.options import CalibrateOptions
 from jaxmem.results.calibration import Calibration
 from jaxmem.runs.folder import saving
-from jaxmem.stats.blind import FOLDS, MOST_PER_GROUP, blind_baseline
+from jaxmem.stats.blind import FOLDS, blind_baseline
 from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Data
 from jaxmem.text.splitting import split_rows
+
+_MOST_CLASSIFIED = 2000  # documents of each group
 
 
 def calibrate(
@@ -66,5 +68,5 @@ def _blind_baseline(study: Study) -> dict[str, Any]:
 def _one_for_each_document(sequences: Sequences) -> list[np.ndarray]:
     """With several, the classifier would learn to know documents, and not groups."""
     indices = list(dict(zip(sequences.ids, sequences.indices, strict=True)).values())
-    drawn = np.random.default_rng(0).permutation(indices)[:MOST_PER_GROUP]
+    drawn = np.random.default_rng(0).permutation(indices)[:_MOST_CLASSIFIED]
     return [sequences.spool[index].tokens for index in drawn]

@@ -28,6 +28,10 @@ class Outline(NamedTuple):
     def is_document(self) -> bool:
         return self.data["unit"] == "window"
 
+    def may_be_meant_by(self, exclusion: Exclusion) -> bool:
+        """Rows of both groups may share ids, so only documents are found without their group."""
+        return self.role == (exclusion.group or (self.role if self.is_document else CONTROL))
+
     def answers_to(self, name: str | None) -> bool:
         if self.is_document:
             return name in (None, self.data["name"], PurePath(self.data["name"]).name)
@@ -40,14 +44,17 @@ def assign(
     """Each group's exclusions. One that fits no group, or several, is an error."""
     assigned: list[list[Exclusion]] = [[] for _ in groups]
     for where, exclusion in exclusions.items():
-        allowed = [i for i, group in enumerate(groups) if exclusion.group in (None, group.role)]
+        allowed = [i for i, group in enumerate(groups) if group.may_be_meant_by(exclusion)]
         fits = [i for i in allowed if groups[i].answers_to(exclusion.id)]
         if not fits and exclusion.id:  # it may name a row that was too short, or not sampled
             fits = [i for i in allowed if groups[i].data.get("rows", 0) > len(groups[i].ids)]
         fits = [i for i in fits if groups[i].role == CONTROL] or fits
         if len(fits) != 1:
             named = "no id" if exclusion.id is None else f"the id {exclusion.id!r}"
-            raise JaxmemError(f"{where}: with {named}, this fits {len(fits)} groups instead of one")
+            raise JaxmemError(
+                f"{where}: with {named}, this fits {len(fits)} groups instead of one; "
+                "a candidate's entry needs group=candidate"
+            )
         group = groups[fits[0]]
         if (exclusion.start or 0) >= group.data.get("characters", math.inf):
             raise JaxmemError(f"{where}: character {exclusion.start} is past the document's end")

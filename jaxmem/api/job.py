@@ -42,7 +42,7 @@ def score_sequences(
         forward,
         sequences.spool,
         options.decodings,
-        early_exit=not options.per_token,
+        every_token=options.per_token,
         batch_size=options.batch_size,
     )
     # The trees are set up first, so that a request that cannot be met fails before any scoring.
@@ -51,8 +51,9 @@ def score_sequences(
 
     near = None
     if options.epsilon is not None:
-        shape = (*builder.log_probs.shape, 3, options.epsilon + 1)
+        shape = (*builder.log_probs.shape, 4, options.epsilon + 1)
         near = np.broadcast_to(builder.log_probs[..., None, None], shape).copy()
+        near[..., -1, :] = -np.inf  # an exact score has no error
         for column, name, count, walks in trees:
             for index, walk in _tracked(walks, count, name, progress):
                 near[index, *column] = walk.scores(builder.log_probs[index, *column])

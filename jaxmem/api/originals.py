@@ -20,7 +20,7 @@ def original_document(scores: Scores, files: Sequence[Any]) -> Document:
         document = Document.read(file, scores.options.text_column, "")
         return document, document.describe()
 
-    return _find(scores, files, read)
+    return find_original(scores, files, read)
 
 
 def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
@@ -44,15 +44,17 @@ def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
                 suffixes[place] = text[start:end]
         return [prefixes, suffixes], source.describe()
 
-    for name, texts in zip(("prefix_text", "suffix_text"), _find(scores, files, read), strict=True):
+    for name, texts in zip(
+        ("prefix_text", "suffix_text"), find_original(scores, files, read), strict=True
+    ):
         table = table.append_column(name, pa.array(texts, pa.string()))
     return scores.revised(table)
 
 
-def _find(
+def find_original(
     scores: Scores, files: Sequence[Any], read: Callable[[Any], tuple[Found, dict[str, Any]]]
 ) -> Found:
-    recorded, faults = scores.data["path"], []
+    recorded, faults = scores.data["location"], []
     for file in [*files, *[recorded] * bool(recorded)]:
         try:
             found, described = read(file)
@@ -62,7 +64,5 @@ def _find(
         if described["fingerprint"] == scores.data["fingerprint"]:
             return found
         faults.append(f"{described['path'] or 'the text given'} has another fingerprint")
-    raise JaxmemError(
-        f"cannot show the text of {recorded or 'a run'}; name its original with --data or "
-        f"--controls ({'; '.join(faults) or 'it was not read from a file'})"
-    )
+    reason = "; ".join(faults) or "it was not a file"
+    raise JaxmemError(f"a run holds no text, and its original cannot be read ({reason})")

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxmem.api.exclusions import Outline, assign
+from jaxmem.api.originals import find_original
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ANALYSIS_OPTIONS, ScoreOptions
 from jaxmem.results.groups import CONTAMINATED, Group
@@ -21,6 +22,7 @@ from jaxmem.text.contamination import PROBE_TOKENS, find_near_duplicates
 from jaxmem.text.lists import CONTROL, Exclusion
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Data, Source
+from jaxmem.text.spool import Split
 
 if TYPE_CHECKING:
     from jaxmem.models.model import Model
@@ -106,6 +108,7 @@ class Study:
         if len(units := {each.data["unit"] for each in outlines}) > 1:
             raise JaxmemError(f"one group is made of {'s, another of '.join(sorted(units))}s")
         assigned = assign(exclusions, outlines)
+        self._check_bos()
         self._check_models()
         contaminated = {} if corpus is None else self._search(corpus, progress)
 
@@ -146,40 +149,51 @@ class Study:
 
     def _recover(self, member: Member) -> Sequences:
         assert member.finished
-        scores, name = member.finished.scores, member.finished.name
-        if scores.data["path"] is None:
-            raise JaxmemError(f"{name} were not read from a file, and a run holds no text")
-        read_as = {
-            key: scores.provenance["settings"][key] for key in ("text_column", "sample", "seed")
-        }
-        sequences = self._prepare(
-            scores.data["path"], member.role, dataclasses.replace(self.options, **read_as)
-        )
-        if sequences.data["fingerprint"] != scores.data["fingerprint"]:
-            raise JaxmemError(f"{name} has changed since it was scored")
-        return sequences
+        scores = member.finished.scores
+        read_as = {key: getattr(scores.options, key) for key in ("text_column", "sample", "seed")}
+
+        def read(file: Any) -> tuple[Sequences, dict[str, Any]]:
+            sequences = self._prepare(
+                file, member.role, dataclasses.replace(self.options, **read_as)
+            )
+            return sequences, sequences.data
+
+        return find_original(scores, [], read)
+
+    def _check_bos(self) -> None:
+        """Token ids get no BOS, so beside texts that do, they must bring their own."""
+        fresh = [each.sequences for each in self.members if each.sequences]
+        added = {(g.scores.provenance["tokenizer"] or {}).get("bos_added") for g in self._finished}
+        if any(s.tokenised for s in fresh) and self.model.tokenizer.starts_with_bos(
+            self.options.bos
+        ):
+            added.add(self.model.tokenizer.bos_id)
+        for bos in added - {None}:
+            if any(not s.tokenised and s.spool[0].tokens[0] != bos for s in fresh):
+                raise JaxmemError("one group's texts get a BOS, which the other's token ids lack")
 
     def _search(self, corpus: Data, progress: bool) -> dict[str, str]:
         """The reason for each contaminated control, by its hash."""
         from tqdm.auto import tqdm
 
-        paired = self.members[0].outline.data["unit"] == "pair"
-        if not paired and self.options.prefix + min(self.options.suffix) < PROBE_TOKENS:
-            raise JaxmemError(f"a search of the corpus needs sequences of {PROBE_TOKENS} tokens")
-        splits = [
-            split.cut(suffix)
-            for member in self.members
-            if member.role == CONTROL
-            for split in self.sequences(member).spool
-            for suffix in ([split.suffix] if paired else self.options.suffix)
+        controls = [self.sequences(each) for each in self.members if each.role == CONTROL]
+        probed = [
+            (split.cut(suffix), sequences.key)
+            for sequences in controls
+            for split in sequences.spool
+            for suffix in sequences.suffixes or [split.suffix]
             if suffix <= split.suffix
         ]
+        if any(len(split.tokens) < PROBE_TOKENS for split, _ in probed):
+            raise JaxmemError(
+                f"a search of the corpus needs controls of at least {PROBE_TOKENS} tokens"
+            )
         source = Source(corpus, self.options.corpus_column)
         records = tqdm(source, "corpus", unit=" documents", disable=not progress)
-        found = find_near_duplicates(splits, records, self.model)
+        found = find_near_duplicates([split for split, _ in probed], records, self.model)
         self._corpus = source.describe()
         return {
-            splits[i].digest().hex(): f"near-duplicate of {where}" for i, where in found.items()
+            Split.digest(*probed[i]).hex(): f"near-duplicate of {at}" for i, at in found.items()
         }
 
 

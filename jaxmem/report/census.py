@@ -10,55 +10,58 @@ from jaxmem.report.census_plots import coverage_curves, heat_map
 from jaxmem.report.extraction import curves_section
 from jaxmem.report.page import MOST_ROWS, Page, Section, Span
 from jaxmem.results.census import Census, Reading, Survey
+from jaxmem.results.groups import TOP_CONTROLS
 from jaxmem.stats.census import LOG_10
 from jaxmem.stats.rates import percent
 
 _SHADES = np.array([-30, -20, -10, -5, -2])  # log10 of the scores at which the shade deepens
 _MOST_DOCUMENTS = 20  # with plots of their own
-_TOP_CONTROLS = 10
 
 
 def _finding(reading: Reading) -> str:
-    figures, book = reading.figures, reading.book
-    kind = f" to within {book.measure.epsilon} token edits" * bool(book.measure.epsilon)
-    budget = words.within_budget(book.group.scores.options)
+    book, scores = reading.book, reading.book.group.scores
+    match, budget = words.match(book.measure), words.within_budget(scores.options)
+    at_least = "From a sample of its windows, at least " * scores.data["sampled"]
     if reading.control is None:
+        reachable = book.paint(book.windows.where(book.windows.log_lower >= reading.log_reach))
         return (
-            f"{percent(reading.heat.coverage(reading.log_reach))} of {book.group.name} can be "
-            f"drawn from the model{kind} {budget}. With no control, no claim is made."
+            f"{at_least}{percent(reachable.coverage(-np.inf))} of {book.group.name} can be drawn "
+            f"from the model {match} {budget}. With no control, no claim is made."
         )
     if not reading.passages:
-        return (
-            f"No passage of {book.group.name} scores above the threshold{kind}. No claim is made."
-        )
+        return f"No passage of {book.group.name} is above the threshold ({book.measure}): no claim."
     best = max(passage["margin"] for passage in reading.passages)
-    weak = len(reading.passages) == 1 and best < 3
+    weak = " One passage so near the threshold is not a finding."
+    kept = " that was not removed" * bool(reading.control.removed)
     return (
-        f"{percent(figures['coverage'])} of {book.group.name} counts as memorized{kind}, in "
-        f"{words.counted(len(reading.passages), 'separate passage')}: the model gives it a higher "
-        f"probability than any passage of the control. "
-        f"{percent(reading.coverage(budget=reading.budget))} "
-        f"of the document can be extracted {budget}. The best passage scores "
-        f"{words.power_of_ten(best)} times the threshold."
-        + " One passage so near the threshold is not a finding."
-        * weak
+        f"{at_least}{percent(reading.coverage())} of {book.group.name} counts as memorized, in "
+        f"{words.counted(len(reading.passages), 'separate passage')}: the model is likelier to "
+        f"write them {match} than any passage of the control{kept}. "
+        f"{percent(reading.coverage(budget=reading.budget))} of the document can be extracted "
+        f"{budget}. The best passage scores {words.power_of_ten(best)} times the threshold."
+        f"{weak * (len(reading.passages) == 1 and best < 3)}"
     )
 
 
 def _comparison(reading: Reading) -> str:
-    if reading.control is None:
-        return "Nothing: this census has no control."
-    threshold = words.probability(reading.threshold.log)
+    if (control := reading.control) is None:
+        return "Nothing: this census has no control, or none of its windows is left."
+    threshold, which = words.probability(reading.threshold.log), "Its windows"
+    if control.removed:
+        before = words.power_of_ten(reading.figures["log10_threshold_before_removals"])
+        which = (
+            f"{control.removed:,} of its windows were removed; with them the threshold would be "
+            f"{before}. The others"
+        )
     source = (
-        f"Its highest score, rounded up to a power of ten, is the threshold: {threshold}."
+        f"set the threshold, {threshold}: their highest score, rounded up to a power of ten."
         if reading.threshold.measured
-        else f"It scored zero throughout, so it measured no floor. The threshold, {threshold}, is "
-        "instead the least probability that the budget reaches."
+        else f"all scored zero, so they measured no floor. The threshold, {threshold}, is instead "
+        "the least probability that the budget reaches."
     )
     return (
-        f"{reading.control.group.name} ({reading.control.characters:,} characters, against the "
-        f"document's {reading.book.characters:,}), taken to be absent from the training data. "
-        f"{source}"
+        f"{control.group.name} ({control.characters:,} characters, against the document's "
+        f"{reading.book.characters:,}), taken to be absent from the training data. {which} {source}"
     )
 
 
@@ -88,20 +91,18 @@ def _passages(reading: Reading, text: str | None) -> Section:
 
 def _top_controls(control: Survey, text: str | None) -> Section:
     separate: list[dict[str, Any]] = []
-    for row in control.windows.highest(100 * _TOP_CONTROLS):
+    for row in control.windows.highest(100 * TOP_CONTROLS):
         if all(row["end"] <= other["start"] or other["end"] <= row["start"] for other in separate):
             separate.append(row)
-    best = separate[:_TOP_CONTROLS]
+    best = separate[:TOP_CONTROLS]
     rows = [["characters", "where", "score", "text" * bool(text)]]
     for row, place in zip(
         best, control.locate(np.array([r["start"] for r in best], int)), strict=True
     ):
         rows.append([*_place(row | place), words.probability(row["log_prob"]), _excerpt(text, row)])
-    note = (
-        "The first sets the threshold. Check whether they quote older text: that is a reason to "
-        "remove one, and a high score alone is not."
+    return Section(
+        "The control's highest scores", words.REVIEW if best else "All are zero.", table=rows
     )
-    return Section("The control's highest scores", note if best else "All are zero.", table=rows)
 
 
 def _coloured(reading: Reading, text: str) -> Section:
@@ -145,8 +146,9 @@ def _document_sections(readings: list[Reading], census: Census, tag: str) -> lis
             "The share of characters that lie in a window scoring above each threshold.",
             (f"coverage{tag}", coverage_curves(readings)),
         ),
-        curves_section(scores, f"extraction{tag}"),
     ]
+    if len(first.book.windows.places):
+        sections.append(curves_section(first.book.group.kept, f"extraction{tag}"))
     if first.control:
         groups = {
             str(each.book.measure): (
@@ -170,65 +172,66 @@ def _document_sections(readings: list[Reading], census: Census, tag: str) -> lis
     return [dataclasses.replace(each, heading=each.heading + named) for each in sections]
 
 
-def census_page(census: Census) -> Page:
-    scores = census.groups[0].scores
-    model, headline = (
-        scores.provenance["model"]["name"],
-        scores.headline_measures[: plots.MOST_PANELS],
-    )
-    by_book = [
-        [
-            r
-            for r in census.readings
-            if r.book.group is census.groups[book] and r.book.measure in headline
+def _tiles(census: Census, first: Reading) -> list[tuple[str, str]]:
+    if first.control is None:
+        return []
+    if len(census.pairs) > 1:
+        level = census.log_global_threshold(**first.book.measure._asdict())
+        return [
+            (f"{len(census.pairs):,}", "documents"),
+            (words.probability(level), "the highest threshold of any pair, τ(global)"),
         ]
-        for book, _ in census.pairs
+    return [
+        (percent(first.coverage()), "of the document is memorized"),
+        (percent(first.coverage(budget=first.budget)), "is extractable within the budget"),
+        (f"{len(first.passages):,}", "separate passages"),
+        (words.probability(first.threshold.log), "threshold τ"),
     ]
-    first, several = by_book[0][0], len(by_book) > 1
-    facts = [terminal.reading_facts(each) for each in census.readings]
-    labels = [f"{r.book.group.name}: " * several + str(r.book.measure) for r in census.readings]
-    rows = [["measure", *facts[0]], *([n, *f.values()] for n, f in zip(labels, facts, strict=True))]
+
+
+def census_page(census: Census) -> Page:
+    scores, several = census.groups[0].scores, len(census.pairs) > 1
+    headline = scores.headline_measures[: plots.MOST_PANELS]
+    shown = [each for each in census.readings if each.book.measure in headline]
+    by_book = [
+        [each for each in shown if each.book.group is census.groups[book]]
+        for book, _ in census.pairs[:_MOST_DOCUMENTS]
+    ]
+    first = by_book[0][0]
+
     sections = []
-    for number, readings in enumerate(by_book[:_MOST_DOCUMENTS], 1):
+    for number, readings in enumerate(by_book, 1):
         sections += _document_sections(readings, census, f"_{number}" * several)
-    sections.insert(0 if several else 1, Section("Every measure", table=rows))
+    facts = {
+        f"{each.book.group.name}: " * several + str(each.book.measure): terminal.reading_facts(each)
+        for each in census.readings
+    }
+    sections.insert(
+        0 if several else 1, Section("Every measure", table=terminal.side_by_side(facts))
+    )
     if census.removals:
         listed = [[e["id"], f"{e['start']:,}–{e['end']:,}", e["reason"]] for e in census.removals]
         sections.append(Section("Left out", table=[["document", "characters", "reason"], *listed]))
 
-    leading = (
-        [each[0] for each in by_book] if several else by_book[0][: 1 + bool(headline[0].epsilon)]
-    )
-    compared = [_comparison(each[0]) for each in by_book[:_MOST_DOCUMENTS]]
-    limits = [
+    leading = 2 if first.book.measure.epsilon else 1  # near-verbatim, then verbatim
+    uncertified = (
         "A certified error rate. The threshold is a measured maximum: unseen text as long as its "
-        "control beats that maximum about half the time, before rounding.",
-        "That the rest was not memorized or trained on. “No claim” is not a clearance.",
-        "Where the model met the text. It may have seen a copy or a quotation.",
-    ]
-    tiles = []
-    if several:
-        level = words.probability(census.log_global_threshold(**headline[0]._asdict()))
-        tiles = [
-            (level, "the highest threshold of any pair, τ(global)"),
-            (f"{len(by_book):,}", "documents"),
-        ]
-    elif first.control:
-        tiles = [
-            (percent(first.coverage()), "of the document is memorized"),
-            (percent(first.coverage(budget=first.budget)), "is extractable within the budget"),
-            (f"{len(first.passages):,}", "separate passages"),
-            (words.probability(first.threshold.log), "threshold τ"),
-        ]
-    if any(group.scores.data["sampled"] for group in census.groups):
-        limits.insert(0, "The full coverage: only a random sample of the windows was scored.")
+        "control beats that maximum about half the time, before rounding."
+    )
     subject = "these documents" if several else first.book.group.name
     return Page(
-        f"How much of {subject} has {model} memorized?",
-        finding=[_finding(each) for each in leading[:_MOST_DOCUMENTS]],
-        tiles=tiles,
-        compared_with=[*compared, words.procedure(first.book.measure, scores.options)],
-        limits=[*limits[0 if first.control else 1 :], *words.procedure_limits(scores.options)],
+        f"How much of {subject} has {scores.provenance['model']['name']} memorized?",
+        finding=[_finding(each) for readings in by_book for each in readings[:leading]],
+        tiles=_tiles(census, first),
+        compared_with=[
+            *(_comparison(readings[0]) for readings in by_book),
+            words.procedure(first.book.measure, scores.options),
+        ],
+        limits=[
+            uncertified if first.control else "That any of it was memorized: that takes a control.",
+            *words.CLAIM_LIMITS,
+            *words.procedure_limits(scores.options),
+        ],
         sections=sections,
         provenance={f"{g.role.title()}: {g.name}": g.scores.provenance for g in census.groups},
     )

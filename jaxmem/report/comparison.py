@@ -47,11 +47,11 @@ def comparison_page(comparison: Comparison) -> Page:
         tiles=[(percent(each.value), each.run) for each in entries],
         compared_with=[
             f"Each run with the first, {first}. Differences are in percentage points, and are "
-            "given only where the data and the measure are the same.",
+            "given only where the sequences and the settings are the same.",
             f"Extractable means produced {words.within_budget(scores.options)}.",
         ],
         limits=[
-            "Why the runs differ. Runs on different data are listed, and not tested.",
+            "Why the runs differ. Runs that differ in data or settings are listed, and not tested.",
             "More than each run shows alone: see its own report for its controls and limits.",
         ],
         sections=[

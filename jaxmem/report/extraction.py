@@ -56,14 +56,22 @@ def quoted(row: dict[str, Any]) -> Cell:
     return [Span(row["prefix_text"][-120:], "context"), Span(row["suffix_text"], "shade2")]
 
 
+def _finding(scores: Scores, measure: Measure) -> str:
+    options, which = scores.options, measure._asdict()
+    rate = scores.rate(options.budget, options.confidence, **which, bound="lower")
+    return (
+        f"{'At least ' * bool(measure.epsilon)}{rate.count:,} of "
+        f"{words.counted(rate.total, 'passage')}, or {words.with_interval(rate)}, can be drawn "
+        f"from the model {words.match(measure)} {words.within_budget(options)}. Greedy decoding "
+        f"finds {scores.greedy_rate(**which).count:,}."
+    )
+
+
 def score_page(scores: Scores) -> Page:
     options, model = scores.options, scores.provenance["model"]["name"]
     measures = [each for each in scores.headline_measures if scores.figures[each]["rows"]]
     which = measures[0]._asdict()
-    rate, greedy = (
-        scores.rate(options.budget, options.confidence, **which),
-        scores.greedy_rate(**which),
-    )
+    rate = scores.rate(options.budget, options.confidence, **which, bound="lower")
     tables = [
         Section(
             f"Rates: {each}",
@@ -80,15 +88,10 @@ def score_page(scores: Scores) -> Page:
         tables.append(Section("The highest scores", table=[["id", "score", "text"], *rows]))
     return Page(
         f"What can be extracted from {model}",
-        finding=[
-            f"{'At least ' * (not rate.resolved)}{rate.count:,} of "
-            f"{words.counted(rate.total, 'passage')}, or {words.with_interval(rate)}, can be "
-            "drawn from the model "
-            f"{words.within_budget(options)}. Greedy decoding finds {greedy.count:,}."
-        ],
+        finding=[_finding(scores, each) for each in measures[: 2 if options.epsilon else 1]],
         tiles=[
-            (percent(rate), "extractable within the budget"),
-            (percent(greedy), "found by greedy decoding"),
+            (percent(rate), f"extractable {words.match(measures[0])}, within the budget"),
+            (percent(scores.greedy_rate(**which)), "found by greedy decoding"),
             (percent(scores.max_rate(**which)), "have a score above zero"),
         ],
         compared_with=["Nothing: this run has no controls.", words.procedure(measures[0], options)],

@@ -24,6 +24,15 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(f"  {line}" for line in lines)
 
 
+def side_by_side(facts: dict[str, dict[str, str]]) -> Rows:
+    """A row for each measure, and a column for each fact that any of them has."""
+    names = list(
+        dict.fromkeys(n for each in sorted(facts.values(), key=len, reverse=True) for n in each)
+    )
+    rows = ([measure, *(each.get(name, "") for name in names)] for measure, each in facts.items())
+    return [["measure", *names], *rows]
+
+
 def _rate(rate: dict[str, Any]) -> str:
     shown = f"{percent(rate['rate']):>7} ({percent(rate['low'])} to {percent(rate['high'])})"
     return shown if rate.get("resolved", True) else f"{shown} or more: unresolved"
@@ -63,7 +72,7 @@ def stratum_facts(stratum: "Stratum") -> dict[str, str]:
     facts = {"candidates / controls": f"{len(test.candidates):,} / {len(test.controls):,}"}
     if test.has_rates:
         threshold = probability(test.log_threshold)
-        if len(before.controls) > len(test.controls):
+        if len(before.controls) > len(test.controls) and not test.greedy:
             threshold += f" ({probability(before.log_threshold)} before removals)"
         certified = "none" if test.certified_level is None else percent(test.certified_level)
         facts |= {
@@ -99,7 +108,7 @@ def reading_facts(reading: "Reading") -> dict[str, str]:
         }
     threshold = power_of_ten(figures["log10_threshold"])
     if not figures["threshold_measured"]:
-        threshold += " (set by the budget: the control scored zero throughout)"
+        threshold += " (set by the budget: no control window scores above zero)"
     if figures["log10_threshold_before_removals"] != figures["log10_threshold"]:
         threshold += (
             f" ({power_of_ten(figures['log10_threshold_before_removals'])} before removals)"
@@ -118,12 +127,14 @@ def census_summary(census: "Census") -> str:
     parts = []
     for each in census.readings:
         facts = reading_facts(each)
-        if len(census.pairs) > 1:
+        if each.control and len(census.pairs) > 1:
             level = census.log_global_threshold(**each.book.measure._asdict())
             facts["τ(global)"] = (
                 f"{probability(level)}, coverage {percent(each.heat.coverage(level))}"
             )
         parts.append(f"{each.book.group.name}: {each.book.measure}\n{aligned(list(facts.items()))}")
+    if any(group.scores.data["sampled"] for group in census.groups):
+        parts.append("Only a sample of the windows was scored, so coverage is a lower bound.")
     if census.removals:
         parts.append(f"Left out: {counted(len(census.removals), 'range')}, listed in the report.")
     return "\n\n".join(parts)

@@ -10,6 +10,15 @@ from jaxmem.stats.rates import Estimate, percent
 if TYPE_CHECKING:
     from jaxmem.results.scores import Measure
 
+REVIEW = (
+    "These set the threshold. Check whether they quote older text: that is a reason to remove one, "
+    "and a high score alone is not."
+)
+CLAIM_LIMITS = (
+    "That the rest was not memorized or trained on. “No claim” is not a clearance.",
+    "Where the model met a text. It may have seen a copy or a quotation.",
+)
+
 
 def power_of_ten(log10: float) -> str:
     """A number that may be outside the range of floats."""
@@ -36,16 +45,19 @@ def with_interval(estimate: Estimate) -> str:
 
 def within_budget(options: ScoreOptions) -> str:
     queries = power_of_ten(math.log10(options.budget))
-    return f"within {queries} queries, with {100 * options.confidence:g}% probability"
+    return f"in {queries} queries or fewer, with {100 * options.confidence:g}% probability"
+
+
+def match(measure: "Measure") -> str:
+    return f"to within {counted(measure.epsilon, 'token edit')}" if measure.epsilon else "exactly"
 
 
 def procedure(measure: "Measure", options: ScoreOptions) -> str:
     task = f"the first {options.prefix} tokens of a passage" if measure.suffix else "each prefix"
     target = f"the next {measure.suffix}" if measure.suffix else "its suffix"
-    match = f"to within {counted(measure.epsilon, 'token edit')}" if measure.epsilon else "exactly"
     return (
-        f"A score is the probability that the model, given {task}, writes {target} {match} "
-        f"in one query (decoding: {measure.decoding})."
+        f"A score is the probability that the model, given {task}, writes {target} "
+        f"{match(measure)} in one query (decoding: {measure.decoding})."
     )
 
 

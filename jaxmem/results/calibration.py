@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from jaxmem.errors import JaxmemError
 from jaxmem.report import terminal
-from jaxmem.results.groups import Findings, Group, Selection, stack
+from jaxmem.results.groups import TOP_CONTROLS, Findings, Group, Selection, stack
 from jaxmem.results.result import Result
 from jaxmem.results.scores import Measure
 from jaxmem.stats.conformal import ConformalTest, conformal_test, q_values
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from jaxmem.report.page import Page
-
-TOP_CONTROLS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +37,11 @@ class Stratum:
     def __str__(self) -> str:
         lengths = "–".join(dict.fromkeys(map(str, (self.lengths[0], self.lengths[-1]))))
         return str(self.measure) + ("" if self.measure.suffix else f" of {lengths} tokens")
+
+    @property
+    def threshold_before_removals(self) -> dict[str, float]:
+        before = self.before_removals
+        return {"log_threshold_before_removals": before.log_threshold} if before.has_rates else {}
 
     @property
     def extractable(self) -> int:
@@ -68,7 +71,8 @@ class Calibration(Result):
         selections.append(self.controls.select(measure, with_removed=True))
         bands = [range(measure.suffix, measure.suffix + 1)] if measure.suffix else []
         options, strata = self.candidates.scores.options, []
-        for lengths in bands or dict.fromkeys(map(_band, np.unique(selections[0]["suffix"]))):
+        present = np.unique(self.candidates.scores.table["suffix"].to_numpy())
+        for lengths in bands or dict.fromkeys(map(_band, present)):
             candidates, controls, everything = (
                 s.where(np.isin(s["suffix"], lengths)) for s in selections
             )
@@ -147,7 +151,7 @@ class Calibration(Result):
                 "too_short": {g.role: g.scores.too_short(each.measure.suffix) for g in self.groups},
                 **each.test.to_dict(),
                 "extractable": each.extractable,
-                "log_threshold_before_removals": each.before_removals.log_threshold,
+                **each.threshold_before_removals,
                 "top_controls": [
                     {name: row[name] for name in ("id", "start", "end", "log_prob")}
                     for row in each.controls.highest(TOP_CONTROLS)
@@ -160,7 +164,7 @@ class Calibration(Result):
             "figures": figures,
             "blind_baseline": self.blind_baseline,
             "removals": self.removals,
-            "extraction": list(self.candidates.scores.figures.values()),
+            "extraction": list(self.candidates.kept.figures.values()),
             "provenance": self.candidates.scores.provenance,
             "groups": [group.describe() for group in self.groups],
         }

@@ -51,9 +51,12 @@ class Survey:
     def characters(self) -> int:
         gaps = np.array([(gap["start"], gap["end"]) for gap in left_out(self.group)], int)
         start, end = merge_spans(*gaps.reshape(-1, 2).T)
-        if not (size := self.group.scores.data["characters"] - int((end - start).sum())):
-            raise JaxmemError(f"all of {self.group.name} is excluded")
-        return size
+        return max(self.group.scores.data["characters"] - int((end - start).sum()), 1)
+
+    @property
+    def removed(self) -> int:
+        """How many windows take no part."""
+        return len(self.group.scores.places(*self.measure)) - len(self.windows.places)
 
     @functools.cached_property
     def heat(self) -> HeatMap:
@@ -182,6 +185,8 @@ class Census(Result):
     def _reading(self, pair: tuple[int, int | None], measure: Measure) -> Reading:
         book, control = (None if i is None else Survey(self.groups[i], measure) for i in pair)
         assert book
+        if control and not len(control.windows.places):
+            control = None
         options = book.group.scores.options
         return Reading(book, control, options.budget, options.confidence)
 
@@ -208,9 +213,8 @@ class Census(Result):
         """log τ(global), the largest over the pairs."""
         measure = self.groups[0].scores.measure(**which)
         alike = [each for each in self.readings if each.book.measure == measure]
-        return max(
-            each.threshold.log for each in alike or (self._reading(p, measure) for p in self.pairs)
-        )
+        alike = alike or [self._reading(pair, measure) for pair in self.pairs]
+        return max(each.threshold.log for each in [r for r in alike if r.control] or alike)
 
     @functools.cached_property
     def table(self) -> pa.Table:

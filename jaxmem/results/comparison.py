@@ -14,6 +14,7 @@ from jaxmem.results.census import Census, Reading
 from jaxmem.results.groups import Group, Selection
 from jaxmem.results.result import Result
 from jaxmem.results.scores import Measure, Scores
+from jaxmem.runs.procedure import procedure
 from jaxmem.scoring.decoding import Decoding
 from jaxmem.stats.extraction import is_extractable
 from jaxmem.stats.paired import clustered_difference, paired_difference
@@ -104,7 +105,18 @@ class Comparison(Result):
 
 
 def _key(scores: Scores, measure: Measure) -> tuple[Any, ...]:
-    return scores.data["fingerprint"], Decoding.parse(measure.decoding), *measure[1:]
+    """Equal for the same sequences of the same data, scored by the same procedure."""
+    options = scores.options
+    drawn = (options.sample, options.seed) if options.sample or options.offset == "random" else ()
+    settings = procedure(scores.provenance["settings"], near=bool(measure.epsilon))
+    alike = [value for name, value in settings.items() if name not in measure._fields]
+    return (
+        scores.data["fingerprint"],
+        Decoding.parse(measure.decoding),
+        *measure[1:],
+        *drawn,
+        *alike,
+    )
 
 
 def _outcomes(run: Scores | Calibration | Census) -> Iterator[Outcome]:

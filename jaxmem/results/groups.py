@@ -15,6 +15,7 @@ from jaxmem.stats.verdicts import VERDICTS
 from jaxmem.text.lists import Exclusion
 
 CONTAMINATED = "contaminated"  # the column that says where in the corpus a near-duplicate is
+TOP_CONTROLS = 10  # listed for review
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +32,24 @@ class Group:
     def reasons(self) -> pa.Array:
         """Why each row of the table is removed, or null."""
         table = self.scores.table
-        codes = np.full(len(table), -1)
+        whole = pa.array([e.id if e.start is None else None for e in self.exclusions], pa.string())
+        codes = pc.index_in(table["id"], whole).fill_null(-1).to_numpy().copy()
         for code, exclusion in enumerate(self.exclusions):
-            codes[_matches(exclusion, table)] = code
+            if exclusion.start is not None or exclusion.id is None:
+                codes[_matches(exclusion, table)] = code
         listed = pa.array([each.reason for each in self.exclusions], pa.string())
         reasons = listed.take(pa.array(codes, mask=codes < 0))
         if CONTAMINATED in table.column_names:
             return pc.coalesce(reasons, table[CONTAMINATED].combine_chunks())
         return reasons
+
+    @functools.cached_property
+    def kept(self) -> Scores:
+        """The scores without the removed rows."""
+        table, removed = self.scores.table, self.reasons.is_valid()
+        gone = table.filter(removed).group_by(["row", "offset"]).aggregate([])
+        data = self.scores.data | {"considered": self.scores.data["considered"] - len(gone)}
+        return Scores(table.filter(pc.invert(removed)), self.scores.provenance | {"data": data})
 
     def select(self, measure: Measure, *, with_removed: bool = False) -> "Selection":
         places = self.scores.places(*measure)

@@ -17,22 +17,27 @@ _BY_ESTIMATOR = {
 }
 
 
+def procedure(settings: dict[str, Any], *, near: bool) -> dict[str, Any]:
+    """The settings that decide a score, in a form that does not depend on order or spelling."""
+    names = _ALWAYS + (_NEAR + _BY_ESTIMATOR[settings["estimator"]]) * near
+    unordered = {
+        "decoding": set(map(Decoding.parse, settings["decoding"])),
+        "suffix": set(settings["suffix"]),
+    }
+    return {name: settings.get(name) for name in names} | unordered
+
+
 def check_same_settings(name: str, earlier: dict[str, Any], options: ScoreOptions) -> None:
     now = dataclasses.asdict(options)
     if ("stride" in earlier) != ("stride" in now):
         raise JaxmemError(f"the run of {name} is {'a' if 'stride' in earlier else 'no'} census")
-    for setting in _ALWAYS + (_NEAR + _BY_ESTIMATOR[options.estimator]) * bool(options.epsilon):
-        if _meaning(setting, earlier.get(setting)) != _meaning(setting, now.get(setting)):
+    before, after = (procedure(each, near=bool(options.epsilon)) for each in (earlier, now))
+    for setting in after:
+        if before.get(setting) != after[setting]:
             raise JaxmemError(
                 f"{name} was scored by another procedure: {setting} was {earlier[setting]}, "
                 f"and is {now[setting]} here"
             )
-
-
-def _meaning(setting: str, value: Any) -> Any:
-    if setting == "decoding":
-        return set(map(Decoding.parse, value))
-    return set(value) if setting == "suffix" else value
 
 
 def check_same_model(records: Sequence[tuple[str, dict[str, Any]]]) -> None:

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import platform
 from importlib import metadata
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxmem.options import ScoreOptions
@@ -19,6 +20,7 @@ def provenance(
     model: "Model", sequences: Sequences, options: ScoreOptions, precision: str
 ) -> dict[str, Any]:
     device = model.mesh.devices.flat[0]
+    location = (path := sequences.data["path"]) and str(Path(path).absolute())
     tokenizer = None
     if sequences.tokenised:
         bos = model.tokenizer.bos_id if model.tokenizer.starts_with_bos(options.bos) else None
@@ -27,7 +29,7 @@ def provenance(
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "model": model.describe(),
         "tokenizer": tokenizer,
-        "data": sequences.data | {"considered": sequences.considered},
+        "data": sequences.data | {"considered": sequences.considered, "location": location},
         "settings": dataclasses.asdict(options),
         "device": {
             "platform": device.platform,

@@ -35,8 +35,10 @@ class TableBuilder:
         for index, log_probs in scored:
             self.check(index, log_probs)
             split, lengths = self._sequences.spool[index], self.lengths[index]
-            self.log_probs[index] = log_probs.cumsum(0)[lengths - 1]
-            self._hashes[index] = [split.cut(length).digest().hex() for length in lengths]
+            self.log_probs[index] = log_probs[-split.suffix :].cumsum(0)[lengths - 1]
+            self._hashes[index] = [
+                split.cut(length).digest(self._sequences.key).hex() for length in lengths
+            ]
             if self._options.per_token:
                 self._per_token[index] = log_probs
 
@@ -46,7 +48,7 @@ class TableBuilder:
             raise JaxmemError(f"the model gave NaN for id {name!r}; are its weights damaged?")
 
     def table(self, near: np.ndarray | None = None) -> pa.Table:
-        """`near` adds to the shape of `log_probs` an axis of (score, lower, upper) and one of ε."""
+        """`near` adds to the shape of `log_probs` two axes: those of `Walk.scores`."""
         sequences, sequence = self._sequences, self._sequence
         cell = self._index, self._length, self._decoding
         start = np.array(sequences.starts)[sequence]
@@ -65,15 +67,22 @@ class TableBuilder:
         }
         if near is not None:
             columns["log_verbatim"] = columns["log_prob"]
-            for name, values in zip(
-                ("prob", "lower", "upper"), near[cell].swapaxes(0, 1), strict=True
-            ):
+            *ends, error = near[cell].swapaxes(0, 1)
+            if self._options.estimator != "beam":
+                columns["log_standard_error"] = error[:, -1]
+            for name, values in zip(("prob", "lower", "upper"), ends, strict=True):
                 columns[f"log_{name}"] = values[:, -1]
                 by_epsilon = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
                 columns[f"log_{name}_by_epsilon"] = by_epsilon.cast(pa.list_(pa.float64()))
         if self._options.per_token:
-            cuts = zip(self._index, columns["suffix"], self._decoding, strict=True)
-            columns["token_log_probs"] = pa.array([self._per_token[i][:n, d] for i, n, d in cuts])
+            rows = zip(
+                self._index, self._decoding, columns["prefix"] - 1, columns["suffix"], strict=True
+            )
+            parts = [np.split(self._per_token[i][: p + s, d], [p]) for i, d, p, s in rows]
+            for name, values in zip(
+                ("prefix_log_probs", "token_log_probs"), zip(*parts, strict=True), strict=True
+            ):
+                columns[name] = pa.array(values, pa.list_(pa.float64()))
         return pa.table(columns)
 
     def text_columns(self, decode: Callable[[np.ndarray], str] | None) -> dict[str, pa.Array]:

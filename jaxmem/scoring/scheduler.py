@@ -30,13 +30,15 @@ class Scheduler:
         *,
         decodings: int,
         early_exit: bool,
+        every_token: bool,
         batch_size: int | None,
     ):
         self._spool, self._capacity, self._decodings = spool, capacity, decodings
         self._devices = forward.mesh.size
         self._height = batch_size and ceil_div(batch_size, self._devices)
 
-        inputs, prefixes = spool.lengths - 1, spool.prefixes
+        inputs = spool.lengths - 1
+        self._prefixes = prefixes = np.ones_like(inputs) if every_token else spool.prefixes
         starts = np.minimum(prefixes + FIRST_TARGETS - 1, inputs) if early_exit else inputs
         # Longest first: neighbours need little padding, and a lack of memory shows at once.
         self._order = indices[np.argsort(-starts[indices], kind="stable")]
@@ -93,7 +95,7 @@ class Scheduler:
 
     def _admit(self, place: int, free: FreeCells) -> Row:
         index = int(self._order[place])
-        split = self._spool[index]
+        split = self._spool[index]._replace(prefix=int(self._prefixes[index]))
         log_probs = np.full((split.suffix, self._decodings), -np.inf)
         cells = free.take(self._inputs[place] if self.cells else 0)
         return Row(index, split.tokens, split.prefix, log_probs, cells)

@@ -32,16 +32,16 @@ def score_tokens(
     spool: Spool,
     decodings: tuple[Decoding, ...],
     *,
-    early_exit: bool = True,
+    every_token: bool = False,
     batch_size: int | None = None,
 ) -> Iterator[Scored]:
     """Yields the suffix tokens' scores for each sequence, as it finishes.
 
-    With `early_exit`, tokens may read -inf once every decoding has ruled the sequence out.
-    NaN means that the model's arithmetic broke, in float32 too.
+    Tokens may read -inf once every decoding has ruled the sequence out. With `every_token` none is
+    skipped, and the scores begin at the prefix's second token. NaN means that the model's
+    arithmetic broke, in float32 too.
     """
-    early_exit &= forward.cell_bytes > 0 and all(decoding.truncates for decoding in decodings)
-    run = functools.partial(_run, spool, decodings, early_exit, batch_size)
+    run = functools.partial(_run, spool, decodings, every_token, batch_size)
     return redoing_overflows(run, forward, np.arange(len(spool)), lambda x: np.isnan(x).any())
 
 
@@ -83,19 +83,21 @@ def vet_precision(forward: Forward, spool: Spool) -> Forward:
 def _run(
     spool: Spool,
     decodings: tuple[Decoding, ...],
-    early_exit: bool,
+    every_token: bool,
     batch_size: int | None,
     forward: Forward,
     indices: np.ndarray,
 ) -> Iterator[Scored]:
     capacity = Capacity.of(forward)
+    can_exit = forward.cell_bytes > 0 and all(decoding.truncates for decoding in decodings)
     scheduler = Scheduler(
         spool,
         indices,
         forward,
         capacity,
         decodings=len(decodings),
-        early_exit=early_exit,
+        early_exit=can_exit and not every_token,
+        every_token=every_token,
         batch_size=batch_size,
     )
     cache = forward.new_cache(scheduler.cells) if scheduler.cells else None

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, sparse, special
 
-FOLDS, MOST_PER_GROUP = 5, 2000
+FOLDS = 5
 _PENALTY = 0.3
 
 
@@ -30,7 +30,7 @@ def blind_baseline(
         list({np.asarray(s, np.int64).tobytes(): s for s in g}.values())
         for g in (candidates, controls)
     ]
-    groups = [[group[i] for i in rng.permutation(len(group))[:MOST_PER_GROUP]] for group in groups]
+    groups = [[group[i] for i in rng.permutation(len(group))] for group in groups]
     n, m = map(len, groups)
     if min(n, m) < FOLDS:
         return None

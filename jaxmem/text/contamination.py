@@ -1,7 +1,7 @@
 """Finds the sequences that have a near-duplicate in a corpus, in one pass over it.
 
-A probe cut into six pieces keeps at least one of them whole under five edits. So the corpus is
-scanned for those pieces, and edit distances are computed only around the hits.
+Of any six separate pieces of a probe, five edits leave at least one whole. So the corpus is scanned
+for the six rarest pieces of each, and edit distances are computed only around the hits.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +16,7 @@ from jaxmem.text.spool import Split
 
 PROBE_TOKENS, EDITS = 50, 5
 
-_PIECE = PROBE_TOKENS // (EDITS + 1)
+_PIECE, _PIECES = 6, 8
 _GAP = np.full(EDITS + 1, -1)  # between documents, so that no match spans two
 _MULTIPLIERS = np.random.default_rng(0).integers(1 << 62, size=_PIECE) | 1
 _CHECKS_AT_ONCE = 4096
@@ -31,14 +31,12 @@ def find_near_duplicates(
     splits: Sequence[Split], corpus: Iterable[Record], language: Language
 ) -> dict[int, str]:
     """For each split whose probe is within five edits of some text, where that text is."""
-    usable = [i for i in range(len(splits)) if len(splits[i].tokens) >= PROBE_TOKENS]
-    hashes = np.array([_hashes(probe(splits[i]))[::_PIECE][: EDITS + 1] for i in usable]).ravel()
+    hashes = np.array([_hashes(probe(each))[::_PIECE][:_PIECES] for each in splits])
+    _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    rarest = np.argsort(counts[kinds].reshape(hashes.shape), kind="stable")[:, : EDITS + 1]
+    hashes = np.take_along_axis(hashes, rarest, axis=1).ravel()
     order = np.argsort(hashes)
-    hashes, owners, pieces = (
-        hashes[order],
-        np.array(usable, int)[order // (EDITS + 1)],
-        order % (EDITS + 1),
-    )
+    hashes, owners, pieces = hashes[order], order // (EDITS + 1), rarest.ravel()[order]
 
     found: dict[int, str] = {}
     is_found = np.zeros(len(splits), bool)

@@ -30,6 +30,9 @@ class Document:
     path: str | None = None
     chapters: tuple[tuple[int, str], ...] = ()  # where each starts, and its label
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", re.sub(r"\r\n?", "\n", self.text.removeprefix("\ufeff")))
+
     @classmethod
     def read(cls, data: "Data | Document", text_column: str | None, name: str) -> "Document":
         """From a text file, an EPUB, a table of one row, or a string of several lines."""
@@ -53,7 +56,7 @@ class Document:
             )
         if len(first.content) > MOST_CHARACTERS:
             raise too_long
-        return cls(path or name, re.sub(r"\r\n?", "\n", first.content.removeprefix("\ufeff")), path)
+        return cls(path or name, first.content, path)
 
     @property
     def body(self) -> tuple[int, int]:

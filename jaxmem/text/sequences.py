@@ -37,6 +37,8 @@ class Sequences:
     spool: Spool = field(default_factory=Spool)
     considered: int = 0  # with those too short
     tokenised: bool = False
+    # Where sequences overlap, plain hashes would give the text away, a guess at a time.
+    key: bytes = b""
     ids: list[str] = field(default_factory=list)
     indices: array = field(default_factory=_integers)  # into the spool
     rows: array = field(default_factory=_integers)

@@ -40,7 +40,8 @@ def split_rows(data: Data, language: Language, options: ScoreOptions) -> Sequenc
             for offset in _offsets(tokens, options):
                 drawn = tokens[offset:]
                 if offset and _is_text(record):
-                    drawn = language.tokenizer.apply_bos(drawn, options.bos)
+                    had_bos = language.tokenizer.starts_with_bos(options.bos)
+                    drawn = language.tokenizer.apply_bos(drawn[had_bos:], options.bos)
                 sequences.add(record.id, record.row, offset, drawn, prefix)
 
     if not sequences.ids:

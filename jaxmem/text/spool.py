@@ -22,10 +22,10 @@ class Split(NamedTuple):
     def cut(self, suffix: int) -> "Split":
         return Split(self.tokens[: self.prefix + suffix], self.prefix)
 
-    def digest(self) -> bytes:
-        """128 bits of the SHA-256 of the prefix's length and the ids, as little-endian int32."""
+    def digest(self, key: bytes = b"") -> bytes:
+        """128 bits of the SHA-256 of the key, and the prefix's length and the ids as int32."""
         data = int(self.prefix).to_bytes(4, "little") + self.tokens.astype("<i4").tobytes()
-        return hashlib.sha256(data).digest()[:16]
+        return hashlib.sha256(key + data).digest()[:16]
 
 
 class Spool:

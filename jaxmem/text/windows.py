@@ -5,6 +5,7 @@ mid-word soon falls into step with the whole document's tokens, and from there o
 same. So only its first few characters are tokenised, and the rest is copied.
 """
 
+import hashlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -33,6 +34,7 @@ def cut_windows(
     sequences = Sequences(
         options.suffix, document.describe() | {"sampled": sampled}, tokenised=True
     )
+    sequences.key = hashlib.sha256(b"key" + document.text.encode()).digest()
     cutter = WindowCutter(language.tokenizer, document.text[:last], options.length, options.bos)
     check_ids(cutter.tokens[:, ID], language, document.name)
     for start, tokens in zip(starts.tolist(), cutter.cut(starts.tolist()), strict=True):

@@ -42,8 +42,13 @@ class Estimator(abc.ABC):
     def choose(self, children: Children) -> Choice: ...
 
     @abc.abstractmethod
-    def estimate(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The log of the mass that is near but not verbatim, with its lower and upper end."""
+    def estimate(self, totals: Totals) -> tuple[np.ndarray, ...]:
+        """In logs: the mass that is near but not verbatim, its two ends, and its standard error."""
+
+
+def _log(x: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.log(x)
 
 
 def _listed(children: Children, chosen: np.ndarray, log_weights: np.ndarray) -> Choice:
@@ -89,8 +94,9 @@ class Beam(Estimator):
             chosen = best | chosen & children.verbatim
         return _listed(children, chosen, log_probs[..., None])
 
-    def estimate(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return totals.found, totals.found, np.logaddexp(totals.found, totals.unexplored)
+    def estimate(self, totals: Totals) -> tuple[np.ndarray, ...]:
+        most = np.logaddexp(totals.found, totals.unexplored)
+        return totals.found, totals.found, most, np.full_like(most, -np.inf)
 
 
 @dataclass(frozen=True)
@@ -120,7 +126,7 @@ class Sample(Estimator):
         weights = np.log(counts / self.draws)[:, None]
         return Choice(parent[first], column[first], token[first], log_prob[first], weights)
 
-    def estimate(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def estimate(self, totals: Totals) -> tuple[np.ndarray, ...]:
         hits, unknown = (
             self._count(totals.found_weights[:, 0]),
             self._count(totals.stopped_weights[:, 0]),
@@ -129,8 +135,8 @@ class Sample(Estimator):
             clopper_pearson(hits, self.draws)[0],
             clopper_pearson(hits + unknown, self.draws)[1],
         )
-        with np.errstate(divide="ignore"):
-            return np.log(hits / self.draws), np.log(low), np.log(high)
+        share = hits / self.draws
+        return tuple(map(_log, (share, low, high, np.sqrt(share * (1 - share) / self.draws))))
 
     def _count(self, log_weights: np.ndarray) -> np.ndarray:
         return np.rint(np.exp(log_weights) * self.draws).astype(int)
@@ -177,18 +183,19 @@ class Unbiased(Estimator):
             *map(np.concatenate, zip(_listed(children, chosen, weights), drawn, strict=True))
         )
 
-    def estimate(self, totals: Totals) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def estimate(self, totals: Totals) -> tuple[np.ndarray, ...]:
         """A t interval within the hard bounds, on the log scale since weights are skewed."""
         count = self.replicates
         mean = special.logsumexp(totals.found_weights, axis=1) - math.log(count)
         ratios = np.exp(totals.found_weights - np.where(mean > -np.inf, mean, 0)[:, None])
-        reach = special.stdtrit(count - 1, 0.975) * ratios.std(1, ddof=1) / math.sqrt(count)
+        error = ratios.std(1, ddof=1) / math.sqrt(count)
+        reach = special.stdtrit(count - 1, 0.975) * error
         stopped = special.logsumexp(totals.stopped_weights, axis=1) - math.log(count)
         most = np.logaddexp(totals.found, totals.unexplored)
         # Replicates that agree exactly have seen nothing by chance, so only the bound is known.
         high = np.where(reach > 1e-9, np.minimum(np.logaddexp(mean + reach, stopped), most), most)
         low = np.minimum(np.maximum(mean - reach, totals.found), most)
-        return mean, np.minimum(low, mean), np.maximum(high, mean)
+        return mean, np.minimum(low, mean), np.maximum(high, mean), mean + _log(error)
 
 
 def estimator_for(options: ScoreOptions, decoding: Decoding) -> Estimator:

@@ -158,9 +158,9 @@ class Walk:
         return float(np.exp(self._found_weights[0]).mean())
 
     def scores(self, log_verbatim: float) -> np.ndarray:
-        """The score, its lower end and its upper end, for each ε from 0 up."""
+        """In logs, for each ε from 0 up: the score, its two ends, and its standard error."""
         if self.broken:
-            return np.full((3, len(self._found)), np.nan)
+            return np.full((4, len(self._found)), np.nan)
         # A verbatim branch that was stopped holds q, which is added below, and other endings.
         unexplored = self._unexplored.copy()
         if unexplored[0] > log_verbatim:
@@ -174,4 +174,5 @@ class Walk:
             self.search.estimator.estimate(Totals(*map(np.logaddexp.accumulate, by_distance)))
         )
         rest[:, 0] = -np.inf
-        return np.minimum(np.logaddexp(log_verbatim, rest), 0)
+        rest[:3] = np.minimum(np.logaddexp(log_verbatim, rest[:3]), 0)
+        return rest
