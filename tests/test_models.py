@@ -13,7 +13,7 @@ from jaxmem import JaxmemError
 from jaxmem.models.cache import Step
 from jaxmem.models.forward import Readout, apply_block
 from jaxmem.models.precision import Precision
-from tests import tiny
+from tests import oracle, tiny
 
 TOKENS = np.random.default_rng(0).integers(0, tiny.VOCABULARY, (2, 24)).astype(np.int32)
 POSITIONS = np.tile(np.arange(24, dtype=np.int32), (2, 1))
@@ -36,6 +36,14 @@ def assert_same_logits(model, twin):
     return expected
 
 
+def assert_same_scores(model, twin):
+    rows = oracle.likely_rows(twin, np.random.default_rng(0), 12, prefix=6, suffix=12)
+    expected = [oracle.log_prob(twin, row, 6, "top_k=5") for row in rows]
+    assert 0 < np.isfinite(expected).sum() < len(rows)
+    scores = jaxmem.score(model, rows, prefix=6, suffix=12, decoding="top_k=5")
+    np.testing.assert_allclose(scores.log_probs(), expected, atol=1e-3)
+
+
 @pytest.mark.parametrize("variant", tiny.VARIANTS)
 def test_logits_match_transformers_with_and_without_the_cache(saved, variant):
     twin, folder = saved(variant)
@@ -48,6 +56,12 @@ def test_logits_match_transformers_with_and_without_the_cache(saved, variant):
         part = np.s_[:, start : start + 8]
         step = Step(TOKENS[part], POSITIONS[part], POSITIONS, write=cells[part], read=cells)
         np.testing.assert_allclose(logits(model, step, cache), expected[part], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("variant", ["opt_350m", "gemma2"])
+def test_early_exit_on_several_devices_matches_transformers(saved, variant):
+    twin, folder = saved(variant)
+    assert_same_scores(jaxmem.load(folder), twin)
 
 
 def edited(folder, tmp_path, tensors=lambda t: t, **config):
@@ -91,6 +105,9 @@ def test_a_stored_head_that_differs_overrules_tying(saved, tmp_path):
         ({"hidden_act": "mish"}, "mish"),
         ({"quantization_config": {"bits": 4}}, "quantization_config"),
         ({"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 2.0}}, "yarn"),
+        ({"num_local_experts": 8}, "num_local_experts"),
+        ({"is_causal": False}, "is_causal"),
+        ({"auto_map": {"AutoModelForCausalLM": "modeling.Mine"}}, "auto_map"),
         ({"num_hidden_layers": 3}, r"12 missing \(layers.2"),
         ({"num_hidden_layers": 1}, r"12 unexpected \(layers.1"),
         ({"intermediate_size": 64}, "the config implies"),
@@ -101,14 +118,47 @@ def test_what_does_not_fit_is_refused_by_name(folder, tmp_path, change, message)
         load(edited(folder, tmp_path, **change))
 
 
-def test_a_file_that_is_cut_off_or_absent(folder, tmp_path):
-    file = edited(folder, tmp_path) / "model.safetensors"
-    file.write_bytes(file.read_bytes()[:-100])
-    with pytest.raises(JaxmemError, match="cut off"):
-        load(file.parent)
-    file.unlink()
-    with pytest.raises(JaxmemError, match=r"model\.safetensors"):
-        load(file.parent)
+@pytest.mark.parametrize(
+    ("variant", "option", "value"),
+    [
+        ("llama", "partial_rotary_factor", 0.5),
+        ("llama", "layer_types", ["full_attention", "sliding_attention"]),
+        ("gemma3", "attn_logit_softcapping", 50.0),
+        ("gemma3", "use_bidirectional_attention", True),
+    ],
+)
+def test_an_option_that_its_family_lacks_is_refused(saved, tmp_path, variant, option, value):
+    with pytest.raises(JaxmemError, match=f"{option}.*not implemented"):
+        load(edited(saved(variant)[1], tmp_path, **{option: value}))
+
+
+def test_integer_weights_are_refused(folder, tmp_path):
+    with pytest.raises(JaxmemError, match="int8; quantised"):
+        load(edited(folder, tmp_path, lambda tensors: {k: v.char() for k, v in tensors.items()}))
+
+
+def test_mistrals_window_is_4096_unless_the_config_says_otherwise(saved, tmp_path):
+    file = edited(saved("mistral")[1], tmp_path) / "config.json"
+    file.write_text(re.sub(r'"sliding_window": 5,', "", file.read_text()))
+    assert {layer.window for layer in load(file.parent).architecture.layers} == {4096}
+
+
+def test_opts_tied_head_may_be_stored_under_its_own_name_alone(saved, tmp_path):
+    twin, folder = saved("opt")
+
+    def rename(tensors):
+        tensors["lm_head.weight"] = tensors.pop("model.decoder.embed_tokens.weight")
+        return {name.removeprefix("model."): tensor for name, tensor in tensors.items()}
+
+    model = load(edited(folder, tmp_path, rename))
+    assert_same_logits(model, twin)
+    assert "head.output.weight" not in model.decoder.weights()
+
+
+def test_a_soft_cap_does_not_hide_an_overflow(saved):
+    head = load(saved("gemma2")[1]).decoder.head
+    head.norm.weight[...] = head.norm.weight[...].at[0].set(1e6)
+    assert np.isnan(head(np.ones((1, 32), np.float32), Precision.FLOAT16)).all()
 
 
 def test_a_model_without_a_tokenizer_takes_ids_and_refuses_text(twin, tmp_path):

@@ -13,7 +13,13 @@ from tests import oracle, tiny
 
 pytestmark = pytest.mark.pretrained
 
-MODELS = ["EleutherAI/pythia-70m", "EleutherAI/pythia-160m", "EleutherAI/gpt-neo-125m", "gpt2"]
+MODELS = [
+    "EleutherAI/pythia-70m",
+    "EleutherAI/pythia-160m",
+    "EleutherAI/gpt-neo-125m",
+    "gpt2",
+    "HuggingFaceTB/SmolLM2-135M",
+]
 TOLERANCES = {"float32": 0.02, "float16": 0.1}
 
 
@@ -43,6 +49,7 @@ def generate(twin, prefixes, count, **sampling):
     [
         *((name, "float32") for name in MODELS),
         pytest.param("EleutherAI/pythia-1b", "float16", marks=pytest.mark.slow),
+        pytest.param("EleutherAI/pythia-1.4b", "float32", marks=pytest.mark.slow),
     ],
 )
 def test_the_accuracy_contract(name, precision):
@@ -56,6 +63,7 @@ def test_the_accuracy_contract(name, precision):
     ]
     ranges = {d: [oracle.contract_range(*each, d) for each in ranked] for d in oracle.DECODINGS}
 
+    del twin
     model, errors = jaxmem.load(name, devices=jax.devices()[:1]), []
     for decodings in (oracle.DECODINGS, oracle.DECODINGS[:-1]):  # without early exit, and with
         scores = jaxmem.score(model, rows, decoding=decodings, precision=precision)

@@ -1,60 +1,41 @@
-"""A checkpoint's tensors, read one at a time."""
+"""Chooses one of a repository's sets of weight files, and fetches no other."""
 
-import functools
-import hashlib
 import json
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16)
-import numpy as np
-import safetensors
-
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.errors import JaxmemError
+from jaxmem.models import orbax
+from jaxmem.models.formats import Tensors, open_file
 from jaxmem.models.repository import Repository
+
+WEIGHTS = (orbax.FOLDER, "model.safetensors", "flax_model.msgpack", "pytorch_model.bin")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    files: list[Path]
-    tensors: dict[str, Callable[[], np.ndarray]]
+    repository: Repository
+    files: list[str]
+    tensors: Tensors
 
     @classmethod
-    def open(cls, repository: Repository) -> "Checkpoint":
-        # The index comes first: some Pythia branches keep a stale whole file beside their shards.
-        if index := repository.file("model.safetensors.index.json"):
-            names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        else:
-            names = ["model.safetensors"]
-        files = [repository.require(name) for name in names]
-        return cls(files, {n: functools.partial(_read, f, n) for f in files for n in _names(f)})
-
-    def digests(self) -> dict[str, str]:
-        """Each file's SHA-256, as `sha256sum` and the hub give it."""
-        with ThreadPoolExecutor() as pool:
-            return dict(
-                zip((f.name for f in self.files), pool.map(_sha256, self.files), strict=True)
-            )
+    def open(cls, repository: Repository, choices: Sequence[str] = WEIGHTS) -> "Checkpoint":
+        """Opens the first of `choices` that the repository has, whole or in shards."""
+        for choice in choices:
+            if choice == orbax.FOLDER:
+                if repository.commit is None and (folder := Path(repository.name, choice)).is_dir():
+                    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+                    files = [path.relative_to(folder.parent).as_posix() for path in paths]
+                    return cls(repository, files, orbax.open_orbax(folder))
+            elif files := _files(repository, choice):
+                opened = [open_file(repository.fetch(file)) for file in files]
+                return cls(repository, files, {n: t[n] for t in opened for n in t})
+        raise JaxmemError(repository.lacks(f"weights ({', '.join(choices)})"))
 
 
-def _names(file: Path) -> list[str]:
-    try:
-        with safetensors.safe_open(file, "numpy") as tensors:
-            return list(tensors.keys())
-    except safetensors.SafetensorError as error:
-        raise JaxmemError(
-            f"{file} is damaged or cut off; fetch it again ({first_line(error)})"
-        ) from error
-
-
-def _read(file: Path, name: str) -> np.ndarray:
-    # Opened for each tensor, since pages of an open file stay resident: a second copy.
-    with safetensors.safe_open(file, "numpy") as tensors:
-        return tensors.get_tensor(name)
-
-
-def _sha256(file: Path) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+def _files(repository: Repository, whole: str) -> list[str]:
+    # The index comes first: some Pythia branches keep a stale whole file beside their shards.
+    if (index := f"{whole}.index.json") in repository.files:
+        return sorted(set(json.loads(repository.fetch(index).read_bytes())["weight_map"].values()))
+    return [whole] if whole in repository.files else []

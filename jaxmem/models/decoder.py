@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxmem.models.architecture import Architecture, Layer, Rotary
+from jaxmem.models.architecture import Architecture, Layer, Normalisation, Rotary
 from jaxmem.models.cache import Step, recall
 from jaxmem.models.precision import Precision
 
@@ -55,15 +55,27 @@ class Table(nnx.Module):
 
 
 class Norm(nnx.Module):
-    def __init__(self, layer: Layer):
-        self.epsilon = layer.norm_epsilon
-        self.weight = _weight(layer.width)
-        self.bias = _weight(layer.width)
+    def __init__(self, kind: Normalisation, size: int):
+        self.kind = kind
+        self.weight = _weight(size) if kind.learned else None
+        self.bias = _weight(size) if kind.learned and kind.centred else None
 
     def __call__(self, x: Array) -> Array:
-        x = x - x.mean(-1, keepdims=True)
-        x = x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + self.epsilon)
-        return x * _float32(self.weight) + _float32(self.bias)
+        if self.kind.centred:
+            x = x - x.mean(-1, keepdims=True)
+        x = x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + self.kind.epsilon)
+        if self.weight is not None:
+            x = x * (_float32(self.weight) + self.kind.weight_offset)
+        return x if self.bias is None else x + _float32(self.bias)
+
+
+def _normed(norm: Norm | None, x: Array) -> Array:
+    return x if norm is None else norm(x)
+
+
+def _capped(x: Array, cap: float | None) -> Array:
+    # tanh would turn an overflow into a plausible number.
+    return x if cap is None else jnp.where(jnp.isinf(x), jnp.nan, cap * jnp.tanh(x / cap))
 
 
 def _rotate(
@@ -83,82 +95,122 @@ def _rotate(
 class Attention(nnx.Module):
     def __init__(self, layer: Layer):
         self.layer = layer
-        inner = layer.heads * layer.head_size
-        self.query = Linear(layer.width, inner, bias=layer.qkv_bias)
-        self.key = Linear(layer.width, inner, bias=layer.qkv_bias)
-        self.value = Linear(layer.width, inner, bias=layer.qkv_bias)
-        self.output = Linear(inner, layer.width, bias=layer.output_bias)
+        queries, keys = layer.heads * layer.head_size, layer.key_heads * layer.head_size
+        self.query = Linear(layer.width, queries, bias=layer.qkv_bias)
+        self.key = Linear(layer.width, keys, bias=layer.qkv_bias)
+        self.value = Linear(layer.width, keys, bias=layer.qkv_bias)
+        self.output = Linear(queries, layer.width, bias=layer.output_bias)
+        span = layer.query_key_norm
+        self.query_norm, self.key_norm = (
+            Norm(layer.norm, layer.head_size if span == "head" else size) if span else None
+            for size in (queries, keys)
+        )
 
     def __call__(
         self, x: Stream, pools: Pools, step: Step, keep: int, precision: Precision
     ) -> tuple[Stream, Pools]:
         layer, positions = self.layer, jnp.asarray(step.positions)
 
-        def heads(projection: Linear, x: Stream) -> Array:
-            return projection(x, precision).reshape(*x.shape[:2], -1, layer.head_size)
+        def heads(projection: Linear, x: Stream, norm: Norm | None = None) -> Array:
+            y, shape = projection(x, precision), (*x.shape[:2], -1, layer.head_size)
+            if layer.query_key_norm == "head":
+                y = y.reshape(shape)
+            return _normed(norm, y).reshape(shape)
 
-        query = _rotate(heads(self.query, x[:, -keep:]), positions[:, -keep:], layer.rotary)
-        key_pool, key = recall(pools[0], _rotate(heads(self.key, x), positions, layer.rotary), step)
+        query = heads(self.query, x[:, -keep:], self.query_norm)
+        query = _rotate(query, positions[:, -keep:], layer.rotary)
+        key = _rotate(heads(self.key, x, self.key_norm), positions, layer.rotary)
+        key_pool, key = recall(pools[0], key, step)
         value_pool, value = recall(pools[1], heads(self.value, x), step)
 
-        affinity = _exact_einsum("bthd,bshd->bhts", query, key) * layer.attention_scale
-        visible = step.visible(layer.window)[:, None, -keep:]
+        groups = query.reshape(len(x), keep, key.shape[2], -1, layer.head_size)
+        affinity = _exact_einsum("bthgd,bshd->bhgts", groups, key) * layer.attention_scale
+        affinity = _capped(affinity, layer.attention_cap)
+        visible = step.visible(layer.window)[:, None, None, -keep:]
         # Not -inf: padding may see no key at all, and must stay finite.
         weights = jax.nn.softmax(jnp.where(visible, affinity, jnp.finfo(jnp.float32).min))
-        mixed = _exact_einsum("bhts,bshd->bthd", weights, value)
+        mixed = _exact_einsum("bhgts,bshd->bthgd", weights, value)
         return self.output(mixed.reshape(len(x), keep, -1), precision), (key_pool, value_pool)
 
 
 class MLP(nnx.Module):
     def __init__(self, layer: Layer):
         self.activation = layer.activation
-        self.up = Linear(layer.width, layer.mlp_width)
-        self.down = Linear(layer.mlp_width, layer.width)
+        linear = functools.partial(Linear, bias=layer.mlp_bias)
+        self.gate = linear(layer.width, layer.mlp_width) if layer.gated_mlp else None
+        self.up = linear(layer.width, layer.mlp_width)
+        self.down = linear(layer.mlp_width, layer.width)
 
     def __call__(self, x: Stream, precision: Precision) -> Stream:
-        return self.down(ACTIVATIONS[self.activation](self.up(x, precision)), precision)
+        activate, up = ACTIVATIONS[self.activation], self.up(x, precision)
+        hidden = activate(up) if self.gate is None else activate(self.gate(x, precision)) * up
+        return self.down(hidden, precision)
 
 
 class Block(nnx.Module):
     def __init__(self, layer: Layer):
+        def norm(*places: str) -> Norm | None:
+            return Norm(layer.norm, layer.width) if layer.norm_place in places else None
+
         self.layer = layer
-        self.attention_norm = Norm(layer)
+        self.attention_norm = norm("input", "both", "sum")
         self.attention = Attention(layer)
-        self.mlp_norm = Norm(layer)
+        self.attention_output_norm = norm("output", "both")
+        self.mlp_norm = norm("input", "both", "sum")
         self.mlp = MLP(layer)
+        self.mlp_output_norm = norm("output", "both")
 
     def __call__(
         self, x: Stream, pools: Pools, step: Step, keep: int, precision: Precision
     ) -> tuple[Stream, Pools]:
         """Returns the last `keep` positions. The others only contribute keys and values."""
-        attended, pools = self.attention(self.attention_norm(x), pools, step, keep, precision)
-        x = x[:, -keep:]
-        mlp_input = x if self.layer.parallel_residual else x + attended
-        return x + attended + self.mlp(self.mlp_norm(mlp_input), precision), pools
+        if self.layer.norm_place == "sum":
+            attended, pools = self.attention(x, pools, step, keep, precision)
+            x = _normed(self.attention_norm, x[:, -keep:] + attended)
+            return _normed(self.mlp_norm, x + self.mlp(x, precision)), pools
+
+        attention_input = _normed(self.attention_norm, x)
+        attended, pools = self.attention(attention_input, pools, step, keep, precision)
+        before = x[:, -keep:]
+        x = before + _normed(self.attention_output_norm, attended)
+        mlp_input = _normed(self.mlp_norm, before if self.layer.parallel_residual else x)
+        return x + _normed(self.mlp_output_norm, self.mlp(mlp_input, precision)), pools
+
+
+def _projection(inputs: int, outputs: int) -> Linear | None:
+    return None if inputs == outputs else Linear(inputs, outputs, bias=False)
 
 
 class Embedding(nnx.Module):
     def __init__(self, architecture: Architecture):
         width = architecture.layers[0].width
-        self.tokens = Table(architecture.vocabulary, width)
+        self.scale, self.offset = architecture.embedding_scale, architecture.position_offset
+        self.tokens = Table(architecture.vocabulary, architecture.token_width)
+        self.projection = _projection(architecture.token_width, width)
         learned = architecture.learned_positions
-        self.positions = Table(architecture.context, width) if learned else None
+        self.positions = Table(architecture.context + self.offset, width) if learned else None
 
     def __call__(self, step: Step) -> Stream:
-        x = self.tokens(step.tokens)
-        return x if self.positions is None else x + self.positions(step.positions)
+        x = self.tokens(step.tokens) * self.scale
+        if self.projection is not None:
+            x = self.projection(x, Precision.FLOAT32)
+        if self.positions is not None:
+            x += self.positions(jnp.add(step.positions, self.offset))
+        return x
 
 
 class Head(nnx.Module):
     def __init__(self, architecture: Architecture):
         last = architecture.layers[-1]
-        self.norm = Norm(last)
-        self.output = Linear(last.width, architecture.vocabulary, bias=False)
+        self.cap = architecture.logit_cap
+        self.norm = Norm(last.norm, last.width) if architecture.final_norm else None
+        self.projection = _projection(last.width, architecture.token_width)
+        self.output = Linear(architecture.token_width, architecture.vocabulary, bias=False)
 
     def __call__(
         self, x: Float[Array, "... width"], precision: Precision
     ) -> Float[Array, "... vocabulary"]:
-        return self.output(self.norm(x), precision)
+        return _capped(self.output(self._prepared(x), precision), self.cap)
 
     def difference(
         self,
@@ -166,10 +218,14 @@ class Head(nnx.Module):
         a: Int[Array, "positions n"],
         b: Int[Array, "positions n"],
     ) -> Float[Array, "positions n"]:
-        """The logits of `a` less those of `b`, without rounding either."""
+        """The logits of `a` less those of `b`, without rounding or capping either."""
         rows = self.output.weight[...]
         apart = rows[a].astype(jnp.float32) - rows[b].astype(jnp.float32)
-        return (self.norm(x)[:, None] * apart).sum(-1)
+        return (self._prepared(x)[:, None] * apart).sum(-1)
+
+    def _prepared(self, x: Float[Array, "... width"]) -> Float[Array, "... token_width"]:
+        x = _normed(self.norm, x)
+        return x if self.projection is None else self.projection(x, Precision.FLOAT32)
 
 
 class Decoder(nnx.Module):
@@ -182,3 +238,8 @@ class Decoder(nnx.Module):
         self.head = Head(architecture)
         if architecture.tied_head:
             self.head.output.weight = self.embedding.tokens.weight
+
+    def weights(self) -> dict[str, nnx.Param]:
+        """By names such as `blocks.0.mlp.up.weight`. A tied head goes by the embedding's."""
+        nodes = nnx.iter_graph(self)
+        return {".".join(map(str, path)): x for path, x in nodes if isinstance(x, nnx.Param)}

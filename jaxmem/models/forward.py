@@ -1,22 +1,72 @@
-"""Runs a decoder on a mesh.
+"""All that the scorers know of a model, and how the decoder provides it."""
 
-The unit of compilation is one block, which the host calls once for each layer. Compile time is
-then the same at any depth, as with `lax.scan`, but no layer's weights are copied out of a stack,
-and the last layer can skip the positions that nobody reads.
-"""
-
+import abc
 import functools
 from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import jax
-import jax.numpy as jnp
-from jax.sharding import Mesh, NamedSharding
+import numpy as np
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float
 
+from jaxmem.models.architecture import Layer
 from jaxmem.models.cache import Step
-from jaxmem.models.decoder import Block, Decoder, Embedding, Head, Pools, Stream
-from jaxmem.models.mesh import ROWS, over_rows, place_rows
+from jaxmem.models.decoder import Block, Decoder, Embedding, Pools, Stream
+from jaxmem.models.mesh import new_pool, over_rows, place_rows
 from jaxmem.models.precision import Precision
+
+
+class AnyHead(Protocol):
+    """A pytree that acts as the decoder's `Head` does."""
+
+    def __call__(self, x: Array, precision: Precision) -> Array: ...
+    def difference(self, x: Array, a: Array, b: Array) -> Array: ...
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Readout:
+    """Features to logits, as a pytree, so that a scorer can fuse it into its own program."""
+
+    head: AnyHead
+    precision: Precision = field(metadata={"static": True})
+
+    def logits(self, features: Array) -> Float[Array, "positions vocabulary"]:
+        return self.head(features, self.precision)
+
+    def differ(self, features: Array, a: Array, b: Array) -> Bool[Array, "positions n"]:
+        """Whether the logits of tokens `a` and `b` differ, even by less than they are rounded."""
+        return self.head.difference(features, a, b) != 0
+
+
+@dataclass(frozen=True)
+class Forward(abc.ABC):
+    mesh: Mesh
+    precision: Precision
+    vocabulary: int
+
+    @property
+    @abc.abstractmethod
+    def cell_bytes(self) -> int:
+        """What one token takes in the cache; 0 if the model has none."""
+
+    @property
+    @abc.abstractmethod
+    def readout(self) -> Readout: ...
+
+    @abc.abstractmethod
+    def new_cache(self, cells: int) -> list[Any]:
+        """An empty cache with `cells` cells on each device."""
+
+    def features(
+        self, step: Step, cache: list[Any] | None, keep: int
+    ) -> Float[Array, "rows*keep width"]:
+        """The head's input at the last `keep` positions of each row. Updates `cache` in place."""
+        return self._run(place_rows(step, self.mesh), cache, keep)
+
+    @abc.abstractmethod
+    def _run(self, step: Step, cache: list[Any] | None, keep: int) -> Array: ...
 
 
 @functools.partial(jax.jit, static_argnames="mesh")
@@ -32,56 +82,32 @@ def apply_block(
     return over_rows(call, mesh, block, x, pools, step)
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Readout:
-    """Features to logits, as a pytree, so that a scorer can fuse it into its own program."""
+class DecoderForward(Forward):
+    """The unit of compilation is one block, which the host calls once for each layer.
 
-    head: Head
-    precision: Precision = field(metadata={"static": True})
-
-    def logits(self, features: Array) -> Float[Array, "positions vocabulary"]:
-        return self.head(features, self.precision)
-
-    def differ(self, features: Array, a: Array, b: Array) -> Bool[Array, "positions n"]:
-        """Whether the logits of tokens `a` and `b` differ, even by less than they are rounded."""
-        return self.head.difference(features, a, b) != 0
-
-
-@dataclass(frozen=True)
-class Forward:
-    """All that the scorers know of a model."""
+    Compile time is then the same at any depth, as with `lax.scan`, but no layer's weights are
+    copied out of a stack, and the last layer can skip the positions that nobody reads.
+    """
 
     decoder: Decoder
-    mesh: Mesh
-    precision: Precision
-
-    @property
-    def vocabulary(self) -> int:
-        return self.decoder.architecture.vocabulary
 
     @property
     def cell_bytes(self) -> int:
-        """What one token takes in the cache."""
         layers = self.decoder.architecture.layers
-        return sum(2 * 4 * layer.heads * layer.head_size for layer in layers)
+        return sum(2 * 4 * layer.key_heads * layer.head_size for layer in layers)
 
     @property
     def readout(self) -> Readout:
         return Readout(self.decoder.head, self.precision)
 
     def new_cache(self, cells: int) -> list[Pools]:
-        """An empty cache with `cells` cells on each device."""
-        zeros = functools.partial(jnp.zeros, device=NamedSharding(self.mesh, ROWS))
-        layers = self.decoder.architecture.layers
-        shapes = [(self.mesh.size * cells, layer.heads, layer.head_size) for layer in layers]
-        return [(zeros(shape, jnp.float32), zeros(shape, jnp.float32)) for shape in shapes]
+        def pool(layer: Layer) -> Array:
+            return new_pool(cells, (layer.key_heads, layer.head_size), np.float32, self.mesh)
 
-    def features(
-        self, step: Step, cache: list[Pools] | None, keep: int
-    ) -> Float[Array, "rows*keep width"]:
-        """The head's input at the last `keep` positions of each row. Updates `cache` in place."""
-        step = place_rows(step, self.mesh)
+        return [(pool(layer), pool(layer)) for layer in self.decoder.architecture.layers]
+
+    def _run(self, step: Step, cache: list[Pools] | None, keep: int) -> Array:
         x = embed(self.decoder.embedding, step, self.mesh)
         blocks = self.decoder.blocks
         cache = cache or [(None, None)] * len(blocks)

@@ -1,58 +1,67 @@
 """Fills a decoder from a checkpoint, tensor by tensor."""
 
-import re
+import functools
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
-from flax import nnx
 from jax.sharding import Mesh
 
 from jaxmem.errors import JaxmemError
 from jaxmem.models.architecture import Architecture
-from jaxmem.models.checkpoint import Checkpoint
 from jaxmem.models.decoder import Decoder
-from jaxmem.models.families import Family, Stored
+from jaxmem.models.families.family import Family
+from jaxmem.models.formats import Tensors
+from jaxmem.models.lora import Adapter
 from jaxmem.models.mesh import place_weight
+
+_TABLE, _HEAD = "embedding.tokens.weight", "head.output.weight"
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 
 def load_decoder(
-    family: Family, architecture: Architecture, checkpoint: Checkpoint, mesh: Mesh
+    family: Family, architecture: Architecture, stored: Tensors, adapter: Adapter | None, mesh: Mesh
 ) -> Decoder:
-    tensors = {}
-    for name, read in checkpoint.tensors.items():
-        name = name.removeprefix(family.root)
-        if not re.fullmatch(family.buffers, name):
-            tensors[dict(family.aliases).get(name, name)] = read
+    if _TABLE in stored:  # the decoder's own names, as `jaxmem.save` writes them
+        family = replace(family, modules={module: module for module in family.modules})
+    tensors = family.standardise(stored)
 
-    head, table = (f"{family.modules[m].name}.weight" for m in ("head.output", "embedding.tokens"))
-    if architecture.tied_head and head in tensors:
-        if np.array_equal(tensors.setdefault(table, tensors[head])(), tensors[head]()):
+    table, head = family.source(_TABLE)[0], family.source(_HEAD)[0]
+    tied = architecture.tied_head and (table in tensors or head in tensors)
+    if tied:
+        tensors |= {n: functools.cache(tensors[n]) for n in (table, head) if n in tensors}
+        tensors.setdefault(head, tensors.get(table) or tensors[head])
+        tensors.setdefault(table, tensors[head])
+    if adapter:
+        adapter.merge_into(tensors, family)
+    if tied:
+        # As in transformers, two different tensors overrule the config.
+        if tensors[table] is tensors[head] or np.array_equal(tensors[table](), tensors[head]()):
             del tensors[head]
-        else:  # as in transformers, two different tensors overrule the config
+        else:
             architecture = replace(architecture, tied_head=False)
+    return _filled(Decoder(architecture), family, tensors, mesh)
 
-    decoder = Decoder(architecture)
-    weights = [
-        (node, _source(family, path))
-        for path, node in nnx.iter_graph(decoder)
-        if isinstance(node, nnx.Param)
-    ]
-    _check_names({source.name for _, source in weights}, set(tensors))
-    for weight, source in weights:
-        tensor = source.convert(tensors[source.name](), architecture.layers[0])
-        if tensor.shape != weight.shape:
-            raise JaxmemError(
-                f"{source.name} has shape {tensor.shape}, but the config implies {weight.shape}"
-            )
-        weight.set_value(place_weight(tensor, mesh))
+
+def _filled(decoder: Decoder, family: Family, tensors: Tensors, mesh: Mesh) -> Decoder:
+    uses = defaultdict(list)
+    for ours, weight in decoder.weights().items():
+        name, cut = family.source(ours)
+        uses[name].append((weight, cut))
+    _check_names(set(uses), set(tensors))
+    # Largest first, so that their passing copies never come on top of a whole model.
+    for name in sorted(uses, key=lambda name: -uses[name][0][0].size):
+        tensor = tensors.pop(name)()
+        if tensor.dtype.name not in _FLOATS:
+            raise JaxmemError(f"{name} is {tensor.dtype}; quantised weights are not implemented")
+        for weight, cut in uses[name]:
+            part = cut(tensor, decoder.architecture.layers[0]) if cut else tensor
+            if part.shape != weight.shape:
+                raise JaxmemError(
+                    f"{name} has shape {part.shape}, but the config implies {weight.shape}"
+                )
+            weight.set_value(place_weight(part, mesh))
     return decoder
-
-
-def _source(family: Family, path: tuple[object, ...]) -> Stored:
-    *module, leaf = path
-    stored = family.modules[".".join("{}" if isinstance(p, int) else str(p) for p in module)]
-    numbers = [part for part in module if isinstance(part, int)]
-    return replace(stored, name=f"{stored.name.format(*numbers)}.{leaf}")
 
 
 def _check_names(wanted: set[str], stored: set[str]) -> None:

@@ -1,18 +1,31 @@
 """A model's files, in a folder or on the Hugging Face hub."""
 
+import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
+import transformers
 from huggingface_hub import errors as hub_errors
 
 from jaxmem.errors import JaxmemError, first_line
+
+CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
+
+_ANCHORS = (CONFIG, ADAPTER_CONFIG, "tokenizer_config.json")  # small, and one is always there
+_TOKENIZER_FILES = {"tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json"}
+_PATIENCE = 10  # seconds for the hub to list a model, before its cache is used
+_OFFLINE = "the hub is out of reach; connect, or give a folder that holds the model"
 
 
 @dataclass(frozen=True)
 class Repository:
     name: str
     commit: str | None  # None for a folder
+    files: frozenset[str]
+    offline: bool = False  # then `files` are those in the hub's cache
 
     @classmethod
     def locate(cls, name: str, revision: str | None) -> "Repository":
@@ -20,29 +33,81 @@ class Repository:
         if Path(name).is_dir():
             if revision:
                 raise JaxmemError(f"{name} is a folder, so it has no revision {revision}")
-            return cls(name, None)
+            return cls(name, None, _listing(Path(name)))
+        snapshot = _cached_snapshot(name, revision)
         try:
-            config = huggingface_hub.hf_hub_download(name, "config.json", revision=revision)
-        except (OSError, hub_errors.HFValidationError, hub_errors.HfHubHTTPError) as error:
-            version = f" at revision {revision}" if revision else ""
-            raise JaxmemError(
-                f"{name} is neither a folder nor a model that the hub serves{version} "
-                f"({first_line(error)})"
-            ) from error
-        return cls(name, Path(config).parent.name)
+            info = huggingface_hub.model_info(name, revision=revision, timeout=_PATIENCE)
+        except Exception as error:  # network errors are those of whichever client the hub uses
+            if snapshot:
+                return cls(name, snapshot.name, _listing(snapshot), offline=True)
+            raise JaxmemError(f"{name}: {_advice(error, revision)}") from error
+        files = frozenset(file.rfilename for file in info.siblings or ())
+        anchors = [file for file in _ANCHORS if file in files]
+        if anchors and (snapshot is None or snapshot.name != info.sha):
+            _download(name, anchors[0], revision)  # so that the cache knows the revision's commit
+        return cls(name, info.sha, files)
 
-    def file(self, name: str) -> Path | None:
-        """The file on this machine, downloaded if need be, or None if the model lacks it."""
-        if self.commit is None:
-            return path if (path := Path(self.name, name)).is_file() else None
-        try:
-            return Path(huggingface_hub.hf_hub_download(self.name, name, revision=self.commit))
-        except hub_errors.EntryNotFoundError:  # not on the hub or, with no network, in its cache
+    def fetch(self, file: str) -> Path:
+        """The file on this machine, downloaded if need be."""
+        if self.commit is None and Path(self.name, file).is_file():
+            return Path(self.name, file)
+        if self.commit is None or file not in self.files:
+            raise JaxmemError(self.lacks(file))
+        return _download(self.name, file, self.commit)
+
+    def tokenizer(self) -> Any | None:
+        """transformers' tokenizer. With no files to read, that would know no words: then None."""
+        if not self.files & _TOKENIZER_FILES:
             return None
+        return transformers.AutoTokenizer.from_pretrained(
+            self.name, revision=self.commit, local_files_only=self.offline, trust_remote_code=False
+        )
 
-    def require(self, name: str) -> Path:
-        if (path := self.file(name)) is None:
-            raise JaxmemError(
-                f"{name} is missing" + ", or the hub is out of reach" * bool(self.commit)
+    def lacks(self, what: str) -> str:
+        return f"no {what} in the cache, and {_OFFLINE}" if self.offline else f"it has no {what}"
+
+    def sha256(self, file: str) -> str:
+        path = self.fetch(file).resolve()
+        # The hub's cache names large files by this digest.
+        if self.commit and path.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", path.name):
+            return path.name
+        with path.open("rb") as stream:
+            return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _listing(folder: Path) -> frozenset[str]:
+    return frozenset(path.name for path in folder.iterdir() if path.is_file())
+
+
+def _download(name: str, file: str, revision: str | None) -> Path:
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
+    except (hub_errors.HfHubHTTPError, hub_errors.LocalEntryNotFoundError) as error:
+        raise JaxmemError(f"cannot fetch {name}/{file}: {_advice(error, revision)}") from error
+
+
+def _cached_snapshot(name: str, revision: str | None) -> Path | None:
+    for file in _ANCHORS:
+        try:
+            path = huggingface_hub.try_to_load_from_cache(name, file, revision=revision)
+        except hub_errors.HFValidationError:
+            return None
+        if isinstance(path, str):
+            return Path(path).parent
+    return None
+
+
+def _advice(error: Exception, revision: str | None) -> str:
+    match error:
+        case hub_errors.GatedRepoError():
+            return "it is gated; accept its terms on the hub, then run `hf auth login`"
+        case hub_errors.RevisionNotFoundError():
+            return f"the hub has no revision {revision} of it"
+        case hub_errors.RepositoryNotFoundError() | hub_errors.HFValidationError():
+            return (
+                "it is neither a folder nor a model that the hub serves; "
+                "if it is private, run `hf auth login`"
             )
-        return path
+        case hub_errors.HfHubHTTPError():
+            return f"it is not a folder, and the hub would not serve it ({first_line(error)})"
+    return f"it is not on this machine, and {_OFFLINE} ({first_line(error)})"

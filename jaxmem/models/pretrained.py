@@ -1,0 +1,113 @@
+"""A pretrained model: its architecture at once, its tokenizer and weights when first needed."""
+
+import contextlib
+import functools
+import hashlib
+import json
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import transformers
+from jax.sharding import Mesh
+
+from jaxmem.errors import JaxmemError, first_line
+from jaxmem.models import orbax
+from jaxmem.models.checkpoint import Checkpoint
+from jaxmem.models.decoder import Decoder
+from jaxmem.models.families import family_of
+from jaxmem.models.forward import DecoderForward, Forward
+from jaxmem.models.loading import load_decoder
+from jaxmem.models.lora import Adapter
+from jaxmem.models.mesh import platform
+from jaxmem.models.model import Model
+from jaxmem.models.precision import Precision
+from jaxmem.models.repository import ADAPTER_CONFIG, CONFIG, Repository
+from jaxmem.text.tokenizer import Tokenizer
+
+
+class Pretrained(Model):
+    def __init__(self, name: str, revision: str | None, mesh: Mesh):
+        self.name, self.revision, self.mesh = name, revision, mesh
+        self._repository = Repository.locate(name, revision)
+        with self._reading("config"):
+            adapted = ADAPTER_CONFIG in self._repository.files
+            self._adapter = Adapter(self._repository) if adapted else None
+            self._base = self._adapter.locate_base() if self._adapter else self._repository
+            file = self._base.fetch(CONFIG)
+            self._config = json.loads(file.read_bytes())
+            self._family = family_of(self._config)
+            config = transformers.AutoConfig.from_pretrained(file, trust_remote_code=False)
+            self.architecture = self._family.architecture(config)
+        self.vocabulary, self.context = self.architecture.vocabulary, self.architecture.context
+        ends = getattr(config, "eos_token_id", None)
+        ends = config.get_text_config().eos_token_id if ends is None else ends
+        self.end_tokens = (ends,) if isinstance(ends, int) else tuple(ends or ())
+
+    def __repr__(self) -> str:
+        return (
+            f"Model({self.name}: {self._config['model_type']}, "
+            f"{len(self.architecture.layers)} layers, on {self.mesh.size} {platform(self.mesh)})"
+        )
+
+    @functools.cached_property
+    def tokenizer(self) -> Tokenizer:
+        with self._reading("tokenizer"):
+            if (pretrained := self._read_tokenizer()) is None:
+                raise JaxmemError(f"{self._base.lacks('tokenizer files')}; token ids need none")
+            return Tokenizer(pretrained)
+
+    @functools.cached_property
+    def decoder(self) -> Decoder:
+        with self._reading("weights"), ThreadPoolExecutor() as pool:
+            checkpoint = Checkpoint.open(self._base)
+            checkpoints = [checkpoint, *([self._adapter.checkpoint] if self._adapter else [])]
+            hashing = {f: pool.submit(c.repository.sha256, f) for c in checkpoints for f in c.files}
+            decoder = load_decoder(
+                self._family, self.architecture, checkpoint.tensors, self._adapter, self.mesh
+            )
+            self._digests = {file: digest.result() for file, digest in hashing.items()}
+            return decoder
+
+    def forward(self, precision: str) -> Forward:
+        resolved = Precision.resolve(precision, platform(self.mesh))
+        return DecoderForward(self.mesh, resolved, self.vocabulary, self.decoder)
+
+    def describe(self) -> dict[str, Any]:
+        _ = self.decoder  # files are hashed as they load
+        described = {
+            "name": self.name,
+            "revision": self.revision,
+            "commit": self._repository.commit,
+            "config": self._config,
+            "files": self._digests,
+        }
+        contents = "".join(self._digests.values())
+        if self._adapter:
+            described["adapter"] = self._adapter.config | {"base_commit": self._base.commit}
+            contents += self._adapter.scaling
+        return described | {"fingerprint": hashlib.sha256(contents.encode()).hexdigest()}
+
+    def write(self, folder: Path) -> None:
+        weights = {name: weight[...] for name, weight in self.decoder.weights().items()}
+        orbax.write_orbax(folder / orbax.FOLDER, weights)
+        if (tokenizer := self._read_tokenizer()) is not None:
+            tokenizer.save_pretrained(folder)
+        # Last, so that a folder that was left half written does not load.
+        (folder / CONFIG).write_text(json.dumps(self._config, indent=2))
+
+    def _read_tokenizer(self) -> Any | None:
+        own = self._repository.tokenizer()
+        return self._base.tokenizer() if own is None and self._adapter else own
+
+    @contextlib.contextmanager
+    def _reading(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except JaxmemError as error:
+            raise JaxmemError(f"{self.name}: {error}") from error
+        except Exception as error:  # the hub and transformers raise dozens of kinds
+            raise JaxmemError(
+                f"{self.name}: cannot read its {part} ({first_line(error)})"
+            ) from error

@@ -1,0 +1,100 @@
+"""The real hub client, against a stand-in for the hub on this machine."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import huggingface_hub
+import pytest
+from huggingface_hub import constants
+
+import jaxmem
+from jaxmem import JaxmemError
+from jaxmem.models.opening import as_model
+from tests.test_checkpoints import FLAX
+from tests.test_models import load
+
+NAME, COMMIT = "lab/tiny", "c0" * 20
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, name = self.server, self.path.split("?")[0].rsplit("/", 1)[1]
+        headers, body = {"X-Repo-Commit": COMMIT}, b""
+        if NAME not in self.path:
+            headers["X-Error-Code"] = "RepoNotFound"
+        elif "/revision/" in self.path:
+            headers["X-Error-Code"] = "RevisionNotFound"
+        elif self.path.startswith("/api/"):
+            siblings = [{"rfilename": file} for file in hub.files]
+            body = json.dumps({"id": NAME, "sha": COMMIT, "siblings": siblings}).encode()
+        elif hub.gated:
+            headers["X-Error-Code"] = "GatedRepo"
+        else:
+            hub.served.add(name)
+            body = hub.files[name]
+            headers["ETag"] = hashlib.sha256(body).hexdigest()
+        self.send_response(200 if body else 403 if hub.gated else 404)
+        for header in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files = {file.name: file.read_bytes() for file in (FLAX / "gpt2").iterdir()}
+        server.files["pytorch_model.bin"] = b"never needed"
+        server.served, server.gated = set(), False
+        address = f"http://127.0.0.1:{server.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+        monkeypatch.setattr(huggingface_hub, "model_info", huggingface_hub.HfApi().model_info)
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def disconnect(hub):
+    hub.shutdown()
+    hub.server_close()
+
+
+@pytest.mark.parametrize("weights", ["model.safetensors", "flax_model.msgpack"])
+def test_one_format_is_downloaded_and_then_serves_without_a_network(hub, weights):
+    if weights != "model.safetensors":
+        del hub.files["model.safetensors"]
+    described = load(NAME).describe()
+    assert hub.served == {"config.json", weights}
+    assert described["commit"] == COMMIT
+    assert described["files"] == {weights: hashlib.sha256(hub.files[weights]).hexdigest()}
+    disconnect(hub)
+    assert load(NAME).describe() == described
+
+
+def test_each_failure_says_what_to_do(hub):
+    with pytest.raises(JaxmemError, match="neither a folder nor a model"):
+        load("lab/other")
+    with pytest.raises(JaxmemError, match="no revision step7"):
+        jaxmem.load(NAME, "step7")
+    hub.gated = True
+    with pytest.raises(JaxmemError, match=r"gated; accept its terms.*hf auth login"):
+        load(NAME)
+    hub.gated = False
+    as_model(NAME, None)  # fetches only the config
+    disconnect(hub)
+    for name in (NAME, "lab/other"):
+        with pytest.raises(JaxmemError, match="out of reach; connect, or give a folder"):
+            load(name)
