@@ -1,0 +1,1 @@
+"""A researcher's own model: any JAX function from parameters and tokens to logits."""

@@ -1,0 +1,31 @@
+"""The protocol by which a researcher's model uses the cache."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Int, Shaped
+
+from jaxmem.models.cache import Step, recall
+
+
+class Past:
+    """What a step's tokens attend to. The function of a `cached` model gets one.
+
+    Attributes:
+        positions: of each token in its sequence.
+        key_positions: the same for each key, for windows and relative biases.
+        mask: whether a token may attend to a key. It is causal, and hides padding.
+    """
+
+    def __init__(self, step: Step, pools: list[Array] | None):
+        self._step, self._pools = step, iter(pools or ())
+        self.positions: Int[Array, "rows time"] = jnp.asarray(step.positions)
+        self.key_positions: Int[Array, "rows keys"] = jnp.asarray(step.key_positions)
+        visible = step.visible(window=None)
+        # Padding that saw no key at all would be NaN in a model that masks with -inf.
+        self.mask: Bool[Array, "rows time keys"] = visible | ~visible.any(-1, keepdims=True)
+        self.stored: list[Array] = []  # the pools after this step; without pools, what it gave
+
+    def extend(self, fresh: Shaped[Array, "rows time ..."]) -> Shaped[Array, "rows keys ..."]:
+        """Caches a layer's keys (or values) for these tokens, and returns all that they may see."""
+        pool, seen = recall(next(self._pools, None), fresh, self._step)
+        self.stored.append(fresh if pool is None else pool)
+        return seen
