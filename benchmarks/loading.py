@@ -5,16 +5,21 @@ python -m benchmarks.loading --model=EleutherAI/pythia-1.4b
 
 import argparse
 import statistics
+import time
 
 from benchmarks.memory import WEIGHT_BYTES, python
 
 # Each scores the first 50 + 50 tokens of a text in float32, imports and compilation included.
 TEXT = "import sys; text = open('jaxmem/data/apache-2.0.txt').read()\n"
-SCRIPTS = {
-    "jaxmem": """
+CLOCK = "import time; print(time.time())"
+JAXMEM = """
 import jaxmem
 print(jaxmem.score(sys.argv[1], [text], precision="float32").log_probs()[0])
-""",
+"""
+SCRIPTS = {
+    # transformers imports PyTorch wherever it is installed, which by default it is not.
+    "jaxmem": "sys.modules['torch'] = None" + JAXMEM,
+    "jaxmem, with PyTorch installed": JAXMEM,
     "PyTorch": """
 import torch, transformers as hf
 tokens = hf.AutoTokenizer.from_pretrained(sys.argv[1])(text[:2000], return_tensors="pt").input_ids
@@ -39,11 +44,14 @@ def main():
     runs = {name: [] for name in SCRIPTS}
     for _ in range(arguments.repeats):
         for name, script in SCRIPTS.items():
-            runs[name].append(python("-c", TEXT + script, arguments.model))
+            start = time.time()
+            output, peak, _ = python("-c", TEXT + script + CLOCK, arguments.model)
+            score, end = map(float, output.split())
+            runs[name].append((score, peak, end - start))
     for name, results in runs.items():
         scores, peaks, seconds = zip(*results, strict=True)
         print(
-            f"  {name}: log q = {float(scores[0]):.3f} in {statistics.median(seconds):.1f} s "
+            f"  {name}: log q = {scores[0]:.3f} in {statistics.median(seconds):.1f} s "
             f"({min(seconds):.1f} to {max(seconds):.1f}), peak {max(peaks) / weights:.2f}x"
         )
 

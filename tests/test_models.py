@@ -13,6 +13,7 @@ from jaxmem import JaxmemError
 from jaxmem.models.cache import Step
 from jaxmem.models.forward import Readout, apply_block
 from jaxmem.models.precision import Precision
+from jaxmem.models.widening import float32_copy
 from tests import oracle, tiny
 
 TOKENS = np.random.default_rng(0).integers(0, tiny.VOCABULARY, (2, 24)).astype(np.int32)
@@ -132,8 +133,14 @@ def test_an_option_that_its_family_lacks_is_refused(saved, tmp_path, variant, op
         load(edited(saved(variant)[1], tmp_path, **{option: value}))
 
 
+def test_every_float16_widens_as_in_numpy():
+    halves = np.tile(np.arange(1 << 16, dtype=np.uint16).view(np.float16), (3, 1))
+    for weight in (halves, halves.T):
+        np.testing.assert_array_equal(float32_copy(weight), weight.astype(np.float32), strict=True)
+
+
 def test_integer_weights_are_refused(folder, tmp_path):
-    with pytest.raises(JaxmemError, match="int8; quantised"):
+    with pytest.raises(JaxmemError, match="I8; quantised"):
         load(edited(folder, tmp_path, lambda tensors: {k: v.char() for k, v in tensors.items()}))
 
 

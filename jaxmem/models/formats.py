@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import pickle
 import zipfile
 from collections.abc import Callable, Mapping
@@ -19,6 +20,7 @@ from jaxmem.errors import JaxmemError, first_line
 Read = Callable[[], np.ndarray]  # to be called once
 Tensors = dict[str, Read]  # with PyTorch's names and layouts
 
+_FLOATS = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
 _READS_PER_MAPPING = 16
 
 
@@ -53,14 +55,25 @@ def damaged(path: Path, error: Exception) -> JaxmemError:
     )
 
 
-def _open_safetensors(file: Path) -> Tensors:
-    def read(name: str) -> np.ndarray:
-        # Opened for each tensor, since pages of an open file stay resident: a second copy.
-        with safetensors.safe_open(file, "numpy") as tensors:
-            return tensors.get_tensor(name)
+def check_float(name: str, dtype: str) -> None:
+    if dtype not in _FLOATS.values():
+        raise JaxmemError(f"{name} is {dtype}; quantised weights are not implemented")
 
-    with safetensors.safe_open(file, "numpy") as tensors:
-        return {name: functools.partial(read, name) for name in list(tensors.keys())}
+
+def _open_safetensors(file: Path) -> Tensors:
+    """The library checks the file, but would copy each tensor, which doubles the time to load."""
+    with safetensors.safe_open(file, "numpy") as checked, file.open("rb") as stream:
+        names = checked.keys()
+        header = json.loads(stream.read(int.from_bytes(stream.read(8), "little")))
+        data = stream.tell()
+
+    def read(name: str) -> np.ndarray:
+        entry = header[name]
+        check_float(name, dtype := _FLOATS.get(entry["dtype"], entry["dtype"]))
+        # A mapping for each tensor, since a whole file's pages would stay resident: a second copy.
+        return np.memmap(file, dtype, "r", data + entry["data_offsets"][0], tuple(entry["shape"]))
+
+    return {name: functools.partial(read, name) for name in names}
 
 
 def _open_msgpack(file: Path) -> Tensors:

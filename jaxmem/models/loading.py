@@ -1,7 +1,9 @@
 """Fills a decoder from a checkpoint, tensor by tensor."""
 
 import functools
+import threading
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +13,12 @@ from jaxmem.errors import JaxmemError
 from jaxmem.models.architecture import Architecture
 from jaxmem.models.decoder import Decoder
 from jaxmem.models.families.family import Family
-from jaxmem.models.formats import Tensors
+from jaxmem.models.formats import Tensors, check_float
 from jaxmem.models.lora import Adapter
 from jaxmem.models.mesh import place_weight
 
 _TABLE, _HEAD = "embedding.tokens.weight", "head.output.weight"
-_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_THREADS = 4  # each holds one tensor on the host
 
 
 def load_decoder(
@@ -49,11 +51,12 @@ def _filled(decoder: Decoder, family: Family, tensors: Tensors, mesh: Mesh) -> D
         name, cut = family.source(ours)
         uses[name].append((weight, cut))
     _check_names(set(uses), set(tensors))
-    # Largest first, so that their passing copies never come on top of a whole model.
-    for name in sorted(uses, key=lambda name: -uses[name][0][0].size):
-        tensor = tensors.pop(name)()
-        if tensor.dtype.name not in _FLOATS:
-            raise JaxmemError(f"{name} is {tensor.dtype}; quantised weights are not implemented")
+    reading = threading.Lock()
+
+    def fill(name: str) -> None:
+        with reading:
+            tensor = tensors.pop(name)()
+        check_float(name, tensor.dtype.name)
         for weight, cut in uses[name]:
             part = cut(tensor, decoder.architecture.layers[0]) if cut else tensor
             if part.shape != weight.shape:
@@ -61,6 +64,10 @@ def _filled(decoder: Decoder, family: Family, tensors: Tensors, mesh: Mesh) -> D
                     f"{name} has shape {part.shape}, but the config implies {weight.shape}"
                 )
             weight.set_value(place_weight(part, mesh))
+
+    # Largest first, so that their passing copies never come on top of a whole model.
+    with ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(fill, sorted(uses, key=lambda name: -uses[name][0][0].size)))
     return decoder
 
 

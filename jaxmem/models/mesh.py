@@ -9,6 +9,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from jaxmem.models.widening import float32_copy
+
 ROWS = P("data")
 Tree = TypeVar("Tree")
 
@@ -26,9 +28,9 @@ def replicate(tree: Tree, mesh: Mesh) -> Tree:
 
 
 def place_weight(weight: np.ndarray, mesh: Mesh) -> jax.Array:
-    placed = replicate(weight, mesh)
     # A CPU has no 16-bit products, so it would convert the weights again at every step.
-    return jax.block_until_ready(placed.astype(jnp.float32) if platform(mesh) == "cpu" else placed)
+    held = float32_copy(weight) if platform(mesh) == "cpu" else np.asarray(weight)
+    return jax.block_until_ready(replicate(held, mesh))
 
 
 def new_pool(cells: int, shape: tuple[int, ...], dtype: Any, mesh: Mesh) -> jax.Array:

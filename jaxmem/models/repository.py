@@ -15,7 +15,8 @@ from jaxmem.errors import JaxmemError, first_line
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 
 _ANCHORS = (CONFIG, ADAPTER_CONFIG, "tokenizer_config.json")  # small, and one is always there
-_TOKENIZER_FILES = {"tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json"}
+_TOKENIZER_SETTINGS = r"config\.json|merges\.txt|.*token.*\.json|chat_template\.jinja"
+_VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json"}
 _PATIENCE = 10  # seconds for the hub to list a model, before its cache is used
 _OFFLINE = "the hub is out of reach; connect, or give a folder that holds the model"
 
@@ -57,10 +58,14 @@ class Repository:
 
     def tokenizer(self) -> Any | None:
         """transformers' tokenizer. With no files to read, that would know no words: then None."""
-        if not self.files & _TOKENIZER_FILES:
+        if not self.files & _VOCABULARIES:
             return None
+        # Left to fetch them itself, transformers would ask the hub about each file that it knows.
+        for file in self.files:
+            if file in _VOCABULARIES or re.fullmatch(_TOKENIZER_SETTINGS, file):
+                self.fetch(file)
         return transformers.AutoTokenizer.from_pretrained(
-            self.name, revision=self.commit, local_files_only=self.offline, trust_remote_code=False
+            self.name, revision=self.commit, local_files_only=True, trust_remote_code=False
         )
 
     def lacks(self, what: str) -> str:
