@@ -13,13 +13,7 @@ from tests import oracle, tiny
 
 pytestmark = pytest.mark.pretrained
 
-MODELS = [
-    "EleutherAI/pythia-70m",
-    "EleutherAI/pythia-160m",
-    "EleutherAI/gpt-neo-125m",
-    "gpt2",
-    "HuggingFaceTB/SmolLM2-135M",
-]
+MODELS = ["EleutherAI/pythia-70m", "EleutherAI/pythia-160m", "EleutherAI/gpt-neo-125m", "gpt2"]
 TOLERANCES = {"float32": 0.02, "float16": 0.1}
 
 
@@ -49,6 +43,7 @@ def generate(twin, prefixes, count, **sampling):
     [
         *((name, "float32") for name in MODELS),
         pytest.param("EleutherAI/pythia-1b", "float16", marks=pytest.mark.slow),
+        pytest.param("HuggingFaceTB/SmolLM2-135M", "float32", marks=pytest.mark.slow),
         pytest.param("EleutherAI/pythia-1.4b", "float32", marks=pytest.mark.slow),
     ],
 )

@@ -123,13 +123,18 @@ class Attention(nnx.Module):
         key_pool, key = recall(pools[0], key, step)
         value_pool, value = recall(pools[1], heads(self.value, x), step)
 
-        groups = query.reshape(len(x), keep, key.shape[2], -1, layer.head_size)
-        affinity = _exact_einsum("bthgd,bshd->bhgts", groups, key) * layer.attention_scale
+        # The queries that share a key head take their places along the time axis.
+        group = layer.heads // layer.key_heads
+        query = query.reshape(len(x), keep, -1, group, layer.head_size).swapaxes(2, 3)
+        query = query.reshape(len(x), keep * group, -1, layer.head_size)
+        visible = step.visible(layer.window)[:, None, -keep:].repeat(group, axis=2)
+
+        affinity = _exact_einsum("bthd,bshd->bhts", query, key) * layer.attention_scale
         affinity = _capped(affinity, layer.attention_cap)
-        visible = step.visible(layer.window)[:, None, None, -keep:]
         # Not -inf: padding may see no key at all, and must stay finite.
         weights = jax.nn.softmax(jnp.where(visible, affinity, jnp.finfo(jnp.float32).min))
-        mixed = _exact_einsum("bhgts,bshd->bthgd", weights, value)
+        mixed = _exact_einsum("bhts,bshd->bthd", weights, value)
+        mixed = mixed.reshape(len(x), keep, group, -1, layer.head_size).swapaxes(2, 3)
         return self.output(mixed.reshape(len(x), keep, -1), precision), (key_pool, value_pool)
 
 
