@@ -45,14 +45,10 @@ def open_file(file: Path) -> Tensors:
     except (JaxmemError, PermissionError, MemoryError):
         raise
     except Exception as error:  # each library has several ways to say it
-        raise damaged(file, error) from error
-
-
-def damaged(path: Path, error: Exception) -> JaxmemError:
-    return JaxmemError(
-        f"{path} is damaged or cut off; delete {path.resolve()} and fetch it again "
-        f"({first_line(error)})"
-    )
+        raise JaxmemError(
+            f"{file.name} is damaged or cut off; delete {file.resolve()} and fetch it again "
+            f"({first_line(error)})"
+        ) from error
 
 
 def check_float(name: str, dtype: str) -> None:

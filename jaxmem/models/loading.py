@@ -30,7 +30,7 @@ def load_decoder(
 
     table, head = family.source(_TABLE)[0], family.source(_HEAD)[0]
     tied = architecture.tied_head and (table in tensors or head in tensors)
-    if tied:
+    if tied:  # one may stand for both, so it must bear reading twice
         tensors |= {n: functools.cache(tensors[n]) for n in (table, head) if n in tensors}
         tensors.setdefault(head, tensors.get(table) or tensors[head])
         tensors.setdefault(table, tensors[head])
@@ -51,7 +51,7 @@ def _filled(decoder: Decoder, family: Family, tensors: Tensors, mesh: Mesh) -> D
         name, cut = family.source(ours)
         uses[name].append((weight, cut))
     _check_names(set(uses), set(tensors))
-    reading = threading.Lock()
+    reading = threading.Lock()  # readers keep state; conversion is what runs in parallel
 
     def fill(name: str) -> None:
         with reading:

@@ -8,7 +8,8 @@ import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
-from jaxmem.models.formats import Tensors, damaged, from_flax
+from jaxmem.errors import JaxmemError, first_line
+from jaxmem.models.formats import Tensors, from_flax
 
 FOLDER = "params"
 
@@ -24,13 +25,13 @@ def open_orbax(folder: Path) -> Tensors:
         try:
             tree = checkpointer.restore(folder, item, restore_args=item, partial_restore=True)
         except Exception as error:
-            raise damaged(folder, error) from error
+            raise _unreadable(folder, error) from error
         return jax.tree.leaves(tree)[0]
 
     try:
         stored = checkpointer.metadata(folder).item_metadata.tree
     except Exception as error:
-        raise damaged(folder, error) from error
+        raise _unreadable(folder, error) from error
     tensors = {}
     for keys, _ in jax.tree.leaves_with_path(stored):
         path = tuple(jax.tree_util.keystr((key,), simple=True) for key in keys)
@@ -38,6 +39,13 @@ def open_orbax(folder: Path) -> Tensors:
         name = ".".join(path).removeprefix("params.").removesuffix(".value")
         tensors[name] = functools.partial(read, path)
     return from_flax(tensors)
+
+
+def _unreadable(folder: Path, error: Exception) -> JaxmemError:
+    return JaxmemError(
+        f"{folder} is cut off, or is not one pytree from Orbax's StandardCheckpointer; "
+        f"copy or save it again ({first_line(error)})"
+    )
 
 
 def write_orbax(folder: Path, weights: Mapping[str, jax.Array]) -> None:

@@ -1,0 +1,42 @@
+"""The examples in the pages on models run as written."""
+
+import re
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import transformers as hf
+
+import jaxmem
+from jaxmem.models.decoder import ACTIVATIONS
+from jaxmem.models.families import FAMILIES
+from jaxmem.models.opening import save
+from jaxmem.models.own.model import wrap
+from tests import tiny
+from tests.test_models import assert_same_logits, load
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def run_example(page, containing):
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+    (example,) = (each for each in examples if containing in each)
+    exec(example, {})
+
+
+def test_the_added_family_matches_transformers(tmp_path, monkeypatch):
+    monkeypatch.setitem(tiny.VARIANTS, "arcee", (hf.ArceeConfig, tiny.VARIANTS["llama"][1]))
+    twin = tiny.save("arcee", tmp_path)
+    with mock.patch.dict(FAMILIES), mock.patch.dict(ACTIVATIONS):
+        run_example("models.md", "FAMILIES")
+        assert_same_logits(load(tmp_path), twin)
+
+
+@pytest.mark.slow
+@pytest.mark.pretrained
+@pytest.mark.parametrize(("page", "call"), [("models.md", "save("), ("own-model.md", "wrap(")])
+def test_examples_that_download(page, call, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(vars(jaxmem), "save", save)
+    monkeypatch.setitem(vars(jaxmem), "wrap", wrap)
+    run_example(page, call)
