@@ -32,7 +32,7 @@ _GEMMA3 = _GEMMA | {
     "rope_scaling": {"rope_type": "linear", "factor": 8.0},
 }
 _VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
-# With 16 features in a head, some waves are left alone, some slowed, and two lie between.
+# With 16 features in a head, some waves are left alone, some slowed, and one lies between.
 _LLAMA3_ROPE = {
     "rope_type": "llama3",
     "factor": 8.0,
