@@ -43,6 +43,8 @@ def generate(twin, prefixes, count, **sampling):
     [
         *((name, "float32") for name in MODELS),
         pytest.param("EleutherAI/pythia-1b", "float16", marks=pytest.mark.slow),
+        pytest.param("HuggingFaceTB/SmolLM2-135M", "float32", marks=pytest.mark.slow),
+        pytest.param("EleutherAI/pythia-1.4b", "float32", marks=pytest.mark.slow),
     ],
 )
 def test_the_accuracy_contract(name, precision):
@@ -56,6 +58,7 @@ def test_the_accuracy_contract(name, precision):
     ]
     ranges = {d: [oracle.contract_range(*each, d) for each in ranked] for d in oracle.DECODINGS}
 
+    del twin
     model, errors = jaxmem.load(name, devices=jax.devices()[:1]), []
     for decodings in (oracle.DECODINGS, oracle.DECODINGS[:-1]):  # without early exit, and with
         scores = jaxmem.score(model, rows, decoding=decodings, precision=precision)
