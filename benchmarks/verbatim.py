@@ -8,6 +8,7 @@ import functools
 from pathlib import Path
 from unittest import mock
 
+import jax
 import numpy as np
 
 import jaxmem
@@ -22,9 +23,8 @@ SLOWEST = ["top_k=100", "top_p=0.95"]
 
 def needed_flops(model, scored):
     """2 × (layer weights × tokens fed + head weights × targets), to the first impossible one."""
-    layers = model.architecture.layers
-    layer_weights = sum(4 * each.width**2 + 2 * each.width * each.mlp_width for each in layers)
-    head_weights = layers[0].width * model.vocabulary
+    layer_weights = sum(x.size for x in jax.tree.leaves(model.decoder.blocks) if x.ndim == 2)
+    head_weights = model.decoder.head.output.weight.size
     possible = np.array([np.isfinite(log_probs[:, 0].cumsum()).sum() for log_probs in scored])
     targets = np.minimum(possible + 1, peer.SUFFIX)
     return 2.0 * (layer_weights * (peer.PREFIX - 1 + targets) + head_weights * targets).sum()

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from jaxmem.errors import JaxmemError as JaxmemError
     from jaxmem.models.model import Model as Model
     from jaxmem.models.opening import load as load
+    from jaxmem.models.opening import save as save
+    from jaxmem.models.own.model import wrap as wrap
+    from jaxmem.models.own.past import Past as Past
     from jaxmem.results.calibration import Calibration as Calibration
     from jaxmem.results.census import Census as Census
     from jaxmem.results.comparison import Comparison as Comparison
@@ -34,6 +37,7 @@ _HOMES = {
     "Document": "text.documents",
     "JaxmemError": "errors",
     "Model": "models.model",
+    "Past": "models.own.past",
     "Rate": "stats.rates",
     "Scores": "results.scores",
     "calibrate": "api.calibrate",
@@ -43,7 +47,9 @@ _HOMES = {
     "load": "models.opening",
     "open_run": "results.opening",
     "reanalyse": "api.reanalyse",
+    "save": "models.opening",
     "score": "api.score",
+    "wrap": "models.own.model",
 }
 __all__ = list(_HOMES)
 

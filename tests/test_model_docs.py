@@ -7,11 +7,8 @@ from unittest import mock
 import pytest
 import transformers as hf
 
-import jaxmem
 from jaxmem.models.decoder import ACTIVATIONS
 from jaxmem.models.families import FAMILIES
-from jaxmem.models.opening import save
-from jaxmem.models.own.model import wrap
 from tests import tiny
 from tests.test_models import assert_same_logits, load
 
@@ -37,6 +34,4 @@ def test_the_added_family_matches_transformers(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("page", "call"), [("models.md", "save("), ("own-model.md", "wrap(")])
 def test_examples_that_download(page, call, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(vars(jaxmem), "save", save)
-    monkeypatch.setitem(vars(jaxmem), "wrap", wrap)
     run_example(page, call)

@@ -226,7 +226,7 @@ def test_no_product_is_left_at_an_accelerators_default_precision(model, asked, p
     """A CPU ignores the setting, so only the lowered program can show it."""
     precision, x = Precision.resolve(asked, platform), np.zeros((2, 24, 32), np.float32)
     step, decoder = Step(TOKENS, POSITIONS, POSITIONS), model.decoder
-    block = apply_block.lower(decoder.blocks[0], x, (None, None), step, 24, precision, model.mesh)
+    block = apply_block.lower(decoder.blocks[0], x, None, step, 24, precision, model.mesh)
     head = jax.jit(lambda head, x: head(x, precision)).lower(decoder.head, x)
     products = re.findall(r"dot_general.*", block.as_text() + head.as_text())
     found = [

@@ -189,7 +189,6 @@ def test_what_a_function_cannot_do_is_refused():
         jaxmem.score(wrap_one(), [[1, 2]], prefix=1, suffix=1, precision="float16")
 
 
-def test_the_example_finds_what_it_trained_on(capsys, monkeypatch):
-    monkeypatch.setitem(vars(jaxmem), "wrap", wrap)
+def test_the_example_finds_what_it_trained_on(capsys):
     example.main()
     assert capsys.readouterr().out == "trained on: 100% extracted\nheld out: 0% extracted\n"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Int, Shaped
 
 NOWHERE = np.iinfo(np.int32).max  # the cell that padding writes to, and the position of no key
 
@@ -30,13 +30,13 @@ class Step(NamedTuple):
         return earlier if self.ancestors is None else earlier & self.ancestors
 
 
-def recall(
-    pool: Float[Array, "cells heads size"] | None,
-    fresh: Float[Array, "rows time heads size"],
-    step: Step,
-) -> tuple[Float[Array, "cells heads size"] | None, Float[Array, "rows keys heads size"]]:
-    """Stores a step's keys (or values), and returns the pool with those that it attends to."""
-    if pool is None:
-        return None, fresh
-    pool = pool.at[step.write].set(fresh, mode="drop")
-    return pool, fresh if step.read is None else pool.at[step.read].get(mode="promise_in_bounds")
+def store(
+    pool: Shaped[Array, "cells ..."], fresh: Shaped[Array, "rows time ..."], step: Step
+) -> Shaped[Array, "cells ..."]:
+    return pool.at[step.write].set(fresh, mode="drop")
+
+
+def fetch(
+    pool: Shaped[Array, "cells ..."], cells: Int[ArrayLike, "rows keys"]
+) -> Shaped[Array, "rows keys ..."]:
+    return pool.at[cells].get(mode="promise_in_bounds")

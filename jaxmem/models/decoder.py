@@ -9,11 +9,12 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxmem.models.architecture import Architecture, Layer, Normalisation, Rotary
-from jaxmem.models.cache import Step, recall
+from jaxmem.models.attention import attend, attend_to_cells, capped
+from jaxmem.models.cache import Step, store
 from jaxmem.models.precision import Precision
 
 Stream = Float[Array, "rows time width"]
-Pools = tuple[Array | None, Array | None]  # one layer's keys and values
+Pools = tuple[Array, Array] | None  # one layer's cached keys and values
 
 # By the names that transformers gives them.
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -24,8 +25,6 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
 }
-
-_exact_einsum = functools.partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
 
 
 def _weight(*shape: int) -> nnx.Param:
@@ -73,11 +72,6 @@ def _normed(norm: Norm | None, x: Array) -> Array:
     return x if norm is None else norm(x)
 
 
-def _capped(x: Array, cap: float | None) -> Array:
-    # tanh would turn an overflow into a plausible number.
-    return x if cap is None else jnp.where(jnp.isinf(x), jnp.nan, cap * jnp.tanh(x / cap))
-
-
 def _rotate(
     x: Float[Array, "rows time heads size"],
     positions: Int[Array, "rows time"],
@@ -120,22 +114,14 @@ class Attention(nnx.Module):
         query = heads(self.query, x[:, -keep:], self.query_norm)
         query = _rotate(query, positions[:, -keep:], layer.rotary)
         key = _rotate(heads(self.key, x, self.key_norm), positions, layer.rotary)
-        key_pool, key = recall(pools[0], key, step)
-        value_pool, value = recall(pools[1], heads(self.value, x), step)
-
-        # The queries that share a key head take their places along the time axis.
-        group = layer.heads // layer.key_heads
-        query = query.reshape(len(x), keep, -1, group, layer.head_size).swapaxes(2, 3)
-        query = query.reshape(len(x), keep * group, -1, layer.head_size)
-        visible = step.visible(layer.window)[:, None, -keep:].repeat(group, axis=2)
-
-        affinity = _exact_einsum("bthd,bshd->bhts", query, key) * layer.attention_scale
-        affinity = _capped(affinity, layer.attention_cap)
-        # Not -inf: padding may see no key at all, and must stay finite.
-        weights = jax.nn.softmax(jnp.where(visible, affinity, jnp.finfo(jnp.float32).min))
-        mixed = _exact_einsum("bhts,bshd->bthd", weights, value)
-        mixed = mixed.reshape(len(x), keep, group, -1, layer.head_size).swapaxes(2, 3)
-        return self.output(mixed.reshape(len(x), keep, -1), precision), (key_pool, value_pool)
+        value, visible = heads(self.value, x), step.visible(layer.window)[:, -keep:]
+        if pools:
+            pools = store(pools[0], key, step), store(pools[1], value, step)
+        if pools and step.read is not None:
+            mixed = attend_to_cells(query, *pools, jnp.asarray(step.read), visible, layer)
+        else:
+            mixed = attend(query, key, value, visible, layer)
+        return self.output(mixed.reshape(len(x), keep, -1), precision), pools
 
 
 class MLP(nnx.Module):
@@ -215,7 +201,7 @@ class Head(nnx.Module):
     def __call__(
         self, x: Float[Array, "... width"], precision: Precision
     ) -> Float[Array, "... vocabulary"]:
-        return _capped(self.output(self._prepared(x), precision), self.cap)
+        return capped(self.output(self._prepared(x), precision), self.cap)
 
     def difference(
         self,

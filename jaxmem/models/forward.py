@@ -110,7 +110,7 @@ class DecoderForward(Forward):
     def _run(self, step: Step, cache: list[Pools] | None, keep: int) -> Array:
         x = embed(self.decoder.embedding, step, self.mesh)
         blocks = self.decoder.blocks
-        cache = cache or [(None, None)] * len(blocks)
+        cache = cache or [None] * len(blocks)
         for index, block in enumerate(blocks):
             needed = keep if index == len(blocks) - 1 else x.shape[1]
             x, cache[index] = apply_block(

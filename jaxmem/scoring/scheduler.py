@@ -39,6 +39,8 @@ class Scheduler:
 
         inputs = spool.lengths - 1
         self._prefixes = prefixes = np.ones_like(inputs) if every_token else spool.prefixes
+        # An input that fits one step is done sooner than the programs for a second would compile.
+        early_exit &= inputs[indices].sum() > capacity.suffix_tokens * self._devices
         starts = np.minimum(prefixes + FIRST_TARGETS - 1, inputs) if early_exit else inputs
         # Longest first: neighbours need little padding, and a lack of memory shows at once.
         self._order = indices[np.argsort(-starts[indices], kind="stable")]

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int, Shaped
 
-from jaxmem.models.cache import Step, recall
+from jaxmem.models.cache import Step, fetch, store
 
 
 class Past:
@@ -26,6 +26,6 @@ class Past:
 
     def extend(self, fresh: Shaped[Array, "rows time ..."]) -> Shaped[Array, "rows keys ..."]:
         """Caches a layer's keys (or values) for these tokens, and returns all that they may see."""
-        pool, seen = recall(next(self._pools, None), fresh, self._step)
-        self.stored.append(fresh if pool is None else pool)
-        return seen
+        pool = next(self._pools, None)
+        self.stored.append(fresh if pool is None else store(pool, fresh, self._step))
+        return fresh if self._step.read is None else fetch(self.stored[-1], self._step.read)

@@ -1,0 +1,61 @@
+"""The arithmetic of attention, over a step's own keys or over cells of the cache."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmem.models.architecture import Layer
+from jaxmem.models.cache import fetch
+
+_CPU_ROWS = 4  # whose keys and values fit a processor's own caches
+
+_exact_einsum = functools.partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
+
+
+def capped(x: Array, cap: float | None) -> Array:
+    # tanh would turn an overflow into a plausible number.
+    return x if cap is None else jnp.where(jnp.isinf(x), jnp.nan, cap * jnp.tanh(x / cap))
+
+
+def attend(
+    query: Float[Array, "rows time heads size"],
+    key: Float[Array, "rows keys key_heads size"],
+    value: Float[Array, "rows keys key_heads size"],
+    visible: Bool[Array, "rows time keys"],
+    layer: Layer,
+) -> Float[Array, "rows time heads size"]:
+    rows, time, _, size = query.shape
+    # The queries that share a key head take their places along the time axis.
+    grouped = query.swapaxes(1, 2).reshape(rows, key.shape[2], -1, size)
+    visible = jnp.tile(visible[:, None], (1, 1, grouped.shape[2] // time, 1))
+    # Left to choose, XLA's CPU backend transposes keys element by element, which is slow.
+    key, value = jax.lax.optimization_barrier((key.swapaxes(1, 2), value.swapaxes(1, 2)))
+
+    affinity = _exact_einsum("bhtd,bhsd->bhts", grouped, key) * layer.attention_scale
+    affinity = capped(affinity, layer.attention_cap)
+    # Not -inf: padding may see no key at all, and must stay finite.
+    weights = jax.nn.softmax(jnp.where(visible, affinity, jnp.finfo(jnp.float32).min))
+    mixed = _exact_einsum("bhts,bhsd->bhtd", weights, value)
+    return mixed.reshape(rows, -1, time, size).swapaxes(1, 2)
+
+
+def attend_to_cells(
+    query: Float[Array, "rows time heads size"],
+    key_pool: Float[Array, "cells key_heads size"],
+    value_pool: Float[Array, "cells key_heads size"],
+    cells: Int[Array, "rows keys"],
+    visible: Bool[Array, "rows time keys"],
+    layer: Layer,
+) -> Float[Array, "rows time heads size"]:
+    def at_once(query: Array, cells: Array, visible: Array) -> Array:
+        return attend(query, fetch(key_pool, cells), fetch(value_pool, cells), visible, layer)
+
+    def in_tiles(*arguments: Array) -> Array:
+        tile = math.gcd(len(query), _CPU_ROWS)
+        tiles = [x.reshape(-1, tile, *x.shape[1:]) for x in arguments]
+        return jax.lax.map(lambda each: at_once(*each), tiles).reshape(query.shape)
+
+    return jax.lax.platform_dependent(query, cells, visible, cpu=in_tiles, default=at_once)
