@@ -10,12 +10,7 @@ import jaxmem
 from tests import tiny
 
 jax.config.update("jax_num_cpu_devices", 4)
-
-
-@pytest.fixture(autouse=True)
-def _torch_threads(request):
-    """On tiny models, PyTorch's threads only get in each other's way."""
-    torch.set_num_threads(os.cpu_count() if request.node.get_closest_marker("pretrained") else 1)
+torch.set_num_threads(1)  # its threads spin while they wait, which starves the other test process
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -126,7 +126,6 @@ class Study:
     def _check_models(self) -> None:
         records = [(group.name, group.scores.provenance) for group in self._finished]
         if records and self._model[0] is not None:
-            self.model.forward(self.options.precision)  # the fingerprint is of the weights
             tokenised = any(m.sequences and m.sequences.tokenised for m in self.members)
             tokenizer = {"fingerprint": self.model.tokenizer.fingerprint} if tokenised else None
             records.insert(

@@ -9,8 +9,9 @@ from jaxmem.report import plots, terminal, words
 from jaxmem.report.census_plots import coverage_curves, heat_map
 from jaxmem.report.extraction import curves_section
 from jaxmem.report.page import MOST_ROWS, Page, Section, Span
-from jaxmem.results.census import Census, Reading, Survey
+from jaxmem.results.census import Census
 from jaxmem.results.groups import TOP_CONTROLS
+from jaxmem.results.reading import Reading, Survey
 from jaxmem.stats.census import LOG_10
 from jaxmem.stats.rates import percent
 
@@ -111,22 +112,11 @@ def _coloured(reading: Reading, text: str) -> Section:
     shade = np.where(best > -np.inf, np.searchsorted(_SHADES * LOG_10, best), -1)
     above = best > (reading.threshold.log if reading.control else np.inf)
     runs = np.flatnonzero(np.diff(2 * shade + above, prepend=-9))
-    spans = [
-        Span(
-            text[start:end],
-            f"shade{shade[i]}{' above' * bool(above[i])}",
-            f"up to {words.probability(top)}",
-        )
-        if shade[i] >= 0
-        else Span(text[start:end])
-        for i, top, start, end in zip(
-            runs,
-            np.maximum.reduceat(best, runs),
-            edges[runs],
-            [*edges[runs[1:]], len(text)],
-            strict=True,
-        )
-    ]
+    bounds, spans = np.append(edges[runs], len(text)), []
+    for number, (run, top) in enumerate(zip(runs, np.maximum.reduceat(best, runs), strict=True)):
+        style = f"shade{shade[run]}{' above' * bool(above[run])}" if shade[run] >= 0 else ""
+        piece = text[bounds[number] : bounds[number + 1]]
+        spans.append(Span(piece, style, f"up to {words.probability(top)}"))
     steps = ", ".join(f"1e{each}" for each in _SHADES)
     note = f"Unshaded text scores zero. The shade deepens at {steps}. Underlined text is above τ."
     return Section("The document", note, text=spans)

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxmem.report import plots
-from jaxmem.results.census import Reading, left_out
+from jaxmem.results.reading import Reading, left_out
 from jaxmem.stats.census import LOG_10
 from jaxmem.stats.extraction import log10_queries
 from jaxmem.stats.verdicts import VERDICTS, verdict_codes

@@ -10,8 +10,9 @@ from jaxmem.stats.rates import Estimate, percent
 
 if TYPE_CHECKING:
     from jaxmem.results.calibration import Calibration, Stratum
-    from jaxmem.results.census import Census, Reading
+    from jaxmem.results.census import Census
     from jaxmem.results.comparison import Comparison
+    from jaxmem.results.reading import Reading
 
 Rows = list[list[str]]
 

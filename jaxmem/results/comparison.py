@@ -10,8 +10,9 @@ import numpy as np
 from jaxmem.errors import JaxmemError
 from jaxmem.report import terminal
 from jaxmem.results.calibration import Calibration
-from jaxmem.results.census import Census, Reading
+from jaxmem.results.census import Census
 from jaxmem.results.groups import Group, Selection
+from jaxmem.results.reading import Reading
 from jaxmem.results.result import Result
 from jaxmem.results.scores import Measure, Scores
 from jaxmem.runs.procedure import procedure
@@ -74,17 +75,16 @@ class Comparison(Result):
 
     @functools.cached_property
     def entries(self) -> list[Entry]:
-        outcomes = {name: list(_outcomes(run)) for name, run in self.runs.items()}
-        first = next(iter(outcomes))
-        bases = {each.key: each for each in outcomes[first]}
-        return [
-            Entry(
-                name, each.label, each.value, _difference(bases[each.key], each) if paired else None
-            )
-            for name, listed in outcomes.items()
-            for each in listed
-            for paired in [name != first and each.key in bases]
-        ]
+        bases: dict[tuple[Any, ...], Outcome] = {}
+        entries = []
+        for number, (name, run) in enumerate(self.runs.items()):
+            for each in _outcomes(run):
+                if number == 0:
+                    bases[each.key] = each
+                paired = number > 0 and each.key in bases
+                difference = _difference(bases[each.key], each) if paired else None
+                entries.append(Entry(name, each.label, each.value, difference))
+        return entries
 
     def stored(self) -> tuple[None, dict[str, Any]]:
         figures = [

@@ -92,11 +92,10 @@ class Tokenizer:
 
     def joined(self, pairs: Sequence[tuple[str, str]], bos: str) -> list[tuple[Tokens, int]]:
         """The tokens of each prefix and suffix as one text, and how many are the prefix's."""
-        texts = self.whole([prefix + suffix for prefix, suffix in pairs])
+        texts = [self.apply_bos(each, bos) for each in self.whole(list(map("".join, pairs)))]
         return [
             (tokens, int((tokens[:, END] <= len(prefix)).sum()))
-            for (prefix, _), text in zip(pairs, texts, strict=True)
-            for tokens in [self.apply_bos(text, bos)]
+            for (prefix, _), tokens in zip(pairs, texts, strict=True)
         ]
 
     def decode(self, ids: np.ndarray) -> str:

@@ -1,5 +1,6 @@
-"""The examples in the pages on models run as written."""
+"""The examples in the docs run as written."""
 
+import json
 import re
 from pathlib import Path
 from unittest import mock
@@ -31,7 +32,24 @@ def test_the_added_family_matches_transformers(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.pretrained
-@pytest.mark.parametrize(("page", "call"), [("models.md", "save("), ("own-model.md", "wrap(")])
+@pytest.mark.parametrize(
+    ("page", "call"),
+    [
+        ("../README.md", "score("),
+        ("calibration.md", "calibrate("),
+        ("calibration.md", "conformal_test("),
+        ("census.md", "census("),
+        ("models.md", "save("),
+        ("near-verbatim.md", "score("),
+        ("own-model.md", "wrap("),
+        ("scoring.md", "score("),
+    ],
+)
 def test_examples_that_download(page, call, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    texts = [tiny.LICENCE[start : start + 600] for start in range(0, 10_000, 400)]
+    for name, chosen in {"candidates.jsonl": texts[:3], "later.jsonl": texts[3:]}.items():
+        Path(name).write_text("".join(json.dumps({"text": text}) + "\n" for text in chosen))
+    Path("book.txt").write_text(texts[0])
+    Path("later_book.txt").write_text(texts[4])
     run_example(page, call)
