@@ -118,7 +118,10 @@ def _coloured(reading: Reading, text: str) -> Section:
         piece = text[bounds[number] : bounds[number + 1]]
         spans.append(Span(piece, style, f"up to {words.probability(top)}"))
     steps = ", ".join(f"1e{each}" for each in _SHADES)
-    note = f"Unshaded text scores zero. The shade deepens at {steps}. Underlined text is above τ."
+    note = (
+        f"Unshaded text scores zero, or is in no window. The shade deepens at {steps}. "
+        "Underlined text is above τ."
+    )
     return Section("The document", note, text=spans)
 
 
@@ -128,7 +131,7 @@ def _document_sections(readings: list[Reading], census: Census, tag: str) -> lis
     sections = [
         Section(
             "Along the document",
-            "The best score of any window that covers each place. Gaps are scores of zero.",
+            "The best score of any window that covers each place. Gaps score zero, or have none.",
             (f"heat_map{tag}", heat_map(readings)),
         ),
         Section(
