@@ -17,6 +17,7 @@ import jaxmem
 from jaxmem import flags
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ANALYSIS_OPTIONS, CalibrateOptions, CensusOptions, ScoreOptions, option
+from jaxmem.storage import cache_folder
 
 _TABLES = "JSONL, Parquet, CSV, TSV, a .npy of token ids, or a folder or glob of text files"
 
@@ -126,8 +127,7 @@ def _enable_compilation_cache() -> None:
     import jax
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxmem", "xla")
-        jax.config.update("jax_compilation_cache_dir", str(cache))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

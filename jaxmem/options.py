@@ -101,6 +101,9 @@ class ScoreOptions(Options):
         "auto", "The operands of products with weights. auto is the fastest that is accurate."
     )
     batch_size: int | None = option(None, "Sequences in a step. By default, automatic.", POSITIVE)
+    model_shards: int | None = option(
+        None, "Devices over which the model is split. By default, the fewest that fit.", POSITIVE
+    )
     budget: float = option(1e5, "The queries n within which a text is extractable.", POSITIVE)
     confidence: float = option(0.95, "The chance p with which it must then appear.", PROBABILITY)
     epsilon: int | None = option(
@@ -158,6 +161,15 @@ class CalibrateOptions(_ControlledOptions):
 @dataclass(frozen=True, kw_only=True)
 class CensusOptions(_ControlledOptions):
     stride: int = option(10, "Characters from one window to the next.", POSITIVE)
+    triage: bool = option(
+        False, "Skip the windows that one quick pass finds hopeless. Inexact; the loss is sampled."
+    )
+    triage_rank: int = option(
+        200, "With triage, skip a window whose suffix has a token ranked worse.", POSITIVE
+    )
+    triage_audit: int = option(
+        200, "With triage, how many skipped windows are scored to measure the loss.", POSITIVE
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -58,8 +58,9 @@ class Scores(Result):
 
     @functools.cached_property
     def options(self) -> ScoreOptions:
-        names = (field.name for field in dataclasses.fields(ScoreOptions))
-        return ScoreOptions.of({name: self.provenance["settings"][name] for name in names})
+        settings = self.provenance["settings"]  # an option newer than the run takes its default
+        names = settings.keys() & {field.name for field in dataclasses.fields(ScoreOptions)}
+        return ScoreOptions.of({name: settings[name] for name in names})
 
     @property
     def data(self) -> dict[str, Any]:

@@ -5,10 +5,10 @@ import itertools
 import os
 import re
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from jaxmem.errors import JaxmemError
+from jaxmem.storage import locate
 from jaxmem.text.epub import read_epub
 from jaxmem.text.source import Data, Source
 
@@ -43,11 +43,11 @@ class Document:
         path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         too_long = JaxmemError(f"{path or name} has over {MOST_CHARACTERS:,} characters; split it")
         if path and path.lower().endswith(".epub"):
-            sections = read_epub(Path(path), MOST_CHARACTERS)
+            sections = read_epub(locate(path), MOST_CHARACTERS)
             starts = itertools.accumulate((len(text) + 2 for text in sections), initial=0)
             labels = (_label(text, number) for number, text in enumerate(sections, 1))
             return cls(path, "\n\n".join(sections), path, tuple(zip(starts, labels, strict=False)))
-        if path and Path(path).is_file() and Path(path).stat().st_size > 4 * MOST_CHARACTERS:
+        if path and locate(path).is_file() and locate(path).stat().st_size > 4 * MOST_CHARACTERS:
             raise too_long
         first, *others = itertools.islice(Source(data, text_column), 2)
         if others or not isinstance(first.content, str):

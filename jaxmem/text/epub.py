@@ -24,7 +24,7 @@ _LINE, _PARAGRAPH, _SPACE = "\U000f0000", "\U000f0001", "\U000f0002"
 def read_epub(path: Path, most_bytes: int) -> list[str]:
     """The text of each file in the spine. A paragraph is a line, followed by an empty one."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
             container = etree.fromstring(archive.read("META-INF/container.xml"))
             package_name = container.find(".//{*}rootfile").attrib["full-path"]
             package = etree.fromstring(archive.read(package_name))

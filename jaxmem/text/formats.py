@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxmem.errors import JaxmemError, first_line
+from jaxmem.storage import on_disk
 from jaxmem.text.records import TOKEN_COLUMNS, Columns, RawRow, fold
 
 Reader = Callable[[Path, str | None], Iterator[RawRow]]
@@ -32,7 +33,7 @@ def lines(path: Path) -> Iterator[str]:
     """The lines of a UTF-8 file, with LF ends and no byte-order mark."""
     number = 0
     try:
-        stream = pa.input_stream(str(path), compression=_CODECS.get(path.suffix.lower()))
+        stream = pa.input_stream(path.open("rb"), compression=_CODECS.get(path.suffix.lower()))
         with io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape") as text:
             for line in text:
                 number += 1
@@ -122,7 +123,8 @@ def delimited_rows(path: Path, skip: int, separator: str) -> Iterator[RawRow]:
 
 def read_parquet(path: Path, text_column: str | None) -> Iterator[RawRow]:
     try:
-        with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        with path.open("rb") as stream:
+            file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
             names = file.schema_arrow.names
             wanted = Columns.require(names, text_column, str(path)).wanted
             batches = file.iter_batches(256, columns=[n for n in names if fold(n) in wanted])
@@ -135,7 +137,7 @@ def read_parquet(path: Path, text_column: str | None) -> Iterator[RawRow]:
 
 def read_npy(path: Path, text_column: str | None) -> Iterator[RawRow]:
     try:
-        array = np.lib.format.open_memmap(path, mode="r")
+        array = np.lib.format.open_memmap(on_disk(path), mode="r")
     except ValueError as error:
         raise JaxmemError(f"{path}: not a readable .npy file ({first_line(error)})") from error
     if array.ndim != 2 or array.dtype.kind not in "iu":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxmem.errors import JaxmemError
+from jaxmem.storage import is_remote, locate
 from jaxmem.text.formats import delimited_rows, extension, find_header, read_jsonl
 from jaxmem.text.records import RawRow, fold
 from jaxmem.text.source import Data
@@ -52,16 +53,20 @@ def read_pairs(data: Data) -> list[tuple[Any, Any]]:
         names = row.get("data", row.get("document")), row.get("controls", row.get("control"))
         if None in names:
             raise JaxmemError(f"{where}: each row needs the columns data and controls")
-        document, control = (Path(data).parent / str(name).strip() for name in names)
+        document, control = (_beside(locate(data), str(name).strip()) for name in names)
         pairs.append((document, control))
     return pairs
+
+
+def _beside(table: Path, name: str) -> str:
+    return name if is_remote(name) else str(table.parent / name)
 
 
 def _rows(data: Data, header_names: set[str]) -> Iterator[RawRow]:
     """Rows with their names folded and their empty cells left out."""
     if not isinstance(data, str | os.PathLike):
         rows: Iterator[RawRow] = (RawRow(f"entry {i}", row) for i, row in enumerate(data))
-    elif not (path := Path(data)).is_file():
+    elif not (path := locate(data)).is_file():
         raise JaxmemError(f"no file at {path}")
     elif extension(path) in (".jsonl", ".json", ".ndjson"):
         rows = read_jsonl(path, None)

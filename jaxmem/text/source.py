@@ -1,16 +1,14 @@
 """The user's data as one stream of records."""
 
-import glob
 import hashlib
 import heapq
 import os
 import random
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from jaxmem.errors import JaxmemError
-from jaxmem.text.formats import TABLE_READERS, extension, lines
+from jaxmem.text.files import read_files
 from jaxmem.text.records import Columns, RawRow, Record, column_advice, to_record
 
 Data = str | os.PathLike | Iterable[Any]
@@ -33,7 +31,7 @@ class Source:
         self.path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         self.name = self.path or "the data"
         if isinstance(data, str | os.PathLike):
-            self._raw = _read_files(*find_files(os.fspath(data)), text_column)
+            self._raw = read_files(os.fspath(data), text_column)
         elif isinstance(data, Mapping) or hasattr(data, "columns") or not hasattr(data, "__iter__"):
             # Iterating over these would score the names of their columns.
             raise JaxmemError(f"data must be a path or an iterable of rows, not {type(data)}")
@@ -86,31 +84,3 @@ def batched(records: Iterable[Record], most: int = 256) -> Iterator[list[Record]
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def find_files(pattern: str) -> tuple[Path, list[Path]]:
-    """The files that a path, a folder or a glob names, and the folder that holds them all."""
-    # Unlike Path's methods, these do not raise on a long text that was passed by mistake.
-    if os.path.isfile(pattern):  # noqa: PTH113
-        return Path(pattern).parent, [Path(pattern)]
-    is_folder = os.path.isdir(pattern)  # noqa: PTH112
-    search = f"{glob.escape(pattern)}/**" if is_folder else pattern
-    found = map(Path, glob.iglob(search, recursive=True))  # noqa: PTH207 (absolute patterns)
-    files = sorted(path for path in found if path.is_file())
-    if not files:
-        raise JaxmemError(f"no file at {pattern[:120]!r} (in Python, give texts in a list)")
-    return Path(pattern if is_folder else os.path.commonpath([f.parent for f in files])), files
-
-
-def _read_files(root: Path, files: list[Path], text_column: str | None) -> Iterator[RawRow]:
-    tables = [path for path in files if extension(path) in TABLE_READERS]
-    if tables and (other := next((p for p in files if extension(p) not in TABLE_READERS), None)):
-        raise JaxmemError(
-            f"{tables[0]} is a table but {other} is a text; name one kind with a glob"
-        )
-    for path in files:
-        if tables:
-            yield from TABLE_READERS[extension(path)](path, text_column)
-        else:
-            name, text = path.relative_to(root).as_posix(), "".join(lines(path))
-            yield RawRow(str(path), {"id": name, text_column or "text": text})
