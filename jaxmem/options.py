@@ -175,3 +175,6 @@ class CensusOptions(_ControlledOptions):
         super().__post_init__()
         if self.offset != "start":
             raise JaxmemError("a census takes no random offset: its windows follow the stride")
+        for name in () if self.triage else ("triage_rank", "triage_audit"):
+            if getattr(self, name) != getattr(CensusOptions, name):
+                raise JaxmemError(f"{name} needs triage")

@@ -115,6 +115,10 @@ class Scores(Result):
             column = pc.list_element(
                 self.table[f"log_{bound or 'prob'}_by_epsilon"], measure.epsilon
             )
+        if column.null_count:
+            if bound is None:
+                raise JaxmemError('triage skipped some windows; ask for bound="lower" or "upper"')
+            column = column.fill_null(-math.inf if bound == "lower" else 0.0)
         return column.to_numpy()[self.places(*measure, distinct=distinct)]
 
     def log10_queries(self, p: float, **which: Any) -> np.ndarray:
@@ -204,8 +208,9 @@ class Scores(Result):
 
     def with_queries(self) -> pa.Table:
         """The table, with the queries that each row needs. Null where only a bound is known."""
-        log_q = self.table["log_prob"].to_numpy()
-        upper = log_q if self.options.epsilon is None else self.table["log_upper"].to_numpy()
+        log_q = self.table["log_prob"].fill_null(-math.inf).to_numpy()
+        highest = self.table["log_prob" if self.options.epsilon is None else "log_upper"]
+        upper = highest.fill_null(0.0).to_numpy()
         queries = extraction.log10_queries(log_q, self.options.confidence)
         column = pa.array(queries, mask=(log_q == -np.inf) & (upper > -np.inf))
         return self.table.append_column("log10_queries", column)
@@ -218,6 +223,8 @@ class Scores(Result):
         )
 
     def __repr__(self) -> str:
+        if skipped := self.table["log_prob"].null_count:
+            return f"{len(self.table):,} rows, of which triage left {skipped:,} without a score"
         tables = (
             terminal.extraction_table(str(m), self.figures[m]) for m in self.headline_measures
         )
