@@ -24,8 +24,8 @@ def locate(name: str | os.PathLike) -> Path:
     import upath
 
     try:
-        path = upath.UPath(name)
-        _ = path.fs  # fails here, with the package to install
+        path = upath.UPath(cast(str, name))
+        path.fs.invalidate_cache()  # another launch may have written since it was last listed
     except (ImportError, ValueError) as error:
         raise JaxmemError(f"cannot open {str(name)[:120]} ({first_line(error)})") from error
     return cast(Path, path)
@@ -62,3 +62,16 @@ def atomically(path: Path) -> Iterator[IO[bytes]]:
         partial.rename(path) if is_remote(path) else partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def create(path: Path, data: bytes) -> None:
+    """Writes a new file whole. Object storage, which has no locks, refuses all but the first."""
+    with path.open("xb") if is_remote(path) else atomically(path) as stream:
+        stream.write(data)
+
+
+def remove_tree(path: Path) -> None:
+    if is_remote(path):
+        path.rmdir(recursive=True)  # type: ignore[call-arg]
+    else:
+        shutil.rmtree(path)

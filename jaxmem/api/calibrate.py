@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxmem.api.resume import resuming
 from jaxmem.api.study import Member, Study
 from jaxmem.errors import JaxmemError
 from jaxmem.options import CalibrateOptions
 from jaxmem.results.calibration import Calibration
-from jaxmem.runs.folder import saving
+from jaxmem.runs.plan import plan_of
 from jaxmem.stats.blind import FOLDS, blind_baseline
 from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions
-from jaxmem.text.sequences import Sequences
+from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import Data
 from jaxmem.text.splitting import split_rows
 
@@ -42,16 +43,20 @@ def calibrate(
         **options: the fields of `CalibrateOptions`. The other arguments are those of `score`.
     """
     members = [Member(CANDIDATE, data), Member(CONTROL, controls)]
-    study = Study(model, revision, members, CalibrateOptions, options)
+    study = Study(model, revision, members, CalibrateOptions, options, _split)
     exclusions = read_exclusions(exclude)
-    with saving(out) as save:
-        tested, against = study.run(
-            lambda data, _, options: split_rows(data, study.model, options),
-            exclusions,
-            training_corpus,
-            progress,
+    with resuming(out) as launch:
+        study.prepare(exclusions, training_corpus, progress)
+        if finished := launch.begin(plan_of(Calibration.command, study.subjects)):
+            return finished
+        tested, against = study.run(launch.journal, progress)
+        return launch.save(
+            Calibration(tested, against, study.options.alpha, _blind_baseline(study))
         )
-        return save(Calibration(tested, against, study.options.alpha, _blind_baseline(study)))
+
+
+def _split(data: Any, role: str, language: Language, options: CalibrateOptions) -> Sequences:
+    return split_rows(data, language, options)
 
 
 def _blind_baseline(study: Study) -> dict[str, Any]:

@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from jaxmem.api.originals import original_document
+from jaxmem.api.resume import resuming
 from jaxmem.api.study import Member, Study
 from jaxmem.errors import JaxmemError
 from jaxmem.options import CensusOptions
 from jaxmem.results.census import Census
 from jaxmem.results.groups import Group
-from jaxmem.runs.folder import saving
+from jaxmem.runs.plan import plan_of
 from jaxmem.text.documents import Document
 from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions, read_pairs
-from jaxmem.text.sequences import Sequences
+from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import Data
 from jaxmem.text.windows import cut_windows
 
@@ -49,7 +50,7 @@ def census(
     members, indices = _members([(data, controls)] if pairs is None else read_pairs(pairs))
     if training_corpus is not None and len(members) == 1:
         raise JaxmemError("training_corpus is searched for controls, and there are none")
-    study = Study(model, revision, members, CensusOptions, options)
+    study = Study(model, revision, members, CensusOptions, options, _cut)
     documents: dict[Member, Document] = {}
     for number, member in enumerate(members):
         if not member.finished:
@@ -60,28 +61,29 @@ def census(
         elif study.options.show_text:
             documents[member] = original_document(member.finished.scores, [])
 
-    def prepare(data: Any, role: str, options: CensusOptions) -> Sequences:
-        # A sample of the control would lower τ, and so inflate every claim.
-        sample = options.sample if role == CANDIDATE else None
-        return cut_windows(
-            Document.read(data, options.text_column, role), study.model, options, sample
-        )
-
     exclusions = read_exclusions(exclude)
     for member in members:
         if member.finished and member.role == CONTROL and member.outline.data["sampled"]:
             raise JaxmemError(f"{member.finished.name} was sampled, so it cannot be a control")
-    with saving(out) as save:
-        scored = zip(
-            members, study.run(prepare, exclusions, training_corpus, progress), strict=True
-        )
-        groups = tuple(g if m.finished else _with_lines(g, documents[m]) for m, g in scored)
+    with resuming(out) as launch:
+        study.prepare(exclusions, training_corpus, progress)
+        if finished := launch.begin(plan_of(Census.command, study.subjects, indices)):
+            groups = finished.groups
+        else:
+            scored = zip(members, study.run(launch.journal, progress), strict=True)
+            groups = tuple(g if m.finished else _with_lines(g, documents[m]) for m, g in scored)
         texts = {
             g.name: documents[m].text
             for m, g in zip(members, groups, strict=True)
             if study.options.show_text
         }
-        return save(Census(groups, indices, texts))
+        return launch.save(Census(groups, indices, texts))
+
+
+def _cut(data: Any, role: str, language: Language, options: CensusOptions) -> Sequences:
+    # A sample of the control would lower τ, and so inflate every claim.
+    sample = options.sample if role == CANDIDATE else None
+    return cut_windows(Document.read(data, options.text_column, role), language, options, sample)
 
 
 def _members(

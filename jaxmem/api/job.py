@@ -1,16 +1,20 @@
 """Prepared sequences to their scores: the one path that every command takes."""
 
-from collections.abc import Iterable
-from typing import Any, TypeVar
+import functools
+import hashlib
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
-from tqdm.auto import tqdm
 
+from jaxmem.api.stage import Compute, run_stage
 from jaxmem.models.forward import Forward
 from jaxmem.models.model import Model
 from jaxmem.options import ScoreOptions
 from jaxmem.results.scores import Scores
-from jaxmem.runs.provenance import provenance
+from jaxmem.runs.journal import Entry, Journal
+from jaxmem.runs.provenance import launch_record, provenance
 from jaxmem.runs.table import TableBuilder
 from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.near.estimators import estimator_for
@@ -18,8 +22,7 @@ from jaxmem.scoring.near.walk import Search
 from jaxmem.scoring.near.walker import walk_trees
 from jaxmem.scoring.verbatim import score_tokens, vet_precision
 from jaxmem.text.sequences import Sequences
-
-Item = TypeVar("Item")
+from jaxmem.text.spool import Spool
 
 
 def forward_for(model: Model, sequences: Sequences, options: ScoreOptions) -> Forward:
@@ -35,55 +38,69 @@ def search_for(model: Model, options: ScoreOptions, decoding: Decoding) -> Searc
 
 
 def score_sequences(
-    model: Model, sequences: Sequences, options: ScoreOptions, *, progress: bool
+    model: Model,
+    sequences: Sequences,
+    options: ScoreOptions,
+    journal: Journal | None = None,
+    *,
+    progress: bool,
 ) -> Scores:
     forward, builder = forward_for(model, sequences, options), TableBuilder(sequences, options)
-    scored = score_tokens(
-        forward,
-        sequences.spool,
-        options.decodings,
-        every_token=options.per_token,
-        batch_size=options.batch_size,
-    )
+    spool, launch = sequences.spool, launch_record(forward)
+    journal = replace(journal or Journal(), launch=launch, earlier_launches=[])
+    if journal.folder:
+        journal = journal.within(hashlib.sha256(b"".join(s.digest() for s in spool)).hexdigest())
+    stage = functools.partial(run_stage, forward=forward, journal=journal, progress=progress)
+
+    def verbatim(forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
+        return score_tokens(
+            forward,
+            spool,
+            options.decodings,
+            indices,
+            every_token=options.per_token,
+            batch_size=options.batch_size,
+        )
+
     # The trees are set up first, so that a request that cannot be met fails before any scoring.
-    trees = list(_trees(model, forward, sequences, builder, options))
-    builder.add_verbatim(_tracked(scored, len(sequences.spool), "verbatim", progress))
+    trees = list(_trees(model, forward, spool, builder, options))
+    with closing(stage("verbatim", verbatim, indices=np.arange(len(spool)))) as scored:
+        builder.add_verbatim(scored)
 
     near = None
     if options.epsilon is not None:
         shape = (*builder.log_probs.shape, 4, options.epsilon + 1)
         near = np.broadcast_to(builder.log_probs[..., None, None], shape).copy()
         near[..., -1, :] = -np.inf  # an exact score has no error
-        for column, name, count, walks in trees:
-            for index, walk in _tracked(walks, count, name, progress):
-                near[index, *column] = walk.scores(builder.log_probs[index, *column])
-                builder.check(index, near[index, *column])
+        for column, name, indices, walk in trees:
+            with closing(stage(name, walk, indices=indices)) as walked:
+                for index, scores in walked:
+                    builder.check(index, scores)
+                    near[index, *column] = scores
 
     table = builder.table(near)
     if options.show_text and sequences.data["unit"] != "window":  # a census shows its document
         decode = model.tokenizer.decode if sequences.tokenised else None
         for name, values in builder.text_columns(decode).items():
             table = table.append_column(name, values)
-    return Scores(table, provenance(model, sequences, options, forward.precision.value))
+    resumed = {"earlier_launches": journal.earlier_launches} if journal.earlier_launches else {}
+    return Scores(table, provenance(model, sequences, options) | launch | resumed)
 
 
 def _trees(
-    model: Model,
-    forward: Forward,
-    sequences: Sequences,
-    builder: TableBuilder,
-    options: ScoreOptions,
-) -> Iterable[Any]:
-    """The walks for each suffix length and decoding. At ε = 0 the verbatim score is the answer."""
+    model: Model, forward: Forward, spool: Spool, builder: TableBuilder, options: ScoreOptions
+) -> Iterator[tuple[tuple[int, int], str, np.ndarray, Compute]]:
+    """A stage for each suffix length and decoding. At ε = 0 the verbatim score is the answer."""
+
+    def walk(length: int, place: int, forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
+        decoding, suffixes = options.decodings[place], builder.lengths[:, length]
+        search = search_for(model, options, decoding)
+        walks = walk_trees(forward, spool, suffixes, decoding, search, options.batch_size, indices)
+        return ((i, each.scores(builder.log_probs[i, length, place])) for i, each in walks)
+
     for length, suffixes in enumerate(builder.lengths.T if options.epsilon else ()):
         for place, decoding in enumerate(options.decodings if suffixes.any() else ()):
-            search = search_for(model, options, decoding)
-            walks = walk_trees(
-                forward, sequences.spool, suffixes, decoding, search, options.batch_size
-            )
-            name = f"{decoding.name}, ε = {options.epsilon}"
-            yield (length, place), name, np.count_nonzero(suffixes), walks
-
-
-def _tracked(items: Iterable[Item], total: int, name: str, progress: bool) -> Iterable[Item]:
-    return tqdm(items, name, total, unit=" sequences", smoothing=0, disable=not progress)
+            compute, indices = functools.partial(walk, length, place), np.flatnonzero(suffixes)
+            compute(forward, indices)  # only checks, until it is iterated
+            name = f"{decoding.name}, {suffixes.max()} tokens, ε = {options.epsilon}"
+            yield (length, place), f"{name} ({length + 1})" if length else name, indices, compute

@@ -37,7 +37,8 @@ def continuations(model: Model | str | os.PathLike, data: Data, **options: Any) 
     Takes the arguments of `score`, with one decoding and one suffix length. The table has the
     columns `id`, `tokens`, `text`, `log_prob` and `distance`.
     """
-    settings, model = ScoreOptions.of({"epsilon": 5} | options), as_model(model, None)
+    settings = ScoreOptions.of({"epsilon": 5} | options)
+    model = as_model(model, None, settings.model_shards)
     sequences = split_rows(data, model, settings)
     walks = _walks(model, sequences, settings)
     rows = [
@@ -62,7 +63,7 @@ def check_sampling(model: Model | str | os.PathLike, data: Data, **options: Any)
     settings = ScoreOptions.of(
         {"samples": 10_000} | options | {"epsilon": 0, "estimator": "sample"}
     )
-    model = as_model(model, None)
+    model = as_model(model, None, settings.model_shards)
     sequences = split_rows(data, model, settings)
     hits = [round(w.verbatim_weight * settings.samples) for w in _walks(model, sequences, settings)]
     log_q = score_sequences(model, sequences, settings, progress=False).log_probs()

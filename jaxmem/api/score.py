@@ -4,11 +4,14 @@ import os
 from typing import Any
 
 from jaxmem.api.job import score_sequences
+from jaxmem.api.resume import resuming
 from jaxmem.models.model import Model
 from jaxmem.models.opening import as_model
 from jaxmem.options import ScoreOptions
 from jaxmem.results.scores import Scores
-from jaxmem.runs.folder import saving
+from jaxmem.runs.plan import Subject, plan_of
+from jaxmem.runs.provenance import provenance
+from jaxmem.text.lists import CANDIDATE
 from jaxmem.text.source import Data
 from jaxmem.text.splitting import split_rows
 
@@ -29,12 +32,15 @@ def score(
         data: a file, folder or glob; or an iterable of texts, (prefix, suffix) pairs, token ids,
             or mappings with such columns.
         revision: of a model given by name.
-        out: a run folder to write.
+        out: a run folder. An unfinished run in it goes on, and a finished one is returned.
         progress: whether to show a progress bar.
         **options: the fields of `ScoreOptions`, which are also the launcher's flags.
     """
     settings = ScoreOptions.of(options)
-    with saving(out) as save:
-        model = as_model(model, revision)
+    with resuming(out) as launch:
+        model = as_model(model, revision, settings.model_shards)
         sequences = split_rows(data, model, settings)
-        return save(score_sequences(model, sequences, settings, progress=progress))
+        subject = Subject(CANDIDATE, provenance(model, sequences, settings))
+        return launch.begin(plan_of(Scores.command, [subject])) or launch.save(
+            score_sequences(model, sequences, settings, launch.journal, progress=progress)
+        )

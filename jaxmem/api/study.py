@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,16 +16,24 @@ from jaxmem.options import ANALYSIS_OPTIONS, ScoreOptions
 from jaxmem.results.groups import CONTAMINATED, Group
 from jaxmem.results.opening import Run, as_run
 from jaxmem.results.scores import Scores
+from jaxmem.runs.journal import Journal
+from jaxmem.runs.plan import Subject
 from jaxmem.runs.procedure import check_same_model, check_same_settings
+from jaxmem.runs.provenance import provenance
 from jaxmem.runs.table import TEXT_COLUMNS
 from jaxmem.text.contamination import PROBE_TOKENS, find_near_duplicates
 from jaxmem.text.lists import CONTROL, Exclusion
-from jaxmem.text.sequences import Sequences
+from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import Data, Source
 from jaxmem.text.spool import Split
 
 if TYPE_CHECKING:
     from jaxmem.models.model import Model
+
+
+class _Search(NamedTuple):
+    corpus: dict[str, Any]  # as provenance describes it
+    reasons: dict[str, str]  # for each contaminated control, by its hash
 
 
 @dataclass(eq=False)
@@ -36,6 +44,8 @@ class Member:
     data: Any
     finished: Group | None = field(init=False)
     sequences: Sequences | None = None
+    exclusions: tuple[Exclusion, ...] = ()
+    search: "_Search | None" = None  # of the training corpus, for a control
 
     def __post_init__(self) -> None:
         run = as_run(self.data)
@@ -70,8 +80,10 @@ class Study:
         members: Sequence[Member],
         kind: type[ScoreOptions],
         options: dict[str, Any],
+        cut: Callable[[Any, str, Language, Any], Sequences],
     ):
-        self.members, self._model = members, (model, revision)
+        """`cut` takes a member's data, its role, the model and the options."""
+        self.members, self._model, self._cut = members, (model, revision), cut
         self._finished = [each.finished for each in members if each.finished]
         if len(self._finished) == len(members):  # nothing to score, so no need to repeat settings
             names = {each.name for each in dataclasses.fields(kind)} - {"show_text"}
@@ -90,38 +102,58 @@ class Study:
         if self._model[0] is None:
             recorded = self._finished[0].scores.provenance["model"]
             return as_model(recorded["name"], recorded.get("commit"))
-        return as_model(*self._model)
+        return as_model(*self._model, self.options.model_shards)
 
-    def run(
-        self,
-        prepare: Callable[[Any, str, Any], Sequences],
-        exclusions: dict[str, Exclusion],
-        corpus: Data | None,
-        progress: bool,
-    ) -> list[Group]:
-        """`prepare` takes a member's data, its role and the options."""
-        self._prepare = prepare
+    def prepare(
+        self, exclusions: dict[str, Exclusion], corpus: Data | None, progress: bool
+    ) -> None:
+        """Reads and checks all input, which takes no weights."""
         for member in self.members:
             if not member.finished:
-                member.sequences = prepare(member.data, member.role, self.options)
+                member.sequences = self._cut(member.data, member.role, self.model, self.options)
         outlines = [each.outline for each in self.members]
         if len(units := {each.data["unit"] for each in outlines}) > 1:
             raise JaxmemError(f"one group is made of {'s, another of '.join(sorted(units))}s")
         assigned = assign(exclusions, outlines)
         self._check_bos()
         self._check_models()
-        contaminated = {} if corpus is None else self._search(corpus, progress)
-
-        groups = []
+        search = None if corpus is None else self._search(corpus, progress)
         for member, excluded in zip(self.members, assigned, strict=True):
-            scores = self._scores(member, progress)
-            if member.role == CONTROL and corpus is not None:
-                scores = scores.revised(
-                    _mark(scores.table, contaminated), training_corpus=self._corpus
-                )
             earlier = member.finished.exclusions if member.finished else ()
-            groups.append(Group(member.role, scores, tuple(dict.fromkeys(earlier + excluded))))
+            member.exclusions = tuple(dict.fromkeys(earlier + excluded))
+            member.search = search if member.role == CONTROL else None
+
+    @property
+    def subjects(self) -> list[Subject]:
+        """The groups as they will be, less their scores."""
+        return [Subject(m.role, self._provenance(m), m.exclusions) for m in self.members]
+
+    def run(
+        self,
+        journal: Journal,
+        progress: bool,
+        score: Callable[[Member, Journal], Scores | None] = lambda member, journal: None,
+    ) -> list[Group]:
+        """`score` may score an unfinished member in its own way. None leaves it to the usual."""
+        groups = []
+        for member in self.members:
+            if member.finished:
+                scores = adapted(member.finished.scores, self.options)
+            else:
+                scores = score(member, journal) or self._scores(member, journal, progress)
+            if search := member.search:
+                table = _mark(scores.table, search.reasons)
+                scores = scores.revised(table, training_corpus=search.corpus)
+            groups.append(Group(member.role, scores, member.exclusions))
         return groups
+
+    def _provenance(self, member: Member) -> dict[str, Any]:
+        if member.finished:
+            known = adapted(member.finished.scores, self.options).provenance
+        else:
+            known = provenance(self.model, self.sequences(member), self.options)
+        searched = {"training_corpus": member.search.corpus} if member.search else {}
+        return known | {"settings": known["settings"] | searched}
 
     def _check_models(self) -> None:
         records = [(group.name, group.scores.provenance) for group in self._finished]
@@ -133,13 +165,11 @@ class Study:
             )
         check_same_model(records)
 
-    def _scores(self, member: Member, progress: bool) -> Scores:
-        if member.finished:
-            return adapted(member.finished.scores, self.options)
+    def _scores(self, member: Member, journal: Journal, progress: bool) -> Scores:
         from jaxmem.api.job import score_sequences
 
-        assert member.sequences
-        return score_sequences(self.model, member.sequences, self.options, progress=progress)
+        sequences = self.sequences(member)
+        return score_sequences(self.model, sequences, self.options, journal, progress=progress)
 
     def sequences(self, member: Member) -> Sequences:
         """A finished run holds no tokens, so its sequences come from its original files."""
@@ -152,9 +182,8 @@ class Study:
         read_as = {key: getattr(scores.options, key) for key in ("text_column", "sample", "seed")}
 
         def read(file: Any) -> tuple[Sequences, dict[str, Any]]:
-            sequences = self._prepare(
-                file, member.role, dataclasses.replace(self.options, **read_as)
-            )
+            options = dataclasses.replace(self.options, **read_as)
+            sequences = self._cut(file, member.role, self.model, options)
             return sequences, sequences.data
 
         return find_original(scores, [], read)
@@ -171,8 +200,7 @@ class Study:
             if any(not s.tokenised and s.spool[0].tokens[0] != bos for s in fresh):
                 raise JaxmemError("one group's texts get a BOS, which the other's token ids lack")
 
-    def _search(self, corpus: Data, progress: bool) -> dict[str, str]:
-        """The reason for each contaminated control, by its hash."""
+    def _search(self, corpus: Data, progress: bool) -> _Search:
         from tqdm.auto import tqdm
 
         controls = [self.sequences(each) for each in self.members if each.role == CONTROL]
@@ -190,10 +218,10 @@ class Study:
         source = Source(corpus, self.options.corpus_column)
         records = tqdm(source, "corpus", unit=" documents", disable=not progress)
         found = find_near_duplicates([split for split, _ in probed], records, self.model)
-        self._corpus = source.describe()
-        return {
+        reasons = {
             Split.digest(*probed[i]).hex(): f"near-duplicate of {at}" for i, at in found.items()
         }
+        return _Search(source.describe(), reasons)
 
 
 def _mark(table: pa.Table, reasons: dict[str, str]) -> pa.Table:

@@ -45,6 +45,12 @@ class Forward(abc.ABC):
     mesh: Mesh
     precision: Precision
     vocabulary: int
+    halvings: int = field(default=0, kw_only=True)  # of each step's size, for lack of memory
+
+    @property
+    def lanes(self) -> int:
+        """Copies of the model. Each has its own rows of a step, and its own cache."""
+        return self.mesh.shape["data"]
 
     @property
     @abc.abstractmethod

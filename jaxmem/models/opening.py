@@ -34,7 +34,9 @@ def save(model: Model, folder: str | os.PathLike) -> None:
     model.write(path)
 
 
-def as_model(model: Model | str | os.PathLike, revision: str | None) -> Model:
+def as_model(
+    model: Model | str | os.PathLike, revision: str | None, model_shards: int | None = None
+) -> Model:
     """A name is opened without its weights, so that bad data is reported before any download."""
     if isinstance(model, str | os.PathLike):
         return Pretrained(os.fspath(model), revision, make_mesh())

@@ -60,30 +60,41 @@ class Pretrained(Model):
 
     @functools.cached_property
     def decoder(self) -> Decoder:
-        with self._reading("weights"), ThreadPoolExecutor() as pool:
-            checkpoint = Checkpoint.open(self._base)
-            checkpoints = [checkpoint, *([self._adapter.checkpoint] if self._adapter else [])]
-            hashing = {f: pool.submit(c.repository.sha256, f) for c in checkpoints for f in c.files}
+        with self._reading("weights"), ThreadPoolExecutor(1) as pool:
+            tensors = self._checkpoint.tensors
+            hashing = pool.submit(lambda: self._digests)
             decoder = load_decoder(
-                self._family, self.architecture, checkpoint.tensors, self._adapter, self.mesh
+                self._family, self.architecture, tensors, self._adapter, self.mesh
             )
-            self._digests = {file: digest.result() for file, digest in hashing.items()}
+            hashing.result()
             return decoder
+
+    @functools.cached_property
+    def _checkpoint(self) -> Checkpoint:
+        return Checkpoint.open(self._base)
+
+    @functools.cached_property
+    def _digests(self) -> dict[str, str]:
+        checkpoints = [self._checkpoint, *([self._adapter.checkpoint] if self._adapter else [])]
+        with ThreadPoolExecutor() as pool:
+            hashing = {f: pool.submit(c.repository.sha256, f) for c in checkpoints for f in c.files}
+        return {file: digest.result() for file, digest in hashing.items()}
 
     def forward(self, precision: str) -> Forward:
         resolved = Precision.resolve(precision, platform(self.mesh))
         return DecoderForward(self.mesh, resolved, self.vocabulary, self.decoder)
 
     def describe(self) -> dict[str, Any]:
-        _ = self.decoder  # files are hashed as they load
+        with self._reading("weights"):
+            digests = self._digests
         described = {
             "name": self.name,
             "revision": self.revision,
             "commit": self._repository.commit,
             "config": self._config,
-            "files": self._digests,
+            "files": digests,
         }
-        contents = "".join(self._digests.values())
+        contents = "".join(digests.values())
         if self._adapter:
             described["adapter"] = self._adapter.config | {"base_commit": self._base.commit}
             contents += self._adapter.scaling

@@ -1,14 +1,13 @@
 """Reads a run folder back."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.census import Census
 from jaxmem.results.groups import restore_groups
 from jaxmem.results.scores import Scores
-from jaxmem.runs.folder import SCORES, SUMMARY, read_run
+from jaxmem.runs.folder import is_run, read_run
 
 Run = Scores | Calibration | Census
 
@@ -28,7 +27,4 @@ def as_run(data: Any) -> Run | None:
     """The finished run that `data` is or names, or None if it is data to be scored."""
     if isinstance(data, Run):
         return data
-    is_folder = isinstance(data, str | os.PathLike) and os.path.isdir(data)  # noqa: PTH112
-    if is_folder and (Path(data, SUMMARY).exists() or Path(data, SCORES).exists()):
-        return open_run(data)
-    return None
+    return open_run(data) if isinstance(data, str | os.PathLike) and is_run(data) else None

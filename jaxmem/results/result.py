@@ -33,5 +33,6 @@ class Result(abc.ABC):
 
     def write(self, path: Path) -> None:
         table, summary = self.stored()
-        folder.write_run(path, table, {"command": self.command, **summary})
-        self.page().write(path)
+        with folder.publishing(path) as scratch:
+            folder.write_run(scratch, table, {"command": self.command, **summary})
+            self.page().write(scratch)

@@ -1,9 +1,11 @@
-"""The run folder. `summary.json` is written after the scores, and marks a run as finished."""
+"""The run folder. `summary.json` is written last, and marks a run as finished."""
 
 import contextlib
 import json
 import math
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -13,9 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxmem.errors import JaxmemError, first_line
+from jaxmem.storage import atomically, is_remote, locate
 
 FORMAT_VERSION = 1
 SCORES, SUMMARY, REPORT = "scores.parquet", "summary.json", "report.html"
+PROGRESS, PLAN = "progress", "plan.json"  # the second is in the first
 
 
 class _Writable(Protocol):
@@ -26,28 +30,49 @@ Writable = TypeVar("Writable", bound=_Writable)
 
 
 @contextlib.contextmanager
-def reserve(out: str | os.PathLike) -> Iterator[Path]:
-    """Holds a folder for one new run, so that a clash shows before the work rather than after."""
-    folder = Path(out)
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = error.strerror or first_line(error)
+        raise JaxmemError(f"cannot write to {folder} ({reason})") from error
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes the folder, and keeps other processes out. If it stays empty, it goes again."""
+    if is_remote(folder):
+        yield
+        return
     is_new = not folder.exists()
     lock = filelock.FileLock(folder / ".lock", blocking=False)
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise JaxmemError(f"another run is writing to {folder}") from error
-    except OSError as error:
-        raise JaxmemError(f"cannot write to {folder} ({error.strerror})") from error
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise JaxmemError(f"another run is writing to {folder}") from error
     try:
-        if any((folder / name).exists() for name in (SCORES, SUMMARY, REPORT)):
-            raise JaxmemError(f"{folder} already holds a run; choose another folder")
-        yield folder
+        yield
     finally:
         with contextlib.suppress(OSError):
             Path(lock.lock_file).unlink()
         lock.release()
         if is_new and not any(folder.iterdir()):
             folder.rmdir()
+
+
+def check_unused(folder: Path, besides: str = "") -> None:
+    if any((folder / name).exists() for name in {SCORES, SUMMARY, REPORT, PROGRESS} - {besides}):
+        raise JaxmemError(f"{folder} already holds a run; choose another folder")
+
+
+@contextlib.contextmanager
+def reserve(out: str | os.PathLike) -> Iterator[Path]:
+    """Holds a folder for one new result, so that a clash shows before the work."""
+    with locked(folder := locate(out)):
+        check_unused(folder)
+        yield folder
 
 
 @contextlib.contextmanager
@@ -63,13 +88,22 @@ def saving(out: str | os.PathLike | None) -> Iterator[Callable[[Writable], Writa
         yield save
 
 
+@contextlib.contextmanager
+def publishing(folder: Path) -> Iterator[Path]:
+    """A scratch folder whose files then go to `folder`: each whole, and the summary last."""
+    with writing_to(folder), tempfile.TemporaryDirectory() as scratch:
+        yield Path(scratch)
+        for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == SUMMARY):
+            with file.open("rb") as source, atomically(folder / file.name) as target:
+                shutil.copyfileobj(source, target)
+
+
 def write_run(folder: Path, table: pa.Table | None, summary: dict[str, Any]) -> None:
+    """Into the folder that `publishing` gives."""
     if table is not None:
-        with _atomically(folder / SCORES) as path:
-            pq.write_table(table, path, compression="zstd")
-    with _atomically(folder / SUMMARY) as path:
-        summary = _strict({"format_version": FORMAT_VERSION, **summary})
-        path.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
+        pq.write_table(table, folder / SCORES, compression="zstd")
+    summary = _strict({"format_version": FORMAT_VERSION, **summary})
+    (folder / SUMMARY).write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
 
 def _strict(value: Any) -> Any:
@@ -81,18 +115,24 @@ def _strict(value: Any) -> Any:
     return None if isinstance(value, float) and math.isinf(value) else value
 
 
-@contextlib.contextmanager
-def _atomically(path: Path) -> Iterator[Path]:
-    partial = path.with_name(f".{path.name}.partial")
-    yield partial
-    partial.replace(path)
+def is_run(name: str | os.PathLike) -> bool:
+    """Whether this names a run folder, finished or not."""
+    folder = locate(name)
+    # Unlike Path.is_dir, this does not raise on a long text.
+    is_folder = folder.is_dir() if is_remote(name) else os.path.isdir(name)  # noqa: PTH112
+    marks = (SUMMARY, SCORES, f"{PROGRESS}/{PLAN}")
+    return is_folder and any((folder / mark).exists() for mark in marks)
 
 
-def read_run(folder: str | os.PathLike) -> tuple[pa.Table, dict[str, Any]]:
+def read_run(name: str | os.PathLike) -> tuple[pa.Table, dict[str, Any]]:
+    folder = locate(name)
+    if (folder / PROGRESS).exists() and not (folder / SUMMARY).exists():
+        raise JaxmemError(f"{folder} is not a finished run; repeat its command to go on with it")
     try:
-        summary = json.loads(Path(folder, SUMMARY).read_bytes())
+        summary = json.loads((folder / SUMMARY).read_bytes())
         version = summary["format_version"]
-        table = pq.read_table(Path(folder, SCORES))
+        with (folder / SCORES).open("rb") as stream:
+            table = pq.ParquetFile(stream).read()
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise JaxmemError(f"{folder} is not a finished run ({first_line(error)})") from error
     if version != FORMAT_VERSION:

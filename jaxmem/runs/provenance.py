@@ -7,35 +7,46 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxmem import hosts
 from jaxmem.options import ScoreOptions
+from jaxmem.storage import is_remote
 from jaxmem.text.sequences import Sequences
 
 if TYPE_CHECKING:
+    from jaxmem.models.forward import Forward
     from jaxmem.models.model import Model
 
 _PACKAGES = ("jaxmem", "jax", "jaxlib", "flax", "transformers", "tokenizers", "numpy", "scipy")
 
 
-def provenance(
-    model: "Model", sequences: Sequences, options: ScoreOptions, precision: str
-) -> dict[str, Any]:
-    device = model.mesh.devices.flat[0]
-    location = (path := sequences.data["path"]) and str(Path(path).absolute())
+def provenance(model: "Model", sequences: Sequences, options: ScoreOptions) -> dict[str, Any]:
+    """What is scored, and how. It is known before the weights load."""
+    path = sequences.data["path"]
+    location = path and (path if is_remote(path) else str(Path(path).absolute()))
     tokenizer = None
     if sequences.tokenised:
         bos = model.tokenizer.bos_id if model.tokenizer.starts_with_bos(options.bos) else None
         tokenizer = {"fingerprint": model.tokenizer.fingerprint, "bos_added": bos}
     return {
-        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "model": model.describe(),
         "tokenizer": tokenizer,
         "data": sequences.data | {"considered": sequences.considered, "location": location},
         "settings": dataclasses.asdict(options),
+    }
+
+
+def launch_record(forward: "Forward") -> dict[str, Any]:
+    """When, where and with what the work is done. A resumed run has several."""
+    device = forward.mesh.devices.flat[0]
+    return {
+        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "device": {
             "platform": device.platform,
             "kind": device.device_kind,
-            "count": model.mesh.size,
-            "precision": precision,
+            "count": forward.mesh.size,
+            "model_shards": forward.mesh.size // forward.lanes,
+            "hosts": hosts.count(),
+            "precision": forward.precision.value,
         },
         "versions": {
             "python": platform.python_version(),

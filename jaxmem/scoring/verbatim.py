@@ -31,18 +31,20 @@ def score_tokens(
     forward: Forward,
     spool: Spool,
     decodings: tuple[Decoding, ...],
+    indices: np.ndarray | None = None,
     *,
     every_token: bool = False,
     batch_size: int | None = None,
 ) -> Iterator[Scored]:
-    """Yields the suffix tokens' scores for each sequence, as it finishes.
+    """Yields the suffix tokens' scores for each sequence, or each of `indices`, as it finishes.
 
     Tokens may read -inf once every decoding has ruled the sequence out. With `every_token` none is
     skipped, and the scores begin at the prefix's second token. NaN means that the model's
     arithmetic broke, in float32 too.
     """
     run = functools.partial(_run, spool, decodings, every_token, batch_size)
-    return redoing_overflows(run, forward, np.arange(len(spool)), lambda x: np.isnan(x).any())
+    indices = np.arange(len(spool)) if indices is None else indices
+    return redoing_overflows(run, forward, indices, lambda x: np.isnan(x).any())
 
 
 def redoing_overflows(

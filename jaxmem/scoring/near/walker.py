@@ -25,16 +25,18 @@ def walk_trees(
     decoding: Decoding,
     search: Search,
     batch_size: int | None = None,
+    indices: np.ndarray | None = None,
 ) -> Iterator[tuple[int, Walk]]:
-    """Yields the finished walk of each sequence whose entry in `suffixes` is not 0.
+    """Yields the finished walks of `indices`: by default, all whose entry in `suffixes` is not 0.
 
     A search that cannot be done is refused at once, before the first is asked for.
     """
     if not forward.cell_bytes:
         raise JaxmemError("near-verbatim scores need a model with a cache")
-    capacity, indices = Capacity.of(forward), np.flatnonzero(suffixes)
+    capacity = Capacity.of(forward)
+    indices = np.flatnonzero(suffixes) if indices is None else indices
     least, wanted = search.cells(int(spool.prefixes[indices].max()), int(suffixes.max()))
-    if least * forward.cell_bytes > 2 * capacity.cache_bytes:
+    if least * forward.cell_bytes > 2 * capacity.cache_bytes << forward.halvings:
         raise JaxmemError(
             f"one sequence's beam would take {least * forward.cell_bytes / 1e9:.1f} GB of cache; "
             "lower beam_width or replicates"

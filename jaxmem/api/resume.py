@@ -1,0 +1,61 @@
+"""What `out` means to a command that scores: go on with that run, or return it if it is whole."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+from jaxmem import hosts
+from jaxmem.results.opening import Run, open_run
+from jaxmem.results.scores import Scores
+from jaxmem.runs.journal import Journal
+from jaxmem.runs.plan import Plan, Subject, check_same_plan, plan_of
+from jaxmem.runs.progress import Progress, holding
+from jaxmem.storage import locate
+from jaxmem.text.lists import CANDIDATE
+
+Result = TypeVar("Result", bound=Run)
+
+
+class Launch:
+    """One attempt at a run. Call `begin`, score through `journal`, and `save`."""
+
+    def __init__(self, progress: Progress | None):
+        self._progress, self.journal = progress, Journal()
+        self._plan: Plan = {}
+
+    def begin(self, plan: Plan) -> Any:
+        """The result, if the folder already holds it. Refuses a folder with another plan."""
+        first, *others = hosts.gather(plan)
+        for number, other in enumerate(others, 1):
+            check_same_plan(first, other, f"from process 0 to process {number}, the run differs")
+        self._plan = plan
+        if (finished := self._finished()) is None and self._progress:
+            self.journal = self._progress.begin(plan)
+        return finished
+
+    def save(self, result: Result) -> Result:
+        # Object storage has no locks, so another launch may have got there first.
+        if self._progress and self._finished() is None:
+            self._progress.finish(result.write)
+        return result
+
+    def _finished(self) -> Run | None:
+        if (progress := self._progress) is None or not progress.is_finished():
+            return None
+        run = hosts.on_first(lambda: open_run(progress.folder))
+        progress.check(_plan_of(run), self._plan)
+        return run
+
+
+@contextlib.contextmanager
+def resuming(out: str | os.PathLike | None) -> Iterator[Launch]:
+    with contextlib.nullcontext() if out is None else holding(locate(out)) as progress:
+        yield Launch(progress)
+
+
+def _plan_of(run: Run) -> Plan:
+    if isinstance(run, Scores):
+        return plan_of(run.command, [Subject(CANDIDATE, run.provenance)])
+    subjects = [Subject(g.role, g.scores.provenance, g.exclusions) for g in run.groups]
+    return plan_of(run.command, subjects, getattr(run, "pairs", None))
