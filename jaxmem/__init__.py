@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from jaxmem.api.reanalyse import reanalyse as reanalyse
     from jaxmem.api.score import score as score
     from jaxmem.errors import JaxmemError as JaxmemError
+    from jaxmem.hosts import join_hosts as join_hosts
     from jaxmem.models.model import Model as Model
     from jaxmem.models.opening import load as load
     from jaxmem.models.opening import save as save
@@ -44,6 +45,7 @@ _HOMES = {
     "census": "api.census",
     "check_sampling": "api.near",
     "continuations": "api.near",
+    "join_hosts": "hosts",
     "load": "models.opening",
     "open_run": "results.opening",
     "reanalyse": "api.reanalyse",

@@ -1,0 +1,118 @@
+"""The launcher's commands: the flags that each takes, and its one call to the API."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import jaxmem
+from jaxmem import hosts
+from jaxmem.options import ANALYSIS_OPTIONS, CalibrateOptions, CensusOptions, ScoreOptions, option
+from jaxmem.storage import is_remote, locate
+
+_TABLES = "JSONL, Parquet, CSV, TSV, a .npy of token ids, or a folder or glob of text files"
+
+
+@dataclass(frozen=True)
+class Command:
+    run: Callable[..., None]
+    summary: str
+    fields: list[dataclasses.Field]
+    required: tuple[str, ...] = ()
+    positional: str = ""
+    uses_model: bool = True
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """The arguments that the API takes besides its options."""
+
+    model: str | None = option(None, "A name on the Hugging Face hub, or a folder.")
+    revision: str | None = option(None, "A branch, tag or commit on the hub, such as step1000.")
+    data: str | None = option(None, f"The texts: {_TABLES}. For a census: a text or an EPUB.")
+    controls: str | None = option(None, "Like the data, but unseen. Either may be a finished run.")
+    pairs: str | None = option(None, "A table of documents, with the columns data and controls.")
+    exclude: str | None = option(None, "A table of what to remove: id, or start and end; reason.")
+    training_corpus: str | None = option(None, "Removes the controls that these texts contain.")
+    out: str | None = option(None, "The folder to write. An unfinished run there is resumed.")
+
+
+def _fields(kind: type, names: Sequence[str] = ()) -> list[dataclasses.Field]:
+    return [field for field in dataclasses.fields(kind) if field.name in names or not names]
+
+
+def _announce(result: Any, out: str) -> None:
+    if hosts.is_first():
+        print(f"{result}\n\nThe report is {locate(out) / 'report.html'}")
+
+
+def _unused_folder(stem: str) -> str:
+    return next(name for n in itertools.count(1) if not locate(name := f"{stem}-{n}").exists())
+
+
+def _scoring(command: str) -> Callable[..., None]:
+    def run(out: str, model: str | None = None, **given: Any) -> None:
+        _announce(getattr(jaxmem, command)(model, out=out, progress=hosts.is_first(), **given), out)
+
+    return run
+
+
+def _demo(**given: Any) -> None:
+    def embedded(name: str) -> Any:
+        return jaxmem.Document(
+            name, resources.files("jaxmem").joinpath("data", name).read_text("utf-8")
+        )
+
+    defaults = {"model": "EleutherAI/pythia-160m", "stride": 20, "show_text": True}
+    documents = {
+        "data": embedded("apache-2.0.txt"),
+        "controls": embedded("model-written-licence.txt"),
+    }
+    _scoring("census")(**defaults | documents | {"out": _unused_folder("runs/demo")} | given)
+
+
+def _report(*runs: str, data: str = "", controls: str = "", out: str = "", **given: Any) -> None:
+    first = runs[0].rstrip("/") if is_remote(runs[0]) else locate(runs[0]).resolve()
+    out = out or _unused_folder(f"{first}-report")
+    originals = [name for name in (data, controls) if name]
+    _announce(jaxmem.reanalyse(*runs, originals=originals, out=out, **given), out)
+
+
+_BASIC = ("model", "revision", "data", "out")
+COMMANDS = {
+    "score": Command(
+        _scoring("score"),
+        "Score texts, and report their (n, p)-discoverable extraction rates.",
+        _fields(_Inputs, _BASIC) + _fields(ScoreOptions),
+        required=("model", "data", "out"),
+    ),
+    "calibrate": Command(
+        _scoring("calibrate"),
+        "Test texts against matched ones that the model never saw.",
+        _fields(_Inputs, (*_BASIC, "controls", "exclude", "training_corpus"))
+        + _fields(CalibrateOptions),
+        required=("data", "controls", "out"),
+    ),
+    "census": Command(
+        _scoring("census"),
+        "Find how much of a document is memorized, against a control document.",
+        _fields(_Inputs) + _fields(CensusOptions),
+        required=("out",),
+    ),
+    "report": Command(
+        _report,
+        "Analyse finished runs again, or compare them, without the model. Flags that are left out "
+        "keep the run's values. With --show_text, --data and --controls name moved files.",
+        _fields(_Inputs, ("data", "controls", "exclude", "out"))
+        + _fields(CalibrateOptions, ANALYSIS_OPTIONS),
+        positional="DIR [DIR ...]",
+        uses_model=False,
+    ),
+    "demo": Command(
+        _demo,
+        "Take a census of the Apache-2.0 licence in Pythia-160m, against a model-written licence.",
+        _fields(_Inputs, ("model", "revision", "out")) + _fields(CensusOptions),
+    ),
+}
