@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from jaxmem.api.near import continuations as continuations
     from jaxmem.api.reanalyse import reanalyse as reanalyse
     from jaxmem.api.score import score as score
+    from jaxmem.api.sweep import sweep as sweep
     from jaxmem.errors import JaxmemError as JaxmemError
     from jaxmem.hosts import join_hosts as join_hosts
     from jaxmem.models.model import Model as Model
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from jaxmem.results.comparison import Comparison as Comparison
     from jaxmem.results.opening import open_run as open_run
     from jaxmem.results.scores import Scores as Scores
+    from jaxmem.results.sweep import Sweep as Sweep
     from jaxmem.stats.rates import Rate as Rate
     from jaxmem.text.documents import Document as Document
 
@@ -41,6 +43,7 @@ _HOMES = {
     "Past": "models.own.past",
     "Rate": "stats.rates",
     "Scores": "results.scores",
+    "Sweep": "results.sweep",
     "calibrate": "api.calibrate",
     "census": "api.census",
     "check_sampling": "api.near",
@@ -51,6 +54,7 @@ _HOMES = {
     "reanalyse": "api.reanalyse",
     "save": "models.opening",
     "score": "api.score",
+    "sweep": "api.sweep",
     "wrap": "models.own.model",
 }
 __all__ = list(_HOMES)

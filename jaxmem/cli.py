@@ -79,7 +79,8 @@ def _dispatch(arguments: Sequence[str]) -> None:
         needed = [command.positional, *(f"--{flag}=..." for flag in command.required), "[flags]"]
         usage = f"usage: jaxmem {name} {' '.join(filter(None, needed))}"
         return print(usage, textwrap.fill(command.summary, 94), flags.describe(fields), sep="\n\n")
-    given, positional = flags.parse(fields, rest)
+    passed_on = [each for each in rest if each.startswith(command.passed_on)]
+    given, positional = flags.parse(fields, [each for each in rest if each not in passed_on])
     if positional and not command.positional:
         raise JaxmemError(f"unexpected argument {positional[0]!r}; put a glob in quotes")
     missing = [f"--{flag}" for flag in command.required if not given.get(flag)]
@@ -90,7 +91,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if command.uses_model:
         _enable_compilation_cache()
     with _unwinding_on_sigterm():
-        return command.run(*positional, **given)
+        return command.run(*positional, *passed_on, **given)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

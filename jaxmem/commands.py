@@ -9,6 +9,7 @@ from typing import Any
 
 import jaxmem
 from jaxmem import hosts
+from jaxmem.errors import JaxmemError
 from jaxmem.options import ANALYSIS_OPTIONS, CalibrateOptions, CensusOptions, ScoreOptions, option
 from jaxmem.storage import is_remote, locate
 
@@ -23,6 +24,7 @@ class Command:
     required: tuple[str, ...] = ()
     positional: str = ""
     uses_model: bool = True
+    passed_on: tuple[str, ...] = ()  # how the flags start that `run` gets as they were typed
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,13 @@ class _Inputs:
     out: str | None = option(None, "The folder to write. An unfinished run there is resumed.")
 
 
+@dataclass(frozen=True)
+class _SweepInputs:
+    config: str | None = option(None, "A file with get_config(). By default, three small Pythias.")
+    out: str | None = option(None, "The folder to write, in place of the config's.")
+    dry_run: bool = option(False, "Print the plan and its memory needs. No weights are fetched.")
+
+
 def _fields(kind: type, names: Sequence[str] = ()) -> list[dataclasses.Field]:
     return [field for field in dataclasses.fields(kind) if field.name in names or not names]
 
@@ -49,7 +58,8 @@ def _announce(result: Any, out: str) -> None:
 
 
 def _unused_folder(stem: str) -> str:
-    return next(name for n in itertools.count(1) if not locate(name := f"{stem}-{n}").exists())
+    names = (f"{stem}-{number}" for number in itertools.count(1))
+    return hosts.on_first(lambda: next(name for name in names if not locate(name).exists()))
 
 
 def _scoring(command: str) -> Callable[..., None]:
@@ -80,6 +90,18 @@ def _report(*runs: str, data: str = "", controls: str = "", out: str = "", **giv
     _announce(jaxmem.reanalyse(*runs, originals=originals, out=out, **given), out)
 
 
+def _sweep(*arguments: str, config: str | None = None, **given: Any) -> None:
+    from jaxmem.sweeps.config import parse_overrides
+
+    result = jaxmem.sweep(config, parse_overrides(arguments), progress=True, **given)
+    if isinstance(result, jaxmem.Sweep):
+        _announce(result, str(result.out))
+        if result.failures:
+            raise JaxmemError(f"{len(result.failures)} of {len(result.outcomes)} cells failed")
+    elif hosts.is_first():
+        print(result)
+
+
 _BASIC = ("model", "revision", "data", "out")
 COMMANDS = {
     "score": Command(
@@ -100,6 +122,13 @@ COMMANDS = {
         "Find how much of a document is memorized, against a control document.",
         _fields(_Inputs) + _fields(CensusOptions),
         required=("out",),
+    ),
+    "sweep": Command(
+        _sweep,
+        "Run a grid of models, data sets and procedures. A flag such as --config.data.NAME=PATH, "
+        "--config.models=M or --config.options.sample=N overrides a field of the config.",
+        _fields(_SweepInputs),
+        passed_on=("--config.", "--noconfig."),
     ),
     "report": Command(
         _report,

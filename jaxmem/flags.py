@@ -9,7 +9,7 @@ from typing import Any
 from absl import flags
 
 from jaxmem.errors import JaxmemError
-from jaxmem.options import is_repeated, item_type
+from jaxmem.options import ScoreOptions, is_repeated, item_type
 
 _DEFINE: dict[tuple[type, bool], Any] = {
     (bool, False): flags.DEFINE_boolean,
@@ -19,6 +19,9 @@ _DEFINE: dict[tuple[type, bool], Any] = {
     (int, True): flags.DEFINE_multi_integer,
     (str, True): flags.DEFINE_multi_string,
 }
+
+# Where a command takes only one of these, it must not quietly keep the last.
+_LISTS = {field.name for field in dataclasses.fields(ScoreOptions) if is_repeated(field)}
 
 Fields = Sequence[dataclasses.Field]
 
@@ -33,6 +36,9 @@ def parse(fields: Fields, arguments: Sequence[str]) -> tuple[dict[str, Any], lis
         positional = values(["jaxmem", *arguments])[1:]
     except flags.Error as error:
         raise JaxmemError(str(error)) from error
+    for field in fields:
+        if field.name in _LISTS and not is_repeated(field) and values[field.name].present > 1:
+            raise JaxmemError(f"this command takes only one --{field.name}")
     return {name: values[name].value for name in values if values[name].present}, positional
 
 

@@ -1,0 +1,159 @@
+"""The page of a sweep: its figures against scale, training step and the number of queries."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxmem.report import plots, words
+from jaxmem.report.page import MOST_ROWS, Page, Section
+from jaxmem.results.sweep import LOG10_N, TABLE, Line, Outcome, Sweep, legend, shown_rows
+from jaxmem.stats.rates import Estimate, percent
+from jaxmem.sweeps.checkpoints import abbreviated
+
+Panels = dict[str, list[tuple[Outcome, Line]]]
+Place = Callable[[Outcome], tuple[str, int]]  # the curve that a model lies on, and where
+
+_STYLES = ("o-", "x--", "+:")
+
+
+def _panels(outcomes: Sequence[Outcome]) -> Panels:
+    """Only figures of one data set and one measure share a panel."""
+    panels = defaultdict(list)
+    several = len({each.cell.task.procedure for each in outcomes}) > 1
+    for each in outcomes:
+        task = each.cell.task
+        for line in (line for line in each.lines if line.figures):
+            panels[f"{task if several else task.data}: {line.measure}"].append((each, line))
+    return panels
+
+
+def _trends(panels: Panels, place: Place, label: Callable[[Axes, list[int]], None]) -> Figure:
+    figure, axes = plots.panels(list(panels)[: plots.MOST_PANELS])
+    colours: dict[str, str] = {}
+    for ax, entries in zip(axes, panels.values(), strict=False):
+        curves = defaultdict(list)
+        for outcome, line in sorted(entries, key=lambda entry: place(entry[0])[1]):
+            curves[place(outcome)[0]].append((place(outcome)[1], line))
+        styles = dict(zip(entries[0][1].figures, _STYLES, strict=False))
+        headline = next(iter(styles))
+        for curve, points in curves.items():
+            colour = colours.setdefault(curve, f"C{len(colours)}")
+            for name, style in styles.items():
+                shares = [line.figures[name] for _, line in points]
+                ax.plot([x for x, _ in points], shares, style, color=colour, lw=1.3)
+            ax.plot([], "s", color=colour, label=curve)
+            for x, line in points:
+                if isinstance(share := line.figures[headline], Estimate):
+                    ax.vlines(x, share.low, share.high, colour, lw=3, alpha=0.25)
+        for name, style in styles.items():
+            ax.plot([], style, color=plots.INK, lw=1.3, label=name.replace("_", " "))
+        label(ax, sorted({place(outcome)[1] for outcome, _ in entries}))
+        plots.label_percent(ax, headline.replace("_", " "))
+    return plots.add_legend(figure)
+
+
+def _label_parameters(ax: Axes, _: list[int]) -> None:
+    ax.set(xscale="log", xlabel="parameters")
+    ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter(lambda count, _: abbreviated(count))
+    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+
+
+def _label_steps(ax: Axes, steps: list[int]) -> None:
+    positive = [step for step in steps if step] or [1]
+    if positive[-1] > 30 * positive[0]:
+        ax.set_xscale("symlog", linthresh=positive[0], linscale=0.5)  # step 0 has its place too
+    ax.set_xlabel("training step")
+
+
+def _curves(panels: Panels) -> Figure:
+    figure, axes = plots.panels(list(panels)[: plots.MOST_PANELS])
+    colours: dict[str, str] = {}
+    for ax, entries in zip(axes, panels.values(), strict=False):
+        for outcome, line in entries:
+            assert line.curve is not None
+            colour = colours.setdefault(name := str(outcome.cell.model), f"C{len(colours)}")
+            ax.plot(LOG10_N, line.curve, color=colour, label=name)
+            ax.axhline(line.figures["greedy"], color=colour, ls="--", lw=1)
+        ax.plot([], "--", color=plots.INK, lw=1, label="greedy")
+        plots.label_powers_of_ten(ax, "queries, n")
+        plots.label_percent(ax, f"rate at p = {entries[0][0].cell.task.options.confidence:g}")
+    return plots.add_legend(figure)
+
+
+def _plots(outcomes: Sequence[Outcome]) -> list[Section]:
+    drawn = [each for each in outcomes if any(line.figures for line in each.lines)]
+    stepped = [each for each in drawn if each.cell.model.step is not None]
+    by_step = sorted((each.cell.model for each in stepped), key=lambda model: model.step or 0)
+    last = {model.lineage: model for model in by_step}.values()
+    trained = [each for each in drawn if each not in stepped or each.cell.model in last]
+
+    def note(panels: Panels, text: str) -> str:
+        more = f" These are the first {plots.MOST_PANELS} panels of {len(panels)}."
+        return text + more * (len(panels) > plots.MOST_PANELS)
+
+    sections = []
+    if len({each.parameters for each in trained}) > 1:
+        panels = _panels(trained)
+        figure = _trends(
+            panels, lambda o: (o.cell.model.series, o.parameters or 0), _label_parameters
+        )
+        text = "Bars are 95% intervals." + " Each model is at its last step." * bool(stepped)
+        sections.append(Section("Against scale", note(panels, text), ("scale", figure)))
+    if len({each.cell.model.step for each in stepped}) > 1:
+        panels = _panels(stepped)
+        figure = _trends(
+            panels, lambda o: (o.cell.model.lineage, o.cell.model.step or 0), _label_steps
+        )
+        text = "Steps are read from the names of revisions and folders. Bars are 95% intervals."
+        sections.append(Section("Against training step", note(panels, text), ("steps", figure)))
+    if panels := _panels([each for each in trained if each.cell.task.command == "score"]):
+        text = note(panels, "Where two curves cross, the models' order depends on the budget.")
+        sections.append(
+            Section("Against the number of queries", text, ("queries", _curves(panels)))
+        )
+    return sections
+
+
+def _finding(title: str, entries: list[tuple[Outcome, Line]]) -> str:
+    name = next(iter(entries[0][1].figures))
+    ranked = sorted((line.figures[name], str(outcome.cell.model)) for outcome, line in entries)
+    (least, bottom), (most, top) = ranked[0], ranked[-1]
+    span = f"goes from {percent(least)} in {bottom} to {percent(most)} in {top}"
+    where = f"in {top}" if len(ranked) == 1 else f"in all {len(ranked)} models"
+    stated = span if least < most else f"is {percent(most)} {where}"
+    return f"On {title}, the {name.replace('_', ' ')} {stated}."
+
+
+def sweep_page(sweep: Sweep) -> Page:
+    done = [each for each in sweep.outcomes if each.provenance]
+    findings = [_finding(*panel) for panel in list(_panels(done).items())[:4]]
+    header, *rows = shown_rows(sweep.outcomes)
+    sections = _plots(done) + [
+        Section(
+            "Every cell, continued" if start else "Every cell",
+            "" if start else f"{TABLE} has these rows, with every interval and each run's folder.",
+            table=[header, *rows[start : start + MOST_ROWS]],
+        )
+        for start in range(0, len(rows), MOST_ROWS)
+    ]
+    if sweep.failures:
+        failed = f"{words.counted(len(sweep.failures), 'cell')} of {len(sweep.outcomes):,} failed."
+        findings.append(failed)
+        table = [["cell", "error"], *map(list, list(sweep.failures.items())[:MOST_ROWS])]
+        sections.append(Section("Failures", f"{failed} {TABLE} has every error.", table=table))
+    models = {each.cell.model for each in sweep.outcomes}
+    return Page(
+        f"A sweep of {words.counted(len(models), 'model')}",
+        finding=[*findings, *sweep.warnings] or ["No cell has enough controls for a claim."],
+        compared_with=legend(done),
+        limits=[
+            "Whether two models truly differ: jaxmem report on their folders gives a paired test.",
+            "More than each run shows alone: see its own report for its controls and limits.",
+        ],
+        sections=sections,
+        provenance={str(each.cell): each.provenance for each in done if each.provenance},
+    )

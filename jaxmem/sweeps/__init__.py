@@ -1,0 +1,1 @@
+"""A sweep before it runs: its config, its grid of cells, and its plan."""

@@ -1,0 +1,135 @@
+"""A sweep's config: from a file or a mapping, with overrides."""
+
+import contextlib
+import copy
+import dataclasses
+import os
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from absl import flags
+from ml_collections import ConfigDict, config_flags
+from ml_collections.config_dict import placeholder
+
+from jaxmem.errors import JaxmemError, first_line
+from jaxmem.options import CalibrateOptions, is_repeated, item_type
+from jaxmem.sweeps import small
+
+Config: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike | None
+
+_LISTS = ("models", "revisions")
+_DEFAULTS: dict[str, Any] = {
+    "command": "score",
+    "models": (),
+    "revisions": (),
+    "data": {},
+    "procedures": {},
+    "options": {},
+    "out": "runs/sweep",
+}
+
+
+def read_config(config: Config, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """Every field, in plain dictionaries. Overrides are by dotted name, such as `data.enron`."""
+    defaults = _DEFAULTS
+    if isinstance(config, str | os.PathLike):
+        file, *argument = os.fspath(config).split(":", 1)
+        defaults = defaults | {"out": f"runs/{'-'.join([Path(file).stem, *argument])}"}
+        config = _execute(Path(file), argument)
+    config = small.get_config() if config is None else config
+    if not isinstance(config, ConfigDict | Mapping):
+        raise JaxmemError(f"a config is a ConfigDict or a dict, not {type(config).__name__}")
+    fields = _plain(defaults) | _overridden(config, overrides or {})
+    for unknown in fields.keys() - _DEFAULTS.keys():
+        raise JaxmemError(f"a config has no field {unknown}; its fields are {', '.join(_DEFAULTS)}")
+    for name in _LISTS:
+        fields[name] = listed(fields[name])
+    return fields
+
+
+def listed(value: Any) -> list[Any]:
+    """A lone value stands for a list of one."""
+    return list(value) if isinstance(value, list | tuple) else [value] * (value is not None)
+
+
+def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
+    """The values of flags such as `--config.options.sample=100`, as ml_collections reads them.
+
+    Types come from the options and not from the config, so any field can be set or repeated.
+    """
+    kinds = dict.fromkeys(_LISTS, tuple) | {
+        field.name: tuple if is_repeated(field) else str if item_type(field) is str else object
+        for field in dataclasses.fields(CalibrateOptions)
+    }
+    names = [each.partition("=")[0].partition(".")[2] for each in arguments]
+    blanks = {name: placeholder(kinds.get(name.rpartition(".")[2], object)) for name in names}
+    values, argv = flags.FlagValues(), ["jaxmem", *arguments]
+    try:
+        blank = ConfigDict(_overridden({}, blanks))
+        config_flags.DEFINE_config_dict("config", blank, flag_values=values, sys_argv=argv)
+        values(argv)
+    except (flags.Error, LookupError, TypeError, ValueError) as error:
+        raise JaxmemError(f"cannot override the config: {first_line(error)}") from error
+    return config_flags.get_override_values(values["config"])
+
+
+def _overridden(config: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    with contextlib.ExitStack() as stack:
+        if isinstance(config, ConfigDict):  # changed as such, so that references to a field follow
+            config = copy.deepcopy(config)
+            stack.enter_context(config.unlocked())
+            stack.enter_context(config.ignore_type())
+        else:
+            config = _plain(config)
+        for name, value in overrides.items():
+            holder, (*parents, last) = config, name.split(".")
+            for parent in parents:
+                if holder.get(parent) is None:
+                    holder[parent] = {}
+                if not isinstance(holder := holder[parent], ConfigDict | dict):
+                    raise JaxmemError(f"cannot set {name}, since {parent} has no fields")
+            holder[last] = _plain(value)
+    return _plain(config)
+
+
+def _plain(value: Any) -> Any:
+    """A copy that shares no dictionary with the original."""
+    if isinstance(value, ConfigDict | Mapping):
+        return {key: _plain(value[key]) for key in value}
+    return value
+
+
+def _execute(file: Path, argument: Sequence[str]) -> Any:
+    if not file.is_file():
+        raise JaxmemError(f"no config at {file}")
+    names: dict[str, Any] = {"__file__": str(file), "__name__": file.stem}
+    try:
+        with _importing_from(file.parent.absolute()):
+            exec(compile(file.read_bytes(), file, "exec"), names)
+            if "get_config" not in names:
+                raise JaxmemError("it defines no get_config()")
+            config = names["get_config"](*argument)
+    except Exception as error:  # it is the user's own code
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {each.lineno}" for each in frames if each.filename == str(file)]
+        raise JaxmemError(f"{file}{''.join(lines[-1:])}: {first_line(error)}") from error
+    if config is None:
+        raise JaxmemError(f"{file}: get_config() returned nothing")
+    return config
+
+
+@contextlib.contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Lets a config import the files beside it, which another folder's configs must not see."""
+    before = set(sys.modules)
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+        for name in sys.modules.keys() - before:
+            if (folder / f"{name}.py").is_file():
+                del sys.modules[name]

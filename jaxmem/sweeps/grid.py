@@ -1,0 +1,174 @@
+"""A config as cells, each of which is one call to the API. All options are checked here."""
+
+import hashlib
+import inspect
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jaxmem
+from jaxmem.errors import JaxmemError
+from jaxmem.options import CalibrateOptions, CensusOptions, ScoreOptions
+from jaxmem.runs.folder import is_run
+from jaxmem.storage import locate
+from jaxmem.sweeps.checkpoints import Checkpoint
+from jaxmem.sweeps.config import listed
+from jaxmem.text.files import find_files
+
+_OPTIONS = {"score": ScoreOptions, "calibrate": CalibrateOptions, "census": CensusOptions}
+_SET_BY_THE_SWEEP = ("model", "revision", "out", "progress")
+_LONGEST_NAME = 100
+
+Keywords = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One data set under one procedure: what is asked of every model."""
+
+    data: str
+    procedure: str
+    command: str
+    inputs: Keywords
+    keywords: Keywords
+    options: ScoreOptions
+    missing: tuple[str, ...]  # the config's fields that still wait for a path
+
+    def __str__(self) -> str:
+        return f"{self.data}, {self.procedure}"
+
+    @property
+    def missing_flags(self) -> str:
+        return " ".join(f"--config.{field}=PATH" for field in self.missing)
+
+    def check_files(self) -> None:
+        for value in self.inputs.values():
+            if isinstance(value, str | os.PathLike) and "\n" not in os.fspath(value):
+                find_files(os.fspath(value))
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    model: Checkpoint
+    task: Task
+    folder: Path
+
+    def __str__(self) -> str:
+        return f"{self.model}: {self.task}"
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    out: Path
+    models: list[Checkpoint]
+    tasks: list[Task]
+
+    @classmethod
+    def of(cls, config: dict[str, Any]) -> "Grid":
+        named = (Checkpoint.each(model, config["revisions"]) for model in config["models"])
+        models = list(dict.fromkeys(each for some in named for each in some))
+        grid = cls(locate(str(config["out"])), models, list(_tasks(config)))
+        if not grid.models or not grid.tasks:
+            raise JaxmemError(f"the config names no {'data' if grid.models else 'models'}")
+        if is_run(str(grid.out)):
+            raise JaxmemError(f"{grid.out} holds a single run; give the sweep another folder")
+        owners: dict[str, Cell] = {}
+        for cell in (cell for model in models for cell in grid.cells(model)):
+            if (other := owners.setdefault(str(cell.folder).lower(), cell)) is not cell:
+                raise JaxmemError(f"{other} and {cell} would share {cell.folder}; rename one")
+        return grid
+
+    def with_paths(self) -> tuple["Grid", list[str]]:
+        """The grid without the data sets that have no path at all, and the names of those."""
+        ready = [task for task in self.tasks if not task.missing]
+        waiting = [task for task in self.tasks if task.missing]
+        partly = [task for task in waiting if task.inputs.keys() & {"data", "controls", "pairs"}]
+        if partly or not ready:
+            needed = dict.fromkeys(task.missing_flags for task in partly or waiting)
+            raise JaxmemError(f"the config needs {(' and ' if partly else ' or ').join(needed)}")
+        return replace(self, tasks=ready), list(dict.fromkeys(task.data for task in waiting))
+
+    def cells(self, model: Checkpoint) -> list[Cell]:
+        """A folder follows from its cell's names alone, so the rest of the grid may change."""
+        return [
+            Cell(model, task, self.out.joinpath(*map(_slug, (model, task.data, task.procedure))))
+            for task in self.tasks
+        ]
+
+
+def _slug(name: object) -> str:
+    slug = re.sub(r"[^\w.@=+-]+", "--", str(name), flags=re.ASCII).strip(".-")
+    if 0 < len(slug) <= _LONGEST_NAME and str(name).isascii():
+        return slug
+    digest = hashlib.sha256(str(name).encode(errors="replace")).hexdigest()[:8]
+    return f"{digest}-{slug[-_LONGEST_NAME:]}".rstrip("-")
+
+
+def _tasks(config: dict[str, Any]) -> Iterator[Task]:
+    procedures = _fields(config["procedures"], "procedures") or {"default": {}}
+    shared = {"command": config["command"]} | _fields(config["options"], "options")
+    for data, entry in _fields(config["data"], "data").items():
+        given = entry if isinstance(entry, dict) else {"data": entry}
+        missing = tuple(
+            f"data.{data}" + f".{name}" * (given is entry) for name in given if given[name] is None
+        )
+        asked = {
+            str(name): shared | given | _fields(procedure, f"procedures.{name}")
+            for name, procedure in procedures.items()
+        }
+        for procedure, keywords in _sharing_passes(asked).items():
+            try:
+                yield _task(str(data), procedure, keywords, missing)
+            except JaxmemError as error:
+                raise JaxmemError(f"{data}, {procedure}: {error}") from error
+
+
+def _fields(value: Any, name: str) -> Keywords:
+    if not isinstance(value, dict):
+        raise JaxmemError(f"{name} must map names to values, and not be {repr(value)[:80]}")
+    return value
+
+
+def _sharing_passes(procedures: dict[str, Keywords]) -> dict[str, Keywords]:
+    """Joins procedures that differ only in decoding. With ε, each has its own walk anyway."""
+
+    def rest(name: str) -> dict[str, Any]:
+        # Data may be an array, which has no single ==.
+        return {
+            key: value if isinstance(value, str | int | float | tuple | list) else id(value)
+            for key, value in procedures[name].items()
+            if key != "decoding"
+        }
+
+    joined = {}
+    for name, keywords in procedures.items():
+        alike = sorted(other for other in procedures if rest(other) == rest(name))
+        if len(alike) == 1 or keywords.get("epsilon"):
+            joined[name] = keywords
+            continue
+        asked = (procedures[each].get("decoding") or ScoreOptions.decoding for each in alike)
+        decodings = [decoding for some in asked for decoding in listed(some)]
+        joined["+".join(alike)] = keywords | {"decoding": decodings}
+    return joined
+
+
+def _task(data: str, procedure: str, keywords: Keywords, missing: tuple[str, ...]) -> Task:
+    keywords = dict(keywords)
+    if (command := keywords.pop("command")) not in tuple(_OPTIONS):
+        raise JaxmemError(f"command must be one of {', '.join(_OPTIONS)}, not {command!r}")
+    for name in keywords.keys() & _SET_BY_THE_SWEEP:
+        raise JaxmemError(f"{name} is not an option, since the sweep sets it")
+    parameters = inspect.signature(getattr(jaxmem, command)).parameters
+    inputs = {name: keywords.pop(name) for name in list(keywords) if name in parameters}
+    for name, value in inputs.items():
+        if isinstance(value, Iterator):
+            raise JaxmemError(f"every model reads {name}, so give a list and not an iterator")
+    for name, parameter in parameters.items():
+        is_needed = parameter.default is parameter.empty and name not in ("model", "options")
+        if is_needed and name not in inputs:
+            raise JaxmemError(f"{command} needs {name}")
+    inputs, keywords = ({n: v for n, v in d.items() if v is not None} for d in (inputs, keywords))
+    return Task(data, procedure, command, inputs, keywords, _OPTIONS[command].of(keywords), missing)

@@ -1,0 +1,93 @@
+"""The scripts in launch/, against stand-ins for jaxmem, srun and gcloud; and the flags they add."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+import jaxmem
+from jaxmem import cli, hosts
+from jaxmem.commands import COMMANDS
+
+LAUNCH = Path(__file__).parents[1] / "launch"
+AWKWARD = ["score", "--data=my files/*.txt", '--template=it\'s $HOME; `id` "é"\n{prefix}', ""]
+STAND_INS = {
+    "jaxmem": f"""#!{sys.executable} -S
+import json, os, sys
+os.write(1, json.dumps(sys.argv[1:]).encode() + b"\\n")
+sys.exit(3 * (os.environ.get("FAILING") in sys.argv))
+""",
+    "srun": '#!/bin/bash\nwhile [[ $1 == --* ]]; do shift; done\nexec "$@"\n',
+    # Like ssh, it hands one string to a shell.
+    "gcloud": '#!/bin/bash\n[[ $* == *"ssh pod --zone=here --worker=all "* ]] || exit 9\n'
+    'last=${!#}\nexec bash -c "${last#--command=}"\n',
+}
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Runs a script, and gives its status and the arguments of each jaxmem that it started."""
+    for name, source in STAND_INS.items():
+        (tmp_path / name).write_text(source)
+        (tmp_path / name).chmod(0o755)
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.defpath])
+
+    def run(script, *arguments, **variables):
+        variables = {"PATH": path, "HOME": str(tmp_path), **variables}
+        done = subprocess.run([LAUNCH / script, *arguments], env=variables, capture_output=True)
+        return done.returncode, [json.loads(line) for line in done.stdout.splitlines()]
+
+    return run
+
+
+def test_the_scripts_pass_shellcheck():
+    scripts = sorted(LAUNCH.glob("*.sh"))
+    assert len(scripts) == 4
+    subprocess.run([Path(sys.executable).with_name("shellcheck"), *scripts], check=True)
+
+
+@pytest.mark.parametrize(
+    ("script", "added"),
+    [("gpu.sh", []), ("slurm.sh", ["--distributed"]), ("tpu_pod.sh", ["--distributed"])],
+)
+def test_arguments_arrive_as_they_were_typed(launch, script, added):
+    pod = {"TPU_NAME": "pod", "ZONE": "here"}
+    assert launch(script, *AWKWARD, **pod) == (0, [AWKWARD + added])
+    assert launch(script, *AWKWARD, **pod, FAILING="score")[0] == 3
+    assert launch(script, **pod) == (1, [])
+
+
+def test_local_processes_share_a_loopback_coordinator(launch):
+    status, started = launch("local.sh", "3", *AWKWARD)
+    (coordinator,) = {arguments[-3] for arguments in started}
+    assert status == 0 and coordinator.startswith("--coordinator=127.0.0.1:")
+    assert sorted(started) == [
+        [*AWKWARD, coordinator, "--num_processes=3", f"--process_id={each}"] for each in range(3)
+    ]
+    assert launch("local.sh", "3", "score", FAILING="--process_id=1")[0] == 3
+    assert launch("local.sh", "0", "score") == launch("local.sh", "score") == (2, [])
+
+
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"report"}))
+@pytest.mark.parametrize(
+    ("flags", "place"),
+    [
+        (["--distributed"], {}),
+        (["--process_id=0"], {"process_id": 0}),
+        (
+            ["--coordinator=127.0.0.1:1", "--num_processes=2", "--process_id=1"],
+            {"coordinator": "127.0.0.1:1", "num_processes": 2, "process_id": 1},
+        ),
+    ],
+)
+def test_hosts_are_joined_before_a_command_starts(name, flags, place, monkeypatch):
+    monkeypatch.setattr(
+        hosts, "join_hosts", join := mock.Mock(side_effect=jaxmem.JaxmemError("in"))
+    )
+    with pytest.raises(SystemExit, match="jaxmem: in"):
+        cli.main([name, *(f"--{flag}=absent" for flag in COMMANDS[name].required), *flags])
+    join.assert_called_once_with(**place)

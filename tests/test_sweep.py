@@ -1,0 +1,146 @@
+"""Sweeps of tiny models."""
+
+import csv
+import json
+import shutil
+import weakref
+from unittest import mock
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxmem
+from jaxmem import cli
+from jaxmem.models import pretrained
+from jaxmem.storage import locate
+from tests import oracle, tiny
+
+FORMULA = '=HYPERLINK("<b>$x$")'
+CONFIG = """
+def get_config():
+    return {{
+        "models": ["broken", "tiny/step10", "absent/model/folder", "tiny/step20"],
+        "data": {{{name!r}: "rows.npy", "later": None}},
+        "procedures": {{"top": {{}}, "nucleus": {{"decoding": "top_p=0.9"}}}},
+        "options": {{"prefix": 3, "suffix": 2, "budget": 60}},
+    }}
+"""
+
+
+def read_table(out):
+    with (out / "table.csv").open(encoding="utf-8-sig", newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+def watched_loads():
+    """Notes, at each load of weights, how many earlier ones are still held."""
+    held, weights, load = [], [], pretrained.load_decoder
+
+    def watched(*arguments):
+        held.append(sum(each() is not None for each in weights))
+        decoder = load(*arguments)
+        weights.append(weakref.ref(decoder.head.output.weight.get_value()))
+        return decoder
+
+    return mock.patch.object(pretrained, "load_decoder", watched), held
+
+
+@pytest.fixture(scope="module")
+def swept(saved, twin, folder, tmp_path_factory):
+    """A folder in which the launcher has run the config above, and what that did."""
+    home = tmp_path_factory.mktemp("sweep")
+    for name in ("broken", "tiny/step10", "tiny/step20"):
+        shutil.copytree(folder, home / name)
+    (home / "broken/model.safetensors").write_bytes(b"not weights")
+    shutil.copytree(saved(num_hidden_layers=3)[1], home / "deeper")
+    np.save(home / "rows.npy", oracle.likely_rows(twin, np.random.default_rng(0), 40, 3, 2))
+    (home / "grid.py").write_text(CONFIG.format(name=FORMULA))
+    watching, held = watched_loads()
+    with pytest.MonkeyPatch.context() as patch, watching, pytest.raises(SystemExit) as ended:
+        patch.chdir(home)
+        cli.main(["sweep", "--config=grid.py", "--config.options.confidence=0.5"])
+    return home, ended.value.code, held
+
+
+def test_the_table_agrees_with_transformers(swept, twin):
+    home = swept[0]
+    rows = [row for row in read_table(home / "runs/grid") if row["step"] == "10"]
+    assert [row["measure"].split(",")[0] for row in rows] == ["top_p=0.9", "top_k=40"]
+    assert len({row["folder"] for row in rows}) == 1  # one pass for both procedures
+    for row in rows:
+        q, greedy = (
+            np.exp([oracle.log_prob(twin, each, 3, d) for each in np.load(home / "rows.npy")])
+            for d in (row["measure"].split(",")[0], "greedy")
+        )
+        hits = int(np.sum(1 - (1 - q) ** 60 >= 0.5))
+        assert 0 < hits < np.sum(q > 0)
+        interval = stats.binomtest(hits, len(q)).proportion_ci()
+        names = ("rate", "rate_low", "rate_high", "greedy", "maximum", "parameters")
+        assert [float(row[name]) for name in names] == pytest.approx(
+            [hits / len(q), *interval, greedy.mean(), np.mean(q > 0), twin.num_parameters()]
+        )
+
+
+def test_a_sweep_goes_on_past_failures_and_holds_one_model_at_a_time(swept):
+    home, message, held = swept
+    assert message == "jaxmem: 2 of 4 cells failed"
+    errors = {row["model"]: row["error"] for row in read_table(home / "runs/grid") if row["error"]}
+    assert list(errors) == ["broken", "absent/model/folder"]
+    assert "neither a folder nor a model" in errors["absent/model/folder"]
+    assert held == [0, 0]
+
+
+def test_names_stay_text_and_equal_weights_are_pointed_out(swept):
+    out = swept[0] / "runs/grid"
+    assert {row["data"] for row in read_table(out)} == {f"'{FORMULA}"}
+    page = (out / "report.html").read_text("utf-8")
+    assert "<b>$x$" not in page and "&lt;b&gt;$x$" in page
+    assert "tiny/step10 and tiny/step20 have the same weights" in page
+    assert "Left out for want of a path: later." in page
+    assert (out / "steps.png").exists()
+
+
+def test_adding_a_model_runs_only_its_cells(swept, tmp_path, monkeypatch):
+    monkeypatch.chdir(swept[0])
+    out = shutil.copytree("runs/grid", tmp_path / "out")
+    changes = {"models": ["tiny/step20", "deeper"], "options.confidence": 0.5}
+    plan = jaxmem.sweep("grid.py", changes, out=out, dry_run=True)
+    waiting = "needs --config.data.later=PATH"
+    assert list(plan.states.values()) == ["finished", waiting, "to do", waiting]
+
+    before = {path: path.stat().st_mtime_ns for path in out.glob("tiny*/**/*.*")}
+    watching, held = watched_loads()
+    with watching:
+        result = jaxmem.sweep("grid.py", changes, out=out)
+    assert held == [0] and not result.failures and not result.same_weights
+    assert before and before == {path: path.stat().st_mtime_ns for path in before}
+    assert [row["model"] for row in result.rows] == ["tiny/step20"] * 2 + ["deeper"] * 2
+    assert (out / "scale.png").exists() and not (out / "steps.png").exists()
+
+    changed = jaxmem.sweep("grid.py", changes | {"options.prefix": 2}, out=out)
+    assert ["prefix was 3, and is 2" in each for each in changed.failures.values()] == [True] * 2
+
+
+def test_commands_mix_in_object_storage(folder, tmp_path):
+    texts = [tiny.LICENCE[start : start + 100] for start in range(200, 10_200, 250)]
+    files = {"data": tmp_path / "members.jsonl", "controls": tmp_path / "controls.jsonl"}
+    for file, chosen in zip(files.values(), (texts[::2], texts[1::2]), strict=True):
+        file.write_text("".join(json.dumps({"text": text}) + "\n" for text in chosen))
+    book, later = (jaxmem.Document(name, text) for name, text in zip("ab", texts, strict=False))
+    config = {
+        "models": folder,
+        "data": {
+            "split": {"command": "calibrate", "alpha": 0.25, **files},
+            "book": {"command": "census", "data": book, "controls": later},
+        },
+        "options": {"prefix": 3, "suffix": 2, "decoding": "temperature=1"},
+    }
+    watching, held = watched_loads()
+    with watching:
+        result = jaxmem.sweep(config, out=(out := f"memory://{tmp_path.name}/sweep"))
+    assert held == [0] and not result.failures
+    tested, _, surveyed, _ = read_table(locate(out))
+    assert float(tested["calibrated_rate"]) == jaxmem.open_run(tested["folder"]).rate()
+    assert float(surveyed["coverage"]) == jaxmem.open_run(surveyed["folder"]).coverage()
+    assert (locate(out) / "report.html").exists()
