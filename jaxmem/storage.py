@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import shutil
 import uuid
@@ -35,18 +36,34 @@ def cache_folder(name: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxmem", name)
 
 
-def on_disk(path: Path) -> Path:
-    """The file itself, or a copy in the user's cache that lasts until the original changes."""
+def mirror(path: Path) -> Path:
+    """Where in the user's cache a remote file or folder is copied, until anything in it changes."""
+    files = path.fs.find(path.path, detail=True)  # type: ignore[attr-defined]
+    state = json.dumps([str(path), files], default=str, sort_keys=True)
+    return cache_folder("files") / hashlib.sha256(state.encode()).hexdigest() / path.name
+
+
+def on_disk(path: Path, copy: Path | None = None) -> Path:
+    """The file itself, or else its copy: at `copy`, or by default in its own mirror."""
     if not is_remote(path):
         return path
-    details = sorted(path.fs.info(path.path).items())  # type: ignore[attr-defined]
-    copy = cache_folder("files") / hashlib.sha256(f"{path} {details}".encode()).hexdigest()
-    copy /= path.name
-    if not copy.exists():
-        copy.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with path.open("rb") as source, atomically(copy) as target:
-            shutil.copyfileobj(source, target, 1 << 24)
+    if not (copy := copy or mirror(path)).exists():
+        cache_folder("files").mkdir(0o700, parents=True, exist_ok=True)
+        _copy(path, copy)
     return copy
+
+
+def upload(folder: Path, target: Path, *, last: str) -> None:
+    """Copies each file whole. The one called `last` then shows that all the others are there."""
+    for file in sorted(folder.rglob("*"), key=lambda file: file == folder / last):
+        if file.is_file():
+            _copy(file, target.joinpath(*file.relative_to(folder).parts))
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with source.open("rb") as reading, atomically(target) as writing:
+        shutil.copyfileobj(reading, writing, 1 << 24)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from jaxmem.errors import JaxmemError
 from jaxmem.models import orbax
@@ -24,10 +23,11 @@ class Checkpoint:
         """Opens the first of `choices` that the repository has, whole or in shards."""
         for choice in choices:
             if choice == orbax.FOLDER:
-                if repository.commit is None and (folder := Path(repository.name, choice)).is_dir():
-                    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-                    files = [path.relative_to(folder.parent).as_posix() for path in paths]
-                    return cls(repository, files, orbax.open_orbax(folder))
+                if files := repository.files_under(choice):
+                    for file in files:
+                        repository.fetch(file)
+                    assert repository.local
+                    return cls(repository, files, orbax.open_orbax(repository.local / choice))
             elif files := _files(repository, choice):
                 opened = [open_file(repository.fetch(file)) for file in files]
                 return cls(repository, files, {n: t[n] for t in opened for n in t})

@@ -1,4 +1,7 @@
-"""The one decoder. A new module holds only the shapes of its weights, which a loader fills."""
+"""The one decoder. A new module holds only the shapes of its weights, which a loader fills.
+
+Modules are called inside `shard_map`, so what they see of a weight with a `Split` is one shard.
+"""
 
 import functools
 from collections.abc import Callable
@@ -8,10 +11,12 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from jaxmem.models import shards
 from jaxmem.models.architecture import Architecture, Layer, Normalisation, Rotary
 from jaxmem.models.attention import attend, attend_to_cells, capped
 from jaxmem.models.cache import Step, store
 from jaxmem.models.precision import Precision
+from jaxmem.models.shards import Split
 
 Stream = Float[Array, "rows time width"]
 Pools = tuple[Array, Array] | None  # one layer's cached keys and values
@@ -27,45 +32,60 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def _weight(*shape: int) -> nnx.Param:
-    return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32))
+_OUTPUTS, _INPUTS = Split(0), Split(1)
+
+
+def _weight(*shape: int, split: Split | None = None) -> nnx.Param:
+    return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32), split=split)
+
+
+def _own(weight: nnx.Param) -> Array:
+    return shards.own_part(weight[...], weight.split)
 
 
 def _float32(weight: nnx.Param) -> Array:
-    return weight[...].astype(jnp.float32)
+    return _own(weight).astype(jnp.float32)
 
 
 class Linear(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, *, bias: bool = True):
-        self.weight = _weight(outputs, inputs)
-        self.bias = _weight(outputs) if bias else None
+    def __init__(self, inputs: int, outputs: int, split: Split | None = None, *, bias: bool = True):
+        self.weight = _weight(outputs, inputs, split=split)
+        self.bias = _weight(outputs, split=None if split == _INPUTS else split) if bias else None
 
     def __call__(self, x: Array, precision: Precision) -> Array:
-        y = precision.project(x, self.weight[...])
+        y = precision.project(x, _own(self.weight))
+        if self.weight.split == _INPUTS:
+            y = shards.total(y)
         return y if self.bias is None else y + _float32(self.bias)
 
 
 class Table(nnx.Module):
-    def __init__(self, entries: int, width: int):
-        self.weight = _weight(entries, width)
+    def __init__(self, entries: int, width: int, split: Split | None = None):
+        self.weight = _weight(entries, width, split=split)
 
     def __call__(self, index: Int[ArrayLike, "rows time"]) -> Stream:
+        if self.weight.split:
+            return shards.rows_of(self.weight[...], index)
         return self.weight[...][index].astype(jnp.float32)
 
 
 class Norm(nnx.Module):
-    def __init__(self, kind: Normalisation, size: int):
-        self.kind = kind
-        self.weight = _weight(size) if kind.learned else None
-        self.bias = _weight(size) if kind.learned and kind.centred else None
+    def __init__(self, kind: Normalisation, size: int, split: Split | None = None):
+        self.kind, self.spans_shards = kind, split is not None
+        self.weight = _weight(size, split=split) if kind.learned else None
+        self.bias = _weight(size, split=split) if kind.learned and kind.centred else None
 
     def __call__(self, x: Array) -> Array:
         if self.kind.centred:
-            x = x - x.mean(-1, keepdims=True)
-        x = x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + self.kind.epsilon)
+            x = x - self._mean(x)
+        x = x * jax.lax.rsqrt(self._mean(jnp.square(x)) + self.kind.epsilon)
         if self.weight is not None:
             x = x * (_float32(self.weight) + self.kind.weight_offset)
         return x if self.bias is None else x + _float32(self.bias)
+
+    def _mean(self, x: Array) -> Array:
+        mean = x.mean(-1, keepdims=True)
+        return shards.total(mean) / shards.count() if self.spans_shards else mean
 
 
 def _normed(norm: Norm | None, x: Array) -> Array:
@@ -90,15 +110,18 @@ class Attention(nnx.Module):
     def __init__(self, layer: Layer):
         self.layer = layer
         queries, keys = layer.heads * layer.head_size, layer.key_heads * layer.head_size
-        self.query = Linear(layer.width, queries, bias=layer.qkv_bias)
-        self.key = Linear(layer.width, keys, bias=layer.qkv_bias)
-        self.value = Linear(layer.width, keys, bias=layer.qkv_bias)
-        self.output = Linear(queries, layer.width, bias=layer.output_bias)
-        span = layer.query_key_norm
-        self.query_norm, self.key_norm = (
-            Norm(layer.norm, layer.head_size if span == "head" else size) if span else None
-            for size in (queries, keys)
-        )
+        by_key = Split(0, layer.key_heads)
+        self.query = Linear(layer.width, queries, _OUTPUTS, bias=layer.qkv_bias)
+        self.key = Linear(layer.width, keys, by_key, bias=layer.qkv_bias)
+        self.value = Linear(layer.width, keys, by_key, bias=layer.qkv_bias)
+        self.output = Linear(queries, layer.width, _INPUTS, bias=layer.output_bias)
+
+        def norm(size: int, split: Split) -> Norm | None:
+            if layer.query_key_norm == "projection":
+                return Norm(layer.norm, size, split)
+            return Norm(layer.norm, layer.head_size) if layer.query_key_norm else None
+
+        self.query_norm, self.key_norm = norm(queries, _OUTPUTS), norm(keys, by_key)
 
     def __call__(
         self, x: Stream, pools: Pools, step: Step, keep: int, precision: Precision
@@ -128,9 +151,9 @@ class MLP(nnx.Module):
     def __init__(self, layer: Layer):
         self.activation = layer.activation
         linear = functools.partial(Linear, bias=layer.mlp_bias)
-        self.gate = linear(layer.width, layer.mlp_width) if layer.gated_mlp else None
-        self.up = linear(layer.width, layer.mlp_width)
-        self.down = linear(layer.mlp_width, layer.width)
+        self.gate = linear(layer.width, layer.mlp_width, _OUTPUTS) if layer.gated_mlp else None
+        self.up = linear(layer.width, layer.mlp_width, _OUTPUTS)
+        self.down = linear(layer.mlp_width, layer.width, _INPUTS)
 
     def __call__(self, x: Stream, precision: Precision) -> Stream:
         activate, up = ACTIVATIONS[self.activation], self.up(x, precision)
@@ -176,7 +199,7 @@ class Embedding(nnx.Module):
     def __init__(self, architecture: Architecture):
         width = architecture.layers[0].width
         self.scale, self.offset = architecture.embedding_scale, architecture.position_offset
-        self.tokens = Table(architecture.vocabulary, architecture.token_width)
+        self.tokens = Table(architecture.vocabulary, architecture.token_width, _OUTPUTS)
         self.projection = _projection(architecture.token_width, width)
         learned = architecture.learned_positions
         self.positions = Table(architecture.context + self.offset, width) if learned else None
@@ -193,15 +216,21 @@ class Embedding(nnx.Module):
 class Head(nnx.Module):
     def __init__(self, architecture: Architecture):
         last = architecture.layers[-1]
-        self.cap = architecture.logit_cap
+        self.cap, self.vocabulary = architecture.logit_cap, architecture.vocabulary
         self.norm = Norm(last.norm, last.width) if architecture.final_norm else None
         self.projection = _projection(last.width, architecture.token_width)
-        self.output = Linear(architecture.token_width, architecture.vocabulary, bias=False)
+        self.output = Linear(
+            architecture.token_width, architecture.vocabulary, _OUTPUTS, bias=False
+        )
 
     def __call__(
         self, x: Float[Array, "... width"], precision: Precision
-    ) -> Float[Array, "... vocabulary"]:
-        return capped(self.output(self._prepared(x), precision), self.cap)
+    ) -> Float[Array, "... shard"]:
+        """The logits of this shard's tokens. Rows added to make the shards equal get -inf."""
+        logits = capped(self.output(self._prepared(x), precision), self.cap)
+        if self.vocabulary % shards.count():
+            return jnp.where(shards.token_ids(logits.shape[-1]) < self.vocabulary, logits, -jnp.inf)
+        return logits
 
     def difference(
         self,
@@ -210,8 +239,8 @@ class Head(nnx.Module):
         b: Int[Array, "positions n"],
     ) -> Float[Array, "positions n"]:
         """The logits of `a` less those of `b`, without rounding or capping either."""
-        rows = self.output.weight[...]
-        apart = rows[a].astype(jnp.float32) - rows[b].astype(jnp.float32)
+        table = self.output.weight[...]
+        apart = shards.rows_of(table, a) - shards.rows_of(table, b)
         return (self._prepared(x)[:, None] * apart).sum(-1)
 
     def _prepared(self, x: Float[Array, "... width"]) -> Float[Array, "... token_width"]:

@@ -13,8 +13,10 @@ from jaxtyping import Array, Bool, Float
 from jaxmem.models.architecture import Layer
 from jaxmem.models.cache import Step
 from jaxmem.models.decoder import Block, Decoder, Embedding, Pools, Stream
-from jaxmem.models.mesh import new_pool, over_rows, place_rows
+from jaxmem.models.mesh import ROWS, new_pool, over_rows, place_rows, rows_and_shards
 from jaxmem.models.precision import Precision
+from jaxmem.models.shards import DATA, MODEL
+from jaxmem.models.sizing import cell_bytes
 
 
 class AnyHead(Protocol):
@@ -32,7 +34,7 @@ class Readout:
     head: AnyHead
     precision: Precision = field(metadata={"static": True})
 
-    def logits(self, features: Array) -> Float[Array, "positions vocabulary"]:
+    def logits(self, features: Array) -> Float[Array, "positions shard"]:
         return self.head(features, self.precision)
 
     def differ(self, features: Array, a: Array, b: Array) -> Bool[Array, "positions n"]:
@@ -50,12 +52,12 @@ class Forward(abc.ABC):
     @property
     def lanes(self) -> int:
         """Copies of the model. Each has its own rows of a step, and its own cache."""
-        return self.mesh.shape["data"]
+        return self.mesh.shape[DATA]
 
     @property
     @abc.abstractmethod
     def cell_bytes(self) -> int:
-        """What one token takes in the cache; 0 if the model has none."""
+        """What one token takes in the cache, on one device; 0 if the model has none."""
 
     @property
     @abc.abstractmethod
@@ -63,7 +65,7 @@ class Forward(abc.ABC):
 
     @abc.abstractmethod
     def new_cache(self, cells: int) -> list[Any]:
-        """An empty cache with `cells` cells on each device."""
+        """An empty cache with `cells` cells in each lane."""
 
     def features(
         self, step: Step, cache: list[Any] | None, keep: int
@@ -85,7 +87,9 @@ def apply_block(
     block: Block, x: Stream, pools: Pools, step: Step, keep: int, precision: Precision, mesh: Mesh
 ) -> tuple[Stream, Pools]:
     call = functools.partial(Block.__call__, keep=keep, precision=precision)
-    return over_rows(call, mesh, block, x, pools, step)
+    cells = rows_and_shards(mesh)
+    specs, out_specs = (ROWS, cells, ROWS), (ROWS, cells)
+    return over_rows(call, mesh, block, x, pools, step, specs=specs, out_specs=out_specs)
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,7 @@ class DecoderForward(Forward):
 
     @property
     def cell_bytes(self) -> int:
-        layers = self.decoder.architecture.layers
-        return sum(2 * 4 * layer.key_heads * layer.head_size for layer in layers)
+        return cell_bytes(self.decoder.architecture, self.mesh.shape[MODEL])
 
     @property
     def readout(self) -> Readout:
@@ -109,7 +112,8 @@ class DecoderForward(Forward):
 
     def new_cache(self, cells: int) -> list[Pools]:
         def pool(layer: Layer) -> Array:
-            return new_pool(cells, (layer.key_heads, layer.head_size), np.float32, self.mesh)
+            heads = max(layer.key_heads, self.mesh.shape[MODEL])
+            return new_pool(cells, (heads, layer.head_size), np.float32, self.mesh)
 
         return [(pool(layer), pool(layer)) for layer in self.decoder.architecture.layers]
 

@@ -59,16 +59,29 @@ def _filled(decoder: Decoder, family: Family, tensors: Tensors, mesh: Mesh) -> D
         check_float(name, tensor.dtype.name)
         for weight, cut in uses[name]:
             part = cut(tensor, decoder.architecture.layers[0]) if cut else tensor
-            if part.shape != weight.shape:
+            by_head = part.ndim > tensor.ndim
+            shape = (part.shape[0] * part.shape[1], *part.shape[2:]) if by_head else part.shape
+            if shape != weight.shape:
                 raise JaxmemError(
-                    f"{name} has shape {part.shape}, but the config implies {weight.shape}"
+                    f"{name} has shape {shape}, but the config implies {weight.shape}"
                 )
-            weight.set_value(place_weight(part, mesh))
+            place_weight(weight, functools.partial(_heads if by_head else _slice, part), mesh)
 
     # Largest first, so that their passing copies never come on top of a whole model.
     with ThreadPoolExecutor(_THREADS) as pool:
         list(pool.map(fill, sorted(uses, key=lambda name: -uses[name][0][0].size)))
     return decoder
+
+
+def _slice(tensor: np.ndarray, axis: int, start: int, stop: int) -> np.ndarray:
+    """A view: of a mapped file, only the pages under it get read."""
+    return tensor[*[slice(None)] * axis, start:stop]
+
+
+def _heads(tensor: np.ndarray, axis: int, start: int, stop: int) -> np.ndarray:
+    """The same rows, of a view whose first two axes are the heads and their rows."""
+    size = tensor.shape[1]
+    return tensor[start // size : stop // size].reshape(-1, *tensor.shape[2:])
 
 
 def _check_names(wanted: set[str], stored: set[str]) -> None:

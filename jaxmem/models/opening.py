@@ -1,15 +1,19 @@
 """The ways in which users name a model, and save one."""
 
 import os
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 
+from jaxmem import hosts
 from jaxmem.errors import JaxmemError
-from jaxmem.models.mesh import make_mesh
 from jaxmem.models.model import Model
 from jaxmem.models.pretrained import Pretrained
+from jaxmem.models.repository import CONFIG
+from jaxmem.models.shards import MODEL
+from jaxmem.storage import is_remote, locate, upload
 
 
 def load(
@@ -17,9 +21,15 @@ def load(
     revision: str | None = None,
     *,
     devices: Sequence[jax.Device] | None = None,
+    model_shards: int | None = None,
 ) -> Pretrained:
-    """Loads a model from a folder or the Hugging Face hub, by default onto all local devices."""
-    model = Pretrained(os.fspath(name), revision, make_mesh(devices))
+    """Loads a model from a folder, object storage or the Hugging Face hub.
+
+    Args:
+        devices: by default all, of every host.
+        model_shards: devices over which one copy is split. By default, the fewest that fit.
+    """
+    model = Pretrained(os.fspath(name), revision, devices, model_shards)
     _ = model.decoder
     return model
 
@@ -28,10 +38,16 @@ def save(model: Model, folder: str | os.PathLike) -> None:
     """Writes a loaded model to a new folder, with its present weights as an Orbax checkpoint."""
     if not isinstance(model, Pretrained):
         raise JaxmemError("only a model from jaxmem.load can be saved")
-    path = Path(folder)
-    if path.exists() and (path.is_file() or any(path.iterdir())):
+    path = locate(folder)
+    if hosts.on_first(lambda: path.exists() and (path.is_file() or any(path.iterdir()))):
         raise JaxmemError(f"{path} already exists; save to a new folder")
-    model.write(path)
+    if not is_remote(path):
+        return model.write(path)
+    if hosts.count() > 1:
+        raise JaxmemError("several hosts save a model to a shared folder, not to object storage")
+    with tempfile.TemporaryDirectory() as scratch:
+        model.write(Path(scratch))
+        return upload(Path(scratch), path, last=CONFIG)
 
 
 def as_model(
@@ -39,7 +55,7 @@ def as_model(
 ) -> Model:
     """A name is opened without its weights, so that bad data is reported before any download."""
     if isinstance(model, str | os.PathLike):
-        return Pretrained(os.fspath(model), revision, make_mesh())
+        return Pretrained(os.fspath(model), revision, None, model_shards)
     if not isinstance(model, Model):
         raise JaxmemError(
             f"a model is a name, or comes from jaxmem.load; for this {type(model).__name__}, "
@@ -47,4 +63,6 @@ def as_model(
         )
     if revision:
         raise JaxmemError("the model is already loaded; give the revision to jaxmem.load")
+    if model_shards not in (None, model.mesh.shape[MODEL]):
+        raise JaxmemError("the model is already loaded; give model_shards to jaxmem.load")
     return model

@@ -4,14 +4,16 @@ import contextlib
 import functools
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import jax
 import transformers
 from jax.sharding import Mesh
 
+from jaxmem import hosts
 from jaxmem.errors import JaxmemError, first_line
 from jaxmem.models import orbax
 from jaxmem.models.checkpoint import Checkpoint
@@ -20,16 +22,20 @@ from jaxmem.models.families import family_of
 from jaxmem.models.forward import DecoderForward, Forward
 from jaxmem.models.loading import load_decoder
 from jaxmem.models.lora import Adapter
-from jaxmem.models.mesh import platform
+from jaxmem.models.mesh import make_mesh, platform
 from jaxmem.models.model import Model
 from jaxmem.models.precision import Precision
 from jaxmem.models.repository import ADAPTER_CONFIG, CONFIG, Repository
+from jaxmem.models.sizing import choose_shards, free_bytes
 from jaxmem.text.tokenizer import Tokenizer
 
 
 class Pretrained(Model):
-    def __init__(self, name: str, revision: str | None, mesh: Mesh):
-        self.name, self.revision, self.mesh = name, revision, mesh
+    def __init__(
+        self, name: str, revision: str | None, devices: Sequence[Any] | None, shards: int | None
+    ):
+        self.name, self.revision = name, revision
+        self._devices, self._shards = devices, shards
         self._repository = Repository.locate(name, revision)
         with self._reading("config"):
             adapted = ADAPTER_CONFIG in self._repository.files
@@ -44,12 +50,25 @@ class Pretrained(Model):
         ends = getattr(config, "eos_token_id", None)
         ends = config.get_text_config().eos_token_id if ends is None else ends
         self.end_tokens = (ends,) if isinstance(ends, int) else tuple(ends or ())
+        stored = str(self._config.get("dtype") or self._config.get("torch_dtype"))
+        # Of one weight on an accelerator. An adapter is merged in float32.
+        self.weight_bytes = 2 if stored.endswith("16") and not self._adapter else 4
 
     def __repr__(self) -> str:
         return (
             f"Model({self.name}: {self._config['model_type']}, "
             f"{len(self.architecture.layers)} layers, on {self.mesh.size} {platform(self.mesh)})"
         )
+
+    @functools.cached_property
+    def mesh(self) -> Mesh:  # type: ignore[override]
+        devices = self._devices or jax.devices()
+        weight_bytes = 4 if devices[0].platform == "cpu" else self.weight_bytes
+        with self._reading("needs"):
+            shards = choose_shards(
+                self.architecture, weight_bytes, len(devices), free_bytes(devices), self._shards
+            )
+        return make_mesh(devices, shards)
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
@@ -60,12 +79,11 @@ class Pretrained(Model):
 
     @functools.cached_property
     def decoder(self) -> Decoder:
+        mesh = self.mesh  # refuses a model that cannot fit, before any download
         with self._reading("weights"), ThreadPoolExecutor(1) as pool:
             tensors = self._checkpoint.tensors
             hashing = pool.submit(lambda: self._digests)
-            decoder = load_decoder(
-                self._family, self.architecture, tensors, self._adapter, self.mesh
-            )
+            decoder = load_decoder(self._family, self.architecture, tensors, self._adapter, mesh)
             hashing.result()
             return decoder
 
@@ -85,6 +103,7 @@ class Pretrained(Model):
         return DecoderForward(self.mesh, resolved, self.vocabulary, self.decoder)
 
     def describe(self) -> dict[str, Any]:
+        _ = self.mesh
         with self._reading("weights"):
             digests = self._digests
         described = {
@@ -101,12 +120,21 @@ class Pretrained(Model):
         return described | {"fingerprint": hashlib.sha256(contents.encode()).hexdigest()}
 
     def write(self, folder: Path) -> None:
+        """Every process writes its own shards, so they must all see the folder."""
+        shapes = Decoder(self.decoder.architecture).weights()
         weights = {name: weight[...] for name, weight in self.decoder.weights().items()}
+        for name in (name for name in weights if weights[name].shape != shapes[name].shape):
+            weights[name] = weights[name][: self.vocabulary]
         orbax.write_orbax(folder / orbax.FOLDER, weights)
+        hosts.on_first(lambda: self._write_settings(folder))
+
+    def _write_settings(self, folder: Path) -> None:
         if (tokenizer := self._read_tokenizer()) is not None:
             tokenizer.save_pretrained(folder)
         # Last, so that a folder that was left half written does not load.
-        (folder / CONFIG).write_text(json.dumps(self._config, indent=2))
+        held = {"dtype": self.decoder.head.output.weight.dtype.name}
+        config = {k: v for k, v in self._config.items() if k != "torch_dtype"} | held
+        (folder / CONFIG).write_text(json.dumps(config, indent=2))
 
     def _read_tokenizer(self) -> Any | None:
         own = self._repository.tokenizer()

@@ -1,4 +1,4 @@
-"""A model's files, in a folder or on the Hugging Face hub."""
+"""A model's files, in a folder, in object storage or on the Hugging Face hub."""
 
 import hashlib
 import re
@@ -11,6 +11,7 @@ import transformers
 from huggingface_hub import errors as hub_errors
 
 from jaxmem.errors import JaxmemError, first_line
+from jaxmem.storage import is_remote, locate, mirror, on_disk
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 
@@ -27,14 +28,18 @@ class Repository:
     commit: str | None  # None for a folder
     files: frozenset[str]
     offline: bool = False  # then `files` are those in the hub's cache
+    local: Path | None = None  # the folder, or the place for copies from object storage
 
     @classmethod
     def locate(cls, name: str, revision: str | None) -> "Repository":
         """Pins a hub revision to its commit, so that all files come from one version."""
-        if Path(name).is_dir():
+        if (folder := locate(name)).is_dir():
             if revision:
                 raise JaxmemError(f"{name} is a folder, so it has no revision {revision}")
-            return cls(name, None, _listing(Path(name)))
+            local = mirror(folder) if is_remote(name) else folder
+            return cls(name, None, _listing(folder), local=local)
+        if is_remote(name):
+            raise JaxmemError(f"no folder at {name}")
         snapshot = _cached_snapshot(name, revision)
         try:
             info = huggingface_hub.model_info(name, revision=revision, timeout=_PATIENCE)
@@ -50,11 +55,17 @@ class Repository:
 
     def fetch(self, file: str) -> Path:
         """The file on this machine, downloaded if need be."""
-        if self.commit is None and Path(self.name, file).is_file():
-            return Path(self.name, file)
+        if self.local and (source := locate(self.name) / file).is_file():
+            return on_disk(source, self.local / file)
         if self.commit is None or file not in self.files:
             raise JaxmemError(self.lacks(file))
         return _download(self.name, file, self.commit)
+
+    def files_under(self, subfolder: str) -> list[str]:
+        """At any depth. Only a folder's are known."""
+        root = locate(self.name)
+        paths = sorted((root / subfolder).glob("**/*")) if self.local else []
+        return ["/".join(path.parts[len(root.parts) :]) for path in paths if path.is_file()]
 
     def tokenizer(self) -> Any | None:
         """transformers' tokenizer. With no files to read, that would know no words: then None."""
@@ -65,7 +76,10 @@ class Repository:
             if file in _VOCABULARIES or re.fullmatch(_TOKENIZER_SETTINGS, file):
                 self.fetch(file)
         return transformers.AutoTokenizer.from_pretrained(
-            self.name, revision=self.commit, local_files_only=True, trust_remote_code=False
+            self.local or self.name,
+            revision=self.commit,
+            local_files_only=True,
+            trust_remote_code=False,
         )
 
     def lacks(self, what: str) -> str:
@@ -114,5 +128,6 @@ def _advice(error: Exception, revision: str | None) -> str:
                 "if it is private, run `hf auth login`"
             )
         case hub_errors.HfHubHTTPError():
-            return f"it is not a folder, and the hub would not serve it ({first_line(error)})"
+            status = error.response.status_code
+            return f"it is not a folder, and the hub would not serve it (HTTP {status})"
     return f"it is not on this machine, and {_OFFLINE} ({first_line(error)})"

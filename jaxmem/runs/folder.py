@@ -4,7 +4,6 @@ import contextlib
 import json
 import math
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxmem.errors import JaxmemError, first_line
-from jaxmem.storage import atomically, is_remote, locate
+from jaxmem.storage import is_remote, locate, upload
 
 FORMAT_VERSION = 1
 SCORES, SUMMARY, REPORT = "scores.parquet", "summary.json", "report.html"
@@ -93,9 +92,7 @@ def publishing(folder: Path) -> Iterator[Path]:
     """A scratch folder whose files then go to `folder`: each whole, and the summary last."""
     with writing_to(folder), tempfile.TemporaryDirectory() as scratch:
         yield Path(scratch)
-        for file in sorted(Path(scratch).iterdir(), key=lambda file: file.name == SUMMARY):
-            with file.open("rb") as source, atomically(folder / file.name) as target:
-                shutil.copyfileobj(source, target)
+        upload(Path(scratch), folder, last=SUMMARY)
 
 
 def write_run(folder: Path, table: pa.Table | None, summary: dict[str, Any]) -> None:

@@ -2,19 +2,21 @@
 
 Every sampling scheme keeps the logits at or above some floor, so ties stay together. It is thus
 described by that floor and the normaliser of what is left: two numbers for each position.
+Logits are one shard's. Only such numbers and the largest few logits pass between shards.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxmem.models import shards
 from jaxmem.scoring.decoding import Decoding
 
-Logits = Float[Array, "positions vocabulary"]
+Logits = Float[Array, "positions shard"]
 Column = Float[Array, "positions 1"]
 Tokens = Int[Array, "positions n"]
 
@@ -30,12 +32,12 @@ class Ranked(NamedTuple):
     best_tokens: Int[Array, "positions k"]
 
     def log_probs(self, tokens: Tokens | None, decoding: Decoding) -> Float[Array, "positions n"]:
-        """What the decoding gives to these tokens, or to all. NaN where the logits are broken."""
+        """What the decoding gives to these tokens, or to this shard's. NaN where logits are broken."""
         peak, chosen = self.best[:, :1], self.logits
         if tokens is None:
-            tokens = jnp.arange(chosen.shape[-1])[None]
+            tokens = shards.token_ids(chosen.shape[-1])[None]
         else:
-            chosen = jnp.take_along_axis(chosen, tokens, axis=-1)
+            chosen = shards.take(chosen, tokens)
         if decoding.greedy:
             log_probs = jnp.where(tokens == self.best_tokens[:, :1], 0.0, -jnp.inf)
         else:
@@ -43,7 +45,7 @@ class Ranked(NamedTuple):
             scaled = (chosen - peak) / decoding.temperature
             log_probs = jnp.where(chosen >= floor, scaled - log_normaliser, -jnp.inf)
         # Comparisons with NaN are false, which would read as "impossible".
-        broken = jnp.isnan(self.logits.sum(-1, keepdims=True)) | jnp.isinf(peak)
+        broken = jnp.isnan(shards.total(self.logits.sum(-1, keepdims=True))) | jnp.isinf(peak)
         return jnp.where(broken, jnp.nan, log_probs)
 
 
@@ -58,7 +60,7 @@ def rank(
     Rounding ties the k-th logit with the next once in 10,000 positions or so. Such a tie is
     undone, since one more token in the normaliser can move log q by 0.1.
     """
-    ks = sorted({d.top_k for d in decodings if d.top_k and d.top_k < logits.shape[-1]})
+    ks = sorted({d.top_k for d in decodings if d.top_k and d.top_k < _vocabulary(logits)})
     best, tokens = largest(logits, max([least, *(k + 1 for k in ks)]))
     if ks:
         out = jnp.array(ks)
@@ -67,14 +69,29 @@ def rank(
         )
         lowered = jnp.where(by_rounding, jnp.nextafter(best[:, out], -jnp.inf), best[:, out])
         best = best.at[:, out].set(lowered)
-        logits = jnp.put_along_axis(logits, tokens[:, out], lowered, axis=-1, inplace=False)
+        logits = shards.put(logits, tokens[:, out], lowered)
     return Ranked(logits, best, tokens)
 
 
+def _vocabulary(logits: Logits) -> int:
+    return logits.shape[-1] * shards.count()
+
+
 def largest(
-    values: Float[Array, "positions vocabulary"], k: int
+    values: Logits, k: int
 ) -> tuple[Float[Array, "positions k"], Int[Array, "positions k"]]:
-    """`lax.top_k`, which on a GPU would sort whole rows. The lowest index wins a tie."""
+    """The k largest values of all shards, and their tokens. The lowest token wins a tie."""
+    size = values.shape[-1]
+    best, places = _largest_in_shard(values, min(k, size))
+    if shards.count() == 1:
+        return best, places
+    best, where = _top_k(shards.side_by_side(best), k)
+    tokens = shards.side_by_side(places + shards.index() * size)
+    return best, jnp.take_along_axis(tokens, where, axis=-1)
+
+
+def _largest_in_shard(values: Logits, k: int) -> tuple[Array, Array]:
+    """`lax.top_k`, which on a GPU would sort whole rows."""
     positions, size = values.shape
     if 2 * k * _BLOCK > size:
         return _top_k(values, k)
@@ -98,36 +115,48 @@ def _cut(logits: Logits, best: Array, decoding: Decoding) -> tuple[Column, Colum
     """The floor, and the log of the normaliser relative to the largest logit."""
     k, peak = decoding.top_k, best[:, :1]
     floor, copies = jnp.full_like(peak, -jnp.inf), jnp.ones((1, 1), jnp.int32)
-    if k and k < logits.shape[-1]:
+    across: Callable[[Any], Any] = shards.total
+
+    def total(x: Array) -> Array:
+        return across(x.sum(-1, keepdims=True))
+
+    if k and k < _vocabulary(logits):
         # From here on k values stand for the row, and the last for all that tie with it.
         floor = best[:, k - 1 : k]
-        ties = (logits >= floor).sum(-1, keepdims=True) - k
+        ties = total(logits >= floor) - k
+        across = _unchanged  # since every shard has those k
         logits, copies = best[:, :k], jnp.where(jnp.arange(k) == k - 1, 1 + ties, 1)
     mass = copies * jnp.exp((logits - peak) / decoding.temperature)
     if decoding.top_p < 1:
-        floor = jnp.fmax(floor, _nucleus_floor(logits, mass, decoding.top_p))
+        floor = jnp.fmax(floor, _nucleus_floor(logits, mass, decoding.top_p, across))
     if decoding.min_p > 0:
         floor = jnp.maximum(floor, peak + decoding.temperature * math.log(decoding.min_p))
     # The best token's mass of 1 is kept out of the sum, so that q = 1 - 1e-9 is not q = 1.
-    below = jnp.where((logits >= floor) & (logits < peak), mass, 0).sum(-1, keepdims=True)
-    level = jnp.where(logits == peak, copies, 0).sum(-1, keepdims=True) - 1
+    below = total(jnp.where((logits >= floor) & (logits < peak), mass, 0))
+    level = total(jnp.where(logits == peak, copies, 0)) - 1
     return floor, jnp.log1p(below + level)
 
 
-def _nucleus_floor(logits: Logits, mass: Logits, p: float) -> Column:
+def _unchanged(x: Any) -> Any:
+    return x
+
+
+def _nucleus_floor(logits: Logits, mass: Logits, p: float, across: Callable[[Any], Any]) -> Column:
     """The greatest float with p of the mass at or above it, found two bits at a time."""
+    whole = across(mass.sum(-1, keepdims=True))
     # Integer sums are exact in any order, so the compiler is free to vectorise them.
-    shares = jnp.round(mass * (_WHOLE / mass.sum(-1, keepdims=True))).astype(jnp.int32)
+    shares = jnp.round(mass * (_WHOLE / whole)).astype(jnp.int32)
 
     def refine(index: Array, bits: Array) -> Array:
         unit = jnp.uint32(1 << 30) >> (2 * index.astype(jnp.uint32))
         kept = [jnp.where(logits >= _nth_float(bits + d * unit), shares, 0) for d in (1, 2, 3)]
         # One reduction for the three sums reads the row once, and copies nothing.
         sums = jax.lax.reduce(kept, [0] * 3, lambda a, b: jax.tree.map(jnp.add, a, b), [1])
-        digit = (jnp.stack(sums, -1) >= math.ceil(p * _WHOLE)).sum(-1, jnp.uint32, keepdims=True)
+        enough = across(jnp.stack(sums, -1)) >= math.ceil(p * _WHOLE)
+        digit = enough.sum(-1, jnp.uint32, keepdims=True)
         return bits + digit * unit
 
-    return _nth_float(jax.lax.fori_loop(0, 16, refine, jnp.zeros_like(logits[:, :1], jnp.uint32)))
+    return _nth_float(jax.lax.fori_loop(0, 16, refine, jnp.zeros_like(whole, jnp.uint32)))
 
 
 def _nth_float(n: Array) -> Array:

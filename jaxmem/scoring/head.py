@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from jaxmem.models.forward import Readout
-from jaxmem.models.mesh import over_rows
+from jaxmem.models.mesh import ROWS, over_rows
 from jaxmem.scoring import cuts
 from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.shapes import ceil_div
@@ -40,6 +40,7 @@ def map_ranked(
     tiles: tuple[int, int],
     mesh: Mesh,
     least_ranked: int = 1,
+    out_specs: Any = ROWS,
 ) -> Any:
     """Maps `function` over positions, with one tile size for the product and one for the rest."""
 
@@ -53,7 +54,7 @@ def map_ranked(
 
         return _map_tiles(project, tiles[0], features, extras)
 
-    return over_rows(on_device, mesh, readout, features, extras)
+    return over_rows(on_device, mesh, readout, features, extras, out_specs=out_specs)
 
 
 def _map_tiles(function: Callable[..., Any], most: int, *arguments: Any) -> Any:

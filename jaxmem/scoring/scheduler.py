@@ -12,7 +12,7 @@ import numpy as np
 from jaxmem.models.forward import Forward
 from jaxmem.scoring.cells import FreeCells, cache_size
 from jaxmem.scoring.rows import Batch, Row
-from jaxmem.scoring.shapes import Capacity, ceil_div, round_up
+from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_lane
 from jaxmem.text.spool import Spool
 
 FIRST_TARGETS = 3  # scored along with the prefix
@@ -34,13 +34,13 @@ class Scheduler:
         batch_size: int | None,
     ):
         self._spool, self._capacity, self._decodings = spool, capacity, decodings
-        self._devices = forward.mesh.size
-        self._height = batch_size and ceil_div(batch_size, self._devices)
+        self._lanes = forward.lanes
+        self._height = rows_in_lane(forward, batch_size)
 
         inputs = spool.lengths - 1
         self._prefixes = prefixes = np.ones_like(inputs) if every_token else spool.prefixes
         # An input that fits one step is done sooner than the programs for a second would compile.
-        early_exit &= inputs[indices].sum() > capacity.suffix_tokens * self._devices
+        early_exit &= inputs[indices].sum() > capacity.suffix_tokens * self._lanes
         starts = np.minimum(prefixes + FIRST_TARGETS - 1, inputs) if early_exit else inputs
         # Longest first: neighbours need little padding, and a lack of memory shows at once.
         self._order = indices[np.argsort(-starts[indices], kind="stable")]
@@ -52,10 +52,10 @@ class Scheduler:
         self.cells = 0
         if (self._starts < self._inputs).any():
             busy = self._longest * (self._height or 1) + KEYS_PER_TOKEN * capacity.suffix_tokens
-            useful = min(ceil_div(self._inputs.sum(), self._devices), busy * 3 // 2)
+            useful = min(ceil_div(self._inputs.sum(), self._lanes), busy * 3 // 2)
             self.cells = cache_size(forward, capacity, least=self._longest, useful=useful)
-        self._free = [FreeCells(self.cells) for _ in range(self._devices)]
-        self._waiting: list[deque[Row]] = [deque() for _ in range(self._devices)]
+        self._free = [FreeCells(self.cells) for _ in range(self._lanes)]
+        self._waiting: list[deque[Row]] = [deque() for _ in range(self._lanes)]
 
     def next_batch(self, *, idle: bool) -> Batch | None:
         """A full batch if there is one. Else, if the devices are `idle`, whatever is left."""
@@ -78,12 +78,12 @@ class Scheduler:
         # Sizes round up, but not past the largest in the input: equal rows need no padding.
         width = min(round_up(self._starts[first], bits=3), int(self._starts[0]))
         height = self._height or ceil_div(self._capacity.prefix_tokens, width)
-        height = min(height, round_up(ceil_div(left, self._devices)))
+        height = min(height, round_up(ceil_div(left, self._lanes)))
         if self.cells:
-            longest = self._inputs[first : first + height * self._devices].max()
+            longest = self._inputs[first : first + height * self._lanes].max()
             height = min(height, int(self.cells // longest))
-        places = range(first, min(first + height * self._devices, len(self._order)))
-        shares = [places[device :: self._devices] for device in range(self._devices)]
+        places = range(first, min(first + height * self._lanes, len(self._order)))
+        shares = [places[device :: self._lanes] for device in range(self._lanes)]
         lanes = list(zip(shares, self._free, strict=True))
         if self.cells and any(self._inputs[share].sum() > len(free) for share, free in lanes):
             return None

@@ -1,9 +1,10 @@
 """How large steps are, and how sizes are rounded so that few programs get compiled."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 from jaxmem.models.forward import Forward
 from jaxmem.models.mesh import platform
+from jaxmem.models.sizing import HEAD_POSITIONS, STEP_TOKENS, free_bytes
 
 
 @dataclass(frozen=True)
@@ -20,15 +21,20 @@ class Capacity:
     @classmethod
     def of(cls, forward: Forward) -> "Capacity":
         if platform(forward.mesh) == "cpu":
-            return _CPU
-        memory = forward.mesh.devices.flat[0].memory_stats()
-        free = memory["bytes_limit"] - memory["bytes_in_use"]
-        return replace(_ACCELERATOR, cache_bytes=free // 2)
+            full = _CPU
+        else:
+            full = replace(_ACCELERATOR, cache_bytes=free_bytes(forward.mesh.devices.flat) // 2)
+        return cls(*(max(size >> forward.halvings, 1) for size in astuple(full)))
 
 
 # A CPU is fastest while activations stay in its caches; an accelerator needs large products.
 _CPU = Capacity(512, 256, 64, 128, 32, cache_bytes=3 << 29)
-_ACCELERATOR = Capacity(8192, 4096, 512, 1024, 1024, cache_bytes=0)
+_ACCELERATOR = Capacity(STEP_TOKENS, 4096, 512, HEAD_POSITIONS, HEAD_POSITIONS, cache_bytes=0)
+
+
+def rows_in_lane(forward: Forward, batch_size: int | None) -> int | None:
+    """A lane's share of the user's batch size, if there is one."""
+    return batch_size and ceil_div(batch_size, forward.lanes << forward.halvings)
 
 
 def round_up(size: int, bits: int = 1) -> int:

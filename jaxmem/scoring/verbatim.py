@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxmem.models.forward import Forward
-from jaxmem.models.mesh import place_rows
+from jaxmem.models.mesh import for_hosts, place_rows
 from jaxmem.models.precision import Precision
 from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.head import target_log_probs
@@ -109,7 +109,9 @@ def _run(
         features = forward.features(step, cache, batch.keep)
         targets = place_rows(targets, forward.mesh)
         tiles = capacity.head_positions, capacity.cut_positions
-        return target_log_probs(forward.readout, features, targets, decodings, tiles, forward.mesh)
+        return for_hosts(
+            target_log_probs(forward.readout, features, targets, decodings, tiles, forward.mesh)
+        )
 
     def land(batch: Batch, result: jax.Array) -> Iterator[Scored]:
         log_probs = np.asarray(result).reshape(-1, batch.keep, len(decodings))

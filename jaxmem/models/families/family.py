@@ -13,7 +13,7 @@ from jaxmem.models.decoder import ACTIVATIONS
 from jaxmem.models.formats import Tensors, transposed
 
 Config = Any  # a transformers config
-Cut = Callable[[np.ndarray, Layer], np.ndarray]
+Cut = Callable[[np.ndarray, Layer], np.ndarray]  # a view, which may keep an axis for the heads
 
 
 @dataclass(frozen=True)

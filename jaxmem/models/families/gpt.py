@@ -27,8 +27,7 @@ def _gpt_neox(config: Config) -> Architecture:
 
 def _neox_qkv(part: int) -> tuple[str, Cut]:
     def cut(fused: np.ndarray, layer: Layer) -> np.ndarray:
-        inputs = fused.shape[1:]
-        return fused.reshape(layer.heads, 3, -1, *inputs)[:, part].reshape(-1, *inputs)
+        return fused.reshape(layer.heads, 3, -1, *fused.shape[1:])[:, part]
 
     return "layers.{}.attention.query_key_value", cut
 

@@ -6,6 +6,7 @@ import numpy as np
 from jaxmem.errors import JaxmemError
 from jaxmem.models.cache import Step
 from jaxmem.models.forward import Forward, Readout
+from jaxmem.models.mesh import for_hosts
 
 _LENGTH = 8
 _CACHE_ERROR = 0.05  # of the logits' spread: above the noise of a model that runs in bfloat16
@@ -14,7 +15,7 @@ _read_out = jax.jit(Readout.logits)
 
 
 def check(forward: Forward, context: int) -> None:
-    rows, half = forward.mesh.size, min(context, _LENGTH) // 2
+    rows, half = forward.lanes, min(context, _LENGTH) // 2
     tokens = np.random.default_rng(0).integers(0, forward.vocabulary, (rows, 2 * half), np.int32)
     positions = np.tile(np.arange(2 * half, dtype=np.int32), (rows, 1))
 
@@ -22,7 +23,7 @@ def check(forward: Forward, context: int) -> None:
         time = np.shape(step.tokens)[1]
         flat = _read_out(forward.readout, forward.features(step, cache, keep=time))
         # A model may rule tokens out with -inf.
-        return np.nan_to_num(flat, nan=np.nan, neginf=0).reshape(rows, time, -1)
+        return np.nan_to_num(for_hosts(flat), nan=np.nan, neginf=0).reshape(rows, time, -1)
 
     whole = logits(Step(tokens, positions, positions))
     if np.isnan(whole).any():

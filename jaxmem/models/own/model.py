@@ -58,7 +58,7 @@ def wrap(
         head: `(params, features)` to logits; (positions, width) to (positions, vocabulary).
             With it, `function` returns features, and only the needed logits are computed.
         name: for the run's provenance.
-        devices: by default, all local devices. Each holds all the params.
+        devices: by default, all, of every host. Each holds all the params.
     """
     if not isinstance(context, numbers.Integral) or context < 2:
         raise JaxmemError(f"context must be a number of tokens, at least 2, not {context!r}")

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
+from jaxmem.models import shards
 from jaxmem.models.forward import Readout
+from jaxmem.models.mesh import rows_and_shards
 from jaxmem.scoring.cuts import Ranked
 from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.head import map_ranked
@@ -37,9 +39,8 @@ class ChildLister:
             void = jnp.hstack([special < 0, (best[..., None] == special[:, None]).any(-1)])
             tokens = jnp.hstack([jnp.where(special < 0, best[:, :1], special), best])
             every = ranked.log_probs(None, self.decoding)
-            log_probs = jnp.where(void, -jnp.inf, jnp.take_along_axis(every, tokens, axis=-1))
-            others = jnp.put_along_axis(every, tokens, -jnp.inf, axis=-1, inplace=False)
-            rest = jax.nn.logsumexp(others, axis=-1, keepdims=True)
+            log_probs = jnp.where(void, -jnp.inf, shards.take(every, tokens))
+            rest = shards.logsumexp(shards.put(every, tokens, -jnp.inf))
             other = jnp.full_like(best[:, :1], OTHER)
             return jnp.hstack([tokens, other]), jnp.hstack([log_probs, rest])
 
@@ -53,4 +54,5 @@ class ChildLister:
         def of(ranked: Ranked, _: None) -> Array:
             return ranked.log_probs(None, self.decoding)
 
-        return map_ranked(of, readout, features, None, (self.decoding,), self.tiles, self.mesh)
+        settings = (self.decoding,), self.tiles, self.mesh
+        return map_ranked(of, readout, features, None, *settings, 1, rows_and_shards(self.mesh))

@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from jaxmem.models.forward import Forward
-from jaxmem.models.mesh import place_rows
+from jaxmem.models.mesh import for_hosts, place_rows
 from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.near.children import ChildLister
 from jaxmem.scoring.near.layout import TreeRow, lay_out
 from jaxmem.scoring.near.tree import Branches, Expansion
 from jaxmem.scoring.near.walk import Search, Walk
 from jaxmem.scoring.rows import Batch, Row
-from jaxmem.scoring.shapes import Capacity, ceil_div, round_down, round_up
+from jaxmem.scoring.shapes import Capacity, ceil_div, round_down, round_up, rows_in_lane
 
 _BRANCHES_PER_ROW = 8  # they share one reading of their prefix and ancestors
 
@@ -29,7 +29,7 @@ class _Launched(NamedTuple):
 
 
 class Expander:
-    """Owns the cache. Its methods take a list of walks for each device."""
+    """Owns the cache. Its methods take a list of walks for each lane."""
 
     def __init__(
         self,
@@ -48,8 +48,7 @@ class Expander:
         )
         self._width = 1 if decoding.greedy else _BRANCHES_PER_ROW
         self._height = capacity.suffix_tokens // _BRANCHES_PER_ROW
-        if batch_size:
-            self._height = ceil_div(batch_size, forward.mesh.size)
+        self._height = rows_in_lane(forward, batch_size) or max(self._height, 1)
 
     def run_prefixes(self, lanes: Sequence[Sequence[Walk]]) -> None:
         """Stores each prefix but its last token, which is the root of the tree."""
@@ -73,7 +72,9 @@ class Expander:
                 places[row.walk].append(start + slot * self._width + np.arange(len(row.branches)))
         tokens = np.concatenate([step.tokens for step in launched])
         log_probs = np.concatenate([step.log_probs for step in launched], dtype=float)
-        features = functools.cache(lambda: np.concatenate([step.features for step in launched]))
+        features = functools.cache(
+            lambda: np.concatenate([for_hosts(s.features) for s in launched])
+        )
 
         def expansion(own: np.ndarray) -> Expansion:
             return Expansion(
@@ -96,7 +97,7 @@ class Expander:
         children = self._lister.children(
             forward.readout, features, place_rows(special, forward.mesh)
         )
-        return _Launched(slots, features, *children)
+        return _Launched(slots, features, *map(for_hosts, children))
 
     def _full_rows(
         self, branches: np.ndarray, features: np.ndarray
@@ -105,14 +106,10 @@ class Expander:
         forward, tile = self._forward, self._capacity.cut_positions
         for start in range(0, len(branches), tile):
             some = branches[start : start + tile]
-            size = min(max(round_up(len(some)), 4), tile) * forward.mesh.size
+            size = min(max(round_up(len(some)), 4), tile) * forward.lanes
             padded = place_rows(features[start + np.arange(size) % len(some)], forward.mesh)
-            yield (
-                some,
-                np.asarray(self._lister.full_rows(forward.readout, padded))[: len(some)].astype(
-                    float
-                ),
-            )
+            rows = np.asarray(for_hosts(self._lister.full_rows(forward.readout, padded)))
+            yield some, rows[: len(some), : forward.vocabulary].astype(float)
 
 
 def _prefix_row(walk: Walk) -> tuple[Row, int]:

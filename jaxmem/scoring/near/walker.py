@@ -42,7 +42,7 @@ def walk_trees(
             "lower beam_width or replicates"
         )
     at_once = min(
-        _MOST_WALKS * capacity.suffix_tokens // 256, ceil_div(len(indices), forward.mesh.size)
+        ceil_div(_MOST_WALKS * capacity.suffix_tokens, 256), ceil_div(len(indices), forward.lanes)
     )
     cells = cache_size(forward, capacity, least=least, useful=wanted * at_once)
 
@@ -50,7 +50,7 @@ def walk_trees(
         expander = Expander(forward, cells, decoding, search, batch_size)
         # Longest first, so that neighbours' prefixes need little padding.
         pending = deque(indices[np.argsort(-spool.prefixes[indices], kind="stable")].tolist())
-        free = [FreeCells(cells) for _ in range(forward.mesh.size)]
+        free = [FreeCells(cells) for _ in range(forward.lanes)]
         lanes: list[list[Walk]] = [[] for _ in free]
         while pending or any(lanes):
             new: list[list[Walk]] = [[] for _ in free]
