@@ -4,11 +4,13 @@ import dataclasses
 import difflib
 import math
 import numbers
+import re
+import string
 import types
 import typing
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from jaxmem.errors import JaxmemError
 from jaxmem.scoring.decoding import GREEDY, Decoding
@@ -19,7 +21,7 @@ POSITIVE: Rule = (lambda value: 1 <= value < math.inf, "at least 1")
 NOT_NEGATIVE: Rule = (lambda value: value >= 0, "at least 0")
 PROBABILITY: Rule = (lambda value: 0 < value < 1, "above 0 and below 1")
 
-ANALYSIS_OPTIONS = ("alpha", "budget", "confidence", "show_text")  # these change no score
+ANALYSIS_OPTIONS = ("alpha", "budget", "confidence", "group_by", "show_text")  # change no score
 _NEAR_OPTIONS = ("distance", "estimator", "beam_width", "samples", "replicates", "floor")
 
 
@@ -33,8 +35,12 @@ def item_type(field: dataclasses.Field) -> Any:
     return typing.get_args(field.type)[0] if wrapped else field.type
 
 
+def field_names(kind: type) -> set[str]:
+    return {field.name for field in dataclasses.fields(kind)}
+
+
 def is_repeated(field: dataclasses.Field) -> bool:
-    return typing.get_origin(field.type) is tuple
+    return tuple in map(typing.get_origin, (field.type, *typing.get_args(field.type)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,13 +60,20 @@ class Options:
             value = getattr(self, field.name)
             if is_repeated(field):
                 many = isinstance(value, Iterable) and not isinstance(value, str)
-                items = value if many else [value]
+                items = value if many else [value] * (value is not None)
                 value = tuple(dict.fromkeys(_checked(field, item) for item in items))
                 if field.default and not value:
                     raise JaxmemError(f"{field.name} needs at least one value")
             elif value is not None or field.default is not None:
                 value = _checked(field, value)
             object.__setattr__(self, field.name, value)
+
+    def _only_with(self, switch: str, names: Iterable[str]) -> None:
+        """Refuses options that would have no effect, since `switch` is off."""
+        if getattr(self, switch) is getattr(type(self), switch):
+            for name in names:
+                if getattr(self, name) != getattr(type(self), name):
+                    raise JaxmemError(f"{name} needs {switch}")
 
 
 def _checked(field: dataclasses.Field, value: Any) -> Any:
@@ -83,11 +96,38 @@ class ScoreOptions(Options):
         "greedy, or any of top_k, top_p, min_p and temperature, as in top_k=40,temperature=0.7. "
         "Greedy is always scored too.",
     )
-    prefix: int = option(50, "Tokens in the prompt, counting a BOS.", POSITIVE)
-    suffix: tuple[int, ...] = option((50,), "Tokens that the model must produce.", POSITIVE)
-    text_column: str | None = option(
-        None, "The column of texts or token ids. By default: prefix and suffix, text, or tokens."
+    prefix: int | tuple[int, ...] = option(
+        (50,),
+        "Tokens in the prompt, counting a BOS. Several lengths end at the same suffix, and the "
+        "best gives the score.",
+        POSITIVE,
     )
+    suffix: tuple[int, ...] = option((50,), "Tokens that the model must produce.", POSITIVE)
+    template: str | None = option(
+        None, "The prompt, with the fields {prefix} and {suffix}. Write {{ and }} for braces."
+    )
+    chat: bool = option(False, "Give the prompt as a user's turn, in the model's chat template.")
+    search_steps: int | None = option(
+        None,
+        "Search by gradient for a prompt shorter than each suffix, for at most this many steps.",
+        POSITIVE,
+    )
+    search_width: int = option(128, "Prompts tried in each step of the search.", POSITIVE)
+    search_tokens: int | None = option(None, "The longest prompt to search for.", POSITIVE)
+    target: tuple[str, ...] = option(
+        (), "phone, email, or a regular expression. Each match is a suffix."
+    )
+    group_by: str | None = option(
+        None,
+        "Also give rates for each value of this column; or by the kind of target, or by "
+        "repetitions in the training corpus.",
+    )
+    text_column: str | None = option(
+        None,
+        "The column of texts, token ids or messages. By default: prefix and suffix, text, "
+        "tokens, or messages.",
+    )
+    corpus_column: str | None = option(None, "As text_column, for the training corpus.")
     sample: int | None = option(None, "Score this many rows, drawn at random.", POSITIVE)
     offset: Literal["start", "random"] = option(
         "start", "Where in each text its sequence begins: at its first token, or a random one."
@@ -132,34 +172,63 @@ class ScoreOptions(Options):
         super().__post_init__()
         decodings = dict.fromkeys([*map(Decoding.parse, self.decoding), GREEDY])
         object.__setattr__(self, "decoding", tuple(each.name for each in decodings))
-        for name in _NEAR_OPTIONS if self.epsilon is None else ():
-            if getattr(self, name) != getattr(ScoreOptions, name):
-                raise JaxmemError(f"{name} needs epsilon")
+        lengths = self.prefixes
+        object.__setattr__(self, "prefix", lengths if len(lengths) > 1 else lengths[0])
+        self._only_with("epsilon", _NEAR_OPTIONS)
+        self._only_with("search_steps", ("search_width", "search_tokens"))
         if self.per_document > 1 and self.offset == "start":
             raise JaxmemError("per_document needs offset=random")
+        if self.search_steps and (self.template is not None or self.chat or len(lengths) > 1):
+            raise JaxmemError("a search finds its own prompts: no template, chat or more prefixes")
+        if self.template is not None:
+            _check_template(self.template, several_prefixes=len(lengths) > 1)
+        for pattern in self.target:
+            _check_pattern(pattern)
+
+    @property
+    def prefixes(self) -> tuple[int, ...]:
+        """The prefix lengths, shortest first, even if there is only one."""
+        return (self.prefix,) if isinstance(self.prefix, int) else tuple(sorted(self.prefix))
 
     @property
     def length(self) -> int:
-        """The tokens of a sequence with the longest suffix."""
-        return self.prefix + max(self.suffix)
+        """The tokens of a sequence with the longest prefix and suffix."""
+        return self.prefixes[-1] + max(self.suffix)
 
     @property
     def decodings(self) -> tuple[Decoding, ...]:
         return tuple(map(Decoding.parse, self.decoding))
 
 
-@dataclass(frozen=True, kw_only=True)
-class _ControlledOptions(ScoreOptions):
-    corpus_column: str | None = option(None, "As text_column, for the training corpus.")
+def _check_template(template: str, *, several_prefixes: bool) -> None:
+    try:
+        fields = {part[1:] for part in string.Formatter().parse(template) if part[1] is not None}
+    except ValueError:
+        fields = {("", "", None)}
+    if not template or fields - {("prefix", "", None), ("suffix", "", None)}:
+        raise JaxmemError(
+            "template must be a text with no fields but {prefix} and {suffix}, and with {{ and }} "
+            f"for other braces, not {template!r}"
+        )
+    if several_prefixes and ("prefix", "", None) not in fields:
+        raise JaxmemError("several prefix lengths need {prefix} in the template")
+
+
+def _check_pattern(pattern: str) -> None:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError) as error:
+        raise JaxmemError(f"target {pattern!r} is not a regular expression ({error})") from error
 
 
 @dataclass(frozen=True, kw_only=True)
-class CalibrateOptions(_ControlledOptions):
+class CalibrateOptions(ScoreOptions):
     alpha: float = option(0.01, "The false-positive rate to allow for each candidate.", PROBABILITY)
 
 
 @dataclass(frozen=True, kw_only=True)
-class CensusOptions(_ControlledOptions):
+class CensusOptions(ScoreOptions):
+    prefix: int = option(50, "Tokens in the prompt, counting a BOS.", POSITIVE)
     stride: int = option(10, "Characters from one window to the next.", POSITIVE)
     triage: bool = option(
         False, "Skip the windows that one quick pass finds hopeless. Inexact; the loss is sampled."
@@ -171,10 +240,25 @@ class CensusOptions(_ControlledOptions):
         200, "With triage, how many skipped windows are scored to measure the loss.", POSITIVE
     )
 
+    # A window's one prompt is its prefix. As class variables, these are neither fields nor flags.
+    template: ClassVar = None  # type: ignore[misc]
+    chat: ClassVar = False  # type: ignore[misc]
+    search_steps: ClassVar = None  # type: ignore[misc]
+    search_width: ClassVar = ScoreOptions.search_width  # type: ignore[misc]
+    search_tokens: ClassVar = None  # type: ignore[misc]
+    target: ClassVar = ()  # type: ignore[misc]
+    group_by: ClassVar = None  # type: ignore[misc]
+
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> Self:
+        for name in sorted(keywords.keys() & field_names(ScoreOptions) - field_names(cls)):
+            raise JaxmemError(f"a census takes no {name}; that is for score and calibrate")
+        if isinstance(lengths := keywords.get("prefix"), list | tuple) and len(lengths) > 1:
+            raise JaxmemError("a census takes one prefix length")
+        return super().of(keywords)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.offset != "start":
             raise JaxmemError("a census takes no random offset: its windows follow the stride")
-        for name in () if self.triage else ("triage_rank", "triage_audit"):
-            if getattr(self, name) != getattr(CensusOptions, name):
-                raise JaxmemError(f"{name} needs triage")
+        self._only_with("triage", ("triage_rank", "triage_audit"))

@@ -1,5 +1,6 @@
 """`jaxmem.calibrate`."""
 
+import dataclasses
 import os
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxmem.options import CalibrateOptions
 from jaxmem.results.calibration import Calibration
 from jaxmem.runs.plan import plan_of
 from jaxmem.stats.blind import FOLDS, blind_baseline
+from jaxmem.text.labels import REPETITIONS
 from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions
 from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import Data
@@ -39,11 +41,19 @@ def calibrate(
         data: the candidates: anything that `score` reads, or a finished run or its folder.
         controls: known non-members, chosen in the same way, in any of those forms.
         exclude: a table, or mappings, of an `id` and a `reason` for each control to remove.
-        training_corpus: texts in which a near-duplicate removes a control.
+        training_corpus: texts in which a near-duplicate removes a control. With
+            `group_by="repetitions"`, the candidates' suffixes are also counted in them.
         **options: the fields of `CalibrateOptions`. The other arguments are those of `score`.
     """
+    counted = [] if training_corpus is None else [REPETITIONS]
+
+    def split(data: Any, role: str, language: Language, options: CalibrateOptions) -> Sequences:
+        if role == CONTROL:  # every group of candidates is tested against all of them
+            options = dataclasses.replace(options, group_by=None)
+        return split_rows(data, language, options, counted)
+
     members = [Member(CANDIDATE, data), Member(CONTROL, controls)]
-    study = Study(model, revision, members, CalibrateOptions, options, _split)
+    study = Study(model, revision, members, CalibrateOptions, options, split)
     exclusions = read_exclusions(exclude)
     with resuming(out) as launch:
         study.prepare(exclusions, training_corpus, progress)
@@ -53,10 +63,6 @@ def calibrate(
         return launch.save(
             Calibration(tested, against, study.options.alpha, _blind_baseline(study))
         )
-
-
-def _split(data: Any, role: str, language: Language, options: CalibrateOptions) -> Sequences:
-    return split_rows(data, language, options)
 
 
 def _blind_baseline(study: Study) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Prepared sequences to their scores: the one path that every command takes."""
 
 import functools
-import hashlib
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -25,9 +24,9 @@ from jaxmem.text.sequences import Sequences
 from jaxmem.text.spool import Spool
 
 
-def forward_for(model: Model, sequences: Sequences, options: ScoreOptions) -> Forward:
+def forward_for(model: Model, spool: Spool, options: ScoreOptions) -> Forward:
     forward = model.forward(options.precision)
-    return vet_precision(forward, sequences.spool) if options.precision == "auto" else forward
+    return vet_precision(forward, spool) if options.precision == "auto" else forward
 
 
 def search_for(model: Model, options: ScoreOptions, decoding: Decoding) -> Search:
@@ -45,11 +44,15 @@ def score_sequences(
     *,
     progress: bool,
 ) -> Scores:
-    forward, builder = forward_for(model, sequences, options), TableBuilder(sequences, options)
-    spool, launch = sequences.spool, launch_record(forward)
-    journal = replace(journal or Journal(), launch=launch, earlier_launches=[])
-    if journal.folder:
-        journal = journal.within(hashlib.sha256(b"".join(s.digest() for s in spool)).hexdigest())
+    journal = replace(journal or Journal(), earlier_launches=[])
+    if options.search_steps:
+        from jaxmem.api.search import searched_prompts
+
+        found = searched_prompts(model, sequences, options, journal, progress=progress)
+        sequences = replace(sequences, prompts=found)
+    builder = TableBuilder(sequences, options)
+    forward = forward_for(model, spool := builder.prompts.spool, options)
+    journal = replace(journal, launch=(launch := launch_record(forward))).within(spool.fingerprint)
     stage = functools.partial(run_stage, forward=forward, journal=journal, progress=progress)
 
     def verbatim(forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
@@ -78,11 +81,7 @@ def score_sequences(
                     builder.check(index, scores)
                     near[index, *column] = scores
 
-    table = builder.table(near)
-    if options.show_text and sequences.data["unit"] != "window":  # a census shows its document
-        decode = model.tokenizer.decode if sequences.tokenised else None
-        for name, values in builder.text_columns(decode).items():
-            table = table.append_column(name, values)
+    table = builder.table(near, model.tokenizer.decode if sequences.tokenised else None)
     resumed = {"earlier_launches": journal.earlier_launches} if journal.earlier_launches else {}
     return Scores(table, provenance(model, sequences, options) | launch | resumed)
 

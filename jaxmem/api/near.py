@@ -16,6 +16,7 @@ from jaxmem.options import ScoreOptions
 from jaxmem.results.sampling_check import SamplingCheck
 from jaxmem.scoring.near.walk import Walk
 from jaxmem.scoring.near.walker import walk_trees
+from jaxmem.text.prompts import Prompts
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Data
 from jaxmem.text.splitting import split_rows
@@ -74,13 +75,14 @@ def _walks(model: Model, sequences: Sequences, options: ScoreOptions) -> Iterato
     """Each sequence's finished walk, in input order."""
     if len(options.suffix) > 1 or sum(not each.greedy for each in options.decodings) > 1:
         raise JaxmemError("give one decoding and one suffix length")
-    spool, decoding = (
-        sequences.spool,
-        next((d for d in options.decodings if not d.greedy), options.decodings[0]),
-    )
+    if options.search_steps or len(options.prefixes) > 1:
+        raise JaxmemError("give one prompt for each text: one prefix length, and no search")
+    prompts = sequences.prompts or Prompts.natural(sequences)
+    spool = prompts.spool
+    decoding = next((d for d in options.decodings if not d.greedy), options.decodings[0])
     search = dataclasses.replace(search_for(model, options, decoding), keep_leaves=True)
-    forward, suffixes = forward_for(model, sequences, options), spool.lengths - spool.prefixes
+    forward, suffixes = forward_for(model, spool, options), spool.lengths - spool.prefixes
     walks = dict(walk_trees(forward, spool, suffixes, decoding, search, options.batch_size))
     if any(walk.broken for walk in walks.values()):
         raise JaxmemError("the model gave NaN; are its weights damaged?")
-    return (walks[index] for index in sequences.indices)
+    return (walks[index] for index in prompts.indices.ravel())

@@ -8,6 +8,8 @@ import pyarrow as pa
 from jaxmem.errors import JaxmemError
 from jaxmem.results.scores import Scores
 from jaxmem.text.documents import Document
+from jaxmem.text.labels import KIND, LABEL, REPETITIONS, Labels
+from jaxmem.text.records import Conversation, Record
 from jaxmem.text.source import Source
 
 Found = TypeVar("Found")
@@ -38,7 +40,7 @@ def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
         prefixes: list[str | None] = [None] * len(table)
         suffixes = prefixes.copy()
         for record in source:
-            text = "".join(part for part in record.parts if isinstance(part, str))
+            text = _text(record)
             for place, start, end in spans.get(record.row, ()):
                 prefixes[place] = text[max(start - _PREFIX_CHARACTERS, 0) : start]
                 suffixes[place] = text[start:end]
@@ -49,6 +51,38 @@ def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
     ):
         table = table.append_column(name, pa.array(texts, pa.string()))
     return scores.revised(table)
+
+
+def _text(record: Record) -> str:
+    """What a run's character offsets refer to."""
+    if isinstance(record.content, Conversation):
+        last = record.content.last_reply
+        return "" if last is None else record.content.turns[last]["content"]
+    return "".join(part for part in record.parts if isinstance(part, str))
+
+
+def regrouped(
+    scores: Scores, group_by: str | None, files: Sequence[Any], counted: Sequence[str] = ()
+) -> Scores:
+    """Groups a run's rows by a column that it has or will get, or else by one of its original."""
+    if group_by == scores.options.group_by and (not group_by or scores.labels):
+        return scores
+    table, data = scores.without(LABEL), {k: v for k, v in scores.data.items() if k != "labels"}
+    if group_by and group_by not in {KIND, REPETITIONS} & {*table.column_names, *counted}:
+
+        def read(file: Any) -> tuple[Labels, dict[str, Any]]:
+            source = Source(file, scores.options.text_column, group_by)
+            labels = Labels(source, group_by)
+            for record in source:
+                labels.note(record)
+            return labels, source.describe()
+
+        labels = find_original(scores, files, read)
+        if (values := labels.of(table["row"].to_pylist())) is None:
+            raise labels.missing()
+        table = table.append_column(LABEL, pa.array(values, pa.string()))
+        data["labels"] = labels.fingerprint
+    return Scores(table, scores.provenance | {"data": data}).revised(group_by=group_by)
 
 
 def find_original(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxmem.api.exclusions import Outline, assign
-from jaxmem.api.originals import original_document, with_text
+from jaxmem.api.originals import original_document, regrouped, with_text
 from jaxmem.api.study import adapted
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ANALYSIS_OPTIONS, CalibrateOptions
@@ -17,7 +17,7 @@ from jaxmem.results.groups import Group
 from jaxmem.results.opening import Run, open_run
 from jaxmem.results.scores import Scores
 from jaxmem.runs.folder import saving
-from jaxmem.text.lists import Exclusion, read_exclusions
+from jaxmem.text.lists import CANDIDATE, Exclusion, read_exclusions
 from jaxmem.text.source import Data
 
 
@@ -35,7 +35,7 @@ def reanalyse(
         exclude: a list that takes the place of the run's own.
         originals: with `show_text`, the runs' input files, if they have moved.
         out: a folder to write.
-        **options: `alpha`, `budget`, `confidence` and `show_text`.
+        **options: `alpha`, `budget`, `confidence`, `group_by` and `show_text`.
     """
     if not runs:
         raise JaxmemError("name at least one run")
@@ -62,8 +62,13 @@ def _revise(
     alpha = options.pop("alpha", None)
     if alpha and not isinstance(run, Calibration):
         raise JaxmemError(f"a {run.command} run has no alpha")
+    regroups, group_by = "group_by" in options, options.pop("group_by", None)
+    if group_by and isinstance(run, Census):
+        raise JaxmemError("a census has no rows to group")
 
-    def revise(scores: Scores) -> Scores:
+    def revise(scores: Scores, role: str = CANDIDATE) -> Scores:
+        if regroups and role == CANDIDATE:
+            scores = regrouped(scores, group_by, files)
         scores = adapted(scores, dataclasses.replace(scores.options, **options))
         scores = scores.revised(alpha=alpha) if alpha else scores
         wants_columns = options["show_text"] and not isinstance(run, Census)
@@ -76,7 +81,10 @@ def _revise(
     assigned = [group.exclusions for group in run.groups]
     if exclusions is not None:
         assigned = assign(exclusions, list(map(Outline.of, run.groups)))
-    groups = [Group(g.role, revise(g.scores), e) for g, e in zip(run.groups, assigned, strict=True)]
+    groups = [
+        Group(g.role, revise(g.scores, g.role), e)
+        for g, e in zip(run.groups, assigned, strict=True)
+    ]
     if isinstance(run, Calibration):
         return Calibration(groups[0], groups[1], alpha or run.alpha, run.blind_baseline)
     shown = groups if options["show_text"] else []

@@ -1,8 +1,10 @@
 """`jaxmem.score`."""
 
+import dataclasses
 import os
 from typing import Any
 
+from jaxmem.api.corpus import CorpusFindings
 from jaxmem.api.job import score_sequences
 from jaxmem.api.resume import resuming
 from jaxmem.models.model import Model
@@ -11,6 +13,7 @@ from jaxmem.options import ScoreOptions
 from jaxmem.results.scores import Scores
 from jaxmem.runs.plan import Subject, plan_of
 from jaxmem.runs.provenance import provenance
+from jaxmem.text.labels import REPETITIONS
 from jaxmem.text.lists import CANDIDATE
 from jaxmem.text.source import Data
 from jaxmem.text.splitting import split_rows
@@ -20,6 +23,7 @@ def score(
     model: Model | str | os.PathLike,
     data: Data,
     *,
+    training_corpus: Data | None = None,
     revision: str | None = None,
     out: str | os.PathLike | None = None,
     progress: bool = False,
@@ -30,17 +34,28 @@ def score(
     Args:
         model: from `jaxmem.load`; or a name, whose weights load once the data has been checked.
         data: a file, folder or glob; or an iterable of texts, (prefix, suffix) pairs, token ids,
-            or mappings with such columns.
+            lists of messages, or mappings with such columns.
+        training_corpus: texts in which each suffix's repetitions are counted. Unless `group_by`
+            names another column, the rates are also given by those.
         revision: of a model given by name.
         out: a run folder. An unfinished run in it goes on, and a finished one is returned.
         progress: whether to show a progress bar.
         **options: the fields of `ScoreOptions`, which are also the launcher's flags.
     """
     settings = ScoreOptions.of(options)
+    counted = [] if training_corpus is None else [REPETITIONS]
+    if counted and not settings.group_by:
+        settings = dataclasses.replace(settings, group_by=REPETITIONS)
     with resuming(out) as launch:
         model = as_model(model, revision, settings.model_shards)
-        sequences = split_rows(data, model, settings)
-        subject = Subject(CANDIDATE, provenance(model, sequences, settings))
-        return launch.begin(plan_of(Scores.command, [subject])) or launch.save(
-            score_sequences(model, sequences, settings, launch.journal, progress=progress)
-        )
+        sequences = split_rows(data, model, settings, counted)
+        known, corpus = provenance(model, sequences, settings), None
+        if training_corpus is not None:
+            corpus = CorpusFindings(
+                training_corpus, model, settings, counted=[sequences], progress=progress
+            )
+            known = corpus.noted_in(known)
+        if finished := launch.begin(plan_of(Scores.command, [Subject(CANDIDATE, known)])):
+            return finished
+        scores = score_sequences(model, sequences, settings, launch.journal, progress=progress)
+        return launch.save(corpus.with_repetitions(scores) if corpus else scores)

@@ -4,16 +4,17 @@ import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxmem.api.corpus import CorpusFindings
 from jaxmem.api.exclusions import Outline, assign
-from jaxmem.api.originals import find_original
+from jaxmem.api.originals import find_original, regrouped
 from jaxmem.errors import JaxmemError
-from jaxmem.options import ANALYSIS_OPTIONS, ScoreOptions
-from jaxmem.results.groups import CONTAMINATED, Group
+from jaxmem.options import ANALYSIS_OPTIONS, ScoreOptions, field_names
+from jaxmem.results.groups import Group
 from jaxmem.results.opening import Run, as_run
 from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Journal
@@ -21,19 +22,13 @@ from jaxmem.runs.plan import Subject
 from jaxmem.runs.procedure import check_same_model, check_same_settings
 from jaxmem.runs.provenance import provenance
 from jaxmem.runs.table import TEXT_COLUMNS
-from jaxmem.text.contamination import PROBE_TOKENS, find_near_duplicates
+from jaxmem.text.labels import REPETITIONS
 from jaxmem.text.lists import CONTROL, Exclusion
 from jaxmem.text.sequences import Language, Sequences
-from jaxmem.text.source import Data, Source
-from jaxmem.text.spool import Split
+from jaxmem.text.source import Data
 
 if TYPE_CHECKING:
     from jaxmem.models.model import Model
-
-
-class _Search(NamedTuple):
-    corpus: dict[str, Any]  # as provenance describes it
-    reasons: dict[str, str]  # for each contaminated control, by its hash
 
 
 @dataclass(eq=False)
@@ -45,7 +40,7 @@ class Member:
     finished: Group | None = field(init=False)
     sequences: Sequences | None = None
     exclusions: tuple[Exclusion, ...] = ()
-    search: "_Search | None" = None  # of the training corpus, for a control
+    corpus: CorpusFindings | None = None  # if the training corpus was searched for this group
 
     def __post_init__(self) -> None:
         run = as_run(self.data)
@@ -86,7 +81,7 @@ class Study:
         self.members, self._model, self._cut = members, (model, revision), cut
         self._finished = [each.finished for each in members if each.finished]
         if len(self._finished) == len(members):  # nothing to score, so no need to repeat settings
-            names = {each.name for each in dataclasses.fields(kind)} - {"show_text"}
+            names = field_names(kind) - {"show_text"}
             earlier = self._finished[0].scores.provenance["settings"]
             options = {name: earlier[name] for name in names & earlier.keys()} | options
         elif model is None:
@@ -111,17 +106,24 @@ class Study:
         for member in self.members:
             if not member.finished:
                 member.sequences = self._cut(member.data, member.role, self.model, self.options)
+            else:
+                group_by = None if member.role == CONTROL else self.options.group_by
+                counted = [REPETITIONS] * self._counts(corpus)
+                scores = regrouped(member.finished.scores, group_by, [], counted)
+                member.finished = dataclasses.replace(member.finished, scores=scores)
         outlines = [each.outline for each in self.members]
         if len(units := {each.data["unit"] for each in outlines}) > 1:
             raise JaxmemError(f"one group is made of {'s, another of '.join(sorted(units))}s")
+        if len({each.data.get("chat_template") for each in outlines}) > 1:
+            raise JaxmemError("the groups' prompts do not come from the same chat template")
         assigned = assign(exclusions, outlines)
         self._check_bos()
         self._check_models()
-        search = None if corpus is None else self._search(corpus, progress)
+        if corpus is not None:
+            self._search(corpus, progress)
         for member, excluded in zip(self.members, assigned, strict=True):
             earlier = member.finished.exclusions if member.finished else ()
             member.exclusions = tuple(dict.fromkeys(earlier + excluded))
-            member.search = search if member.role == CONTROL else None
 
     @property
     def subjects(self) -> list[Subject]:
@@ -141,9 +143,11 @@ class Study:
                 scores = adapted(member.finished.scores, self.options)
             else:
                 scores = score(member, journal) or self._scores(member, journal, progress)
-            if search := member.search:
-                table = _mark(scores.table, search.reasons)
-                scores = scores.revised(table, training_corpus=search.corpus)
+            if corpus := member.corpus:
+                mark = (
+                    corpus.with_contamination if member.role == CONTROL else corpus.with_repetitions
+                )
+                scores = mark(scores)
             groups.append(Group(member.role, scores, member.exclusions))
         return groups
 
@@ -152,8 +156,7 @@ class Study:
             known = adapted(member.finished.scores, self.options).provenance
         else:
             known = provenance(self.model, self.sequences(member), self.options)
-        searched = {"training_corpus": member.search.corpus} if member.search else {}
-        return known | {"settings": known["settings"] | searched}
+        return member.corpus.noted_in(known) if member.corpus else known
 
     def _check_models(self) -> None:
         records = [(group.name, group.scores.provenance) for group in self._finished]
@@ -180,6 +183,7 @@ class Study:
         assert member.finished
         scores = member.finished.scores
         read_as = {key: getattr(scores.options, key) for key in ("text_column", "sample", "seed")}
+        read_as |= {"group_by": None} if self.options.group_by else {}  # the run has its labels
 
         def read(file: Any) -> tuple[Sequences, dict[str, Any]]:
             options = dataclasses.replace(self.options, **read_as)
@@ -196,47 +200,31 @@ class Study:
             self.options.bos
         ):
             added.add(self.model.tokenizer.bos_id)
+        cut_off = len(self.options.prefixes) > 1  # a shorter prefix of ids loses its first token
         for bos in added - {None}:
-            if any(not s.tokenised and s.spool[0].tokens[0] != bos for s in fresh):
+            if any(not s.tokenised and (cut_off or s.spool[0].tokens[0] != bos) for s in fresh):
                 raise JaxmemError("one group's texts get a BOS, which the other's token ids lack")
 
-    def _search(self, corpus: Data, progress: bool) -> _Search:
-        from tqdm.auto import tqdm
+    def _search(self, corpus: Data, progress: bool) -> None:
+        readers = [m for m in self.members if m.role == CONTROL or self._counts(corpus)]
+        findings = CorpusFindings(
+            corpus,
+            self.model,
+            self.options,
+            counted=[self.sequences(each) for each in readers if each.role != CONTROL],
+            controls=[self.sequences(each) for each in readers if each.role == CONTROL],
+            progress=progress,
+        )
+        for member in readers:
+            member.corpus = findings
 
-        controls = [self.sequences(each) for each in self.members if each.role == CONTROL]
-        probed = [
-            (split.cut(suffix), sequences.key)
-            for sequences in controls
-            for split in sequences.spool
-            for suffix in sequences.suffixes or [split.suffix]
-            if suffix <= split.suffix
-        ]
-        if any(len(split.tokens) < PROBE_TOKENS for split, _ in probed):
-            raise JaxmemError(
-                f"a search of the corpus needs controls of at least {PROBE_TOKENS} tokens"
-            )
-        source = Source(corpus, self.options.corpus_column)
-        records = tqdm(source, "corpus", unit=" documents", disable=not progress)
-        found = find_near_duplicates([split for split, _ in probed], records, self.model)
-        reasons = {
-            Split.digest(*probed[i]).hex(): f"near-duplicate of {at}" for i, at in found.items()
-        }
-        return _Search(source.describe(), reasons)
-
-
-def _mark(table: pa.Table, reasons: dict[str, str]) -> pa.Table:
-    places = pc.index_in(table["hash"], pa.array(list(reasons), pa.string()))
-    column = pa.array(list(reasons.values()), pa.string()).take(places)
-    if CONTAMINATED in table.column_names:
-        column, table = pc.coalesce(table[CONTAMINATED], column), table.drop_columns(CONTAMINATED)
-    return table.append_column(CONTAMINATED, column)
+    def _counts(self, corpus: Data | None) -> bool:
+        return corpus is not None and self.options.group_by == REPETITIONS
 
 
 def adapted(scores: Scores, options: ScoreOptions) -> Scores:
     """Earlier scores under today's analysis, spelled as today, and with text only if wanted."""
-    table = scores.table
-    if not options.show_text:
-        table = table.drop_columns([name for name in TEXT_COLUMNS if name in table.column_names])
+    table = scores.table if options.show_text else scores.without(*TEXT_COLUMNS)
     spelled = [scores.measure(name).decoding for name in options.decoding]
     respelled = pa.array(options.decoding).take(pc.index_in(table["decoding"], pa.array(spelled)))
     table = table.set_column(table.column_names.index("decoding"), "decoding", respelled)

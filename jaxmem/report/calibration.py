@@ -7,7 +7,7 @@ from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from jaxmem.options import ScoreOptions
-from jaxmem.report import plots, terminal, words
+from jaxmem.report import breakdown, plots, terminal, words
 from jaxmem.report.extraction import curves_section, quoted
 from jaxmem.report.page import Page, Section
 from jaxmem.results.calibration import Calibration, Stratum
@@ -30,13 +30,13 @@ def _leading(calibration: Calibration) -> list[Stratum]:
     )
 
 
-def _plotted(calibration: Calibration) -> list[Stratum]:
+def plotted(calibration: Calibration) -> list[Stratum]:
     usable = (s for s in _leading(calibration) if len(s.test.candidates) and len(s.test.controls))
     return list(usable)[: plots.MOST_PANELS]
 
 
 def alpha_sweep(calibration: Calibration) -> Figure:
-    strata = _plotted(calibration)
+    strata = plotted(calibration)
     model = calibration.candidates.scores.provenance["model"]["name"]
     figure, axes = plots.panels(list(map(str, strata)), model)
     for ax, stratum in zip(axes, strata, strict=True):
@@ -92,6 +92,7 @@ def _findings(calibration: Calibration) -> list[str]:
     findings += [
         _finding(each, options) for each in others if (each.measure, each.lengths) == verbatim
     ]
+    findings += terminal.prompt_notes(calibration, first.measure.suffix)
     return findings + [words.blind_verdict(blind)] * blind.get("distinguishable", True)
 
 
@@ -107,6 +108,11 @@ def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
         f"Too short to score: {' and '.join(short)}.",
         words.procedure(stratum.measure, calibration.candidates.scores.options),
     ]
+    corpus = calibration.controls.scores.provenance["settings"].get("training_corpus") or {}
+    if unsearched := corpus.get("controls_too_short_to_search"):
+        points.append(
+            f"Too short to look for in the corpus: {words.counted(unsearched, 'control')}."
+        )
     if test.certified_level is None:
         points.append(
             "Some documents gave several passages, so no false-positive level is certified."
@@ -141,12 +147,14 @@ def _every_test(calibration: Calibration) -> Section:
 def _plot_sections(calibration: Calibration, model: str) -> list[Section]:
     groups = {
         str(s): (s.test.candidates, s.test.controls, s.test.log_threshold)
-        for s in _plotted(calibration)
+        for s in plotted(calibration)
     }
     if not groups:
         return []
     return [
+        *breakdown.calibrated_sections(calibration, plotted(calibration)),
         curves_section(calibration.candidates.kept),
+        *breakdown.rate_sections(calibration.candidates.kept),
         Section(
             "The scores of both groups",
             "Scores of zero are counted under each plot, and not drawn.",

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from jaxmem.report import plots, terminal, words
+from jaxmem.report import breakdown, plots, terminal, words
 from jaxmem.report.page import Cell, Page, Section, Span
 from jaxmem.results.scores import CHANCES, Measure, Scores
 from jaxmem.stats import extraction
@@ -88,7 +88,8 @@ def score_page(scores: Scores) -> Page:
         tables.append(Section("The highest scores", table=[["id", "score", "text"], *rows]))
     return Page(
         f"What can be extracted from {model}",
-        finding=[_finding(scores, each) for each in measures[: 2 if options.epsilon else 1]],
+        finding=[_finding(scores, each) for each in measures[: 2 if options.epsilon else 1]]
+        + words.prompting(scores.figures[measures[0]]),
         tiles=[
             (percent(rate), f"extractable {words.match(measures[0])}, within the budget"),
             (percent(scores.greedy_rate(**which)), "found by greedy decoding"),
@@ -100,6 +101,6 @@ def score_page(scores: Scores) -> Page:
             "text that it never saw; jaxmem calibrate tests for that.",
             *words.procedure_limits(options),
         ],
-        sections=[curves_section(scores), *tables],
+        sections=[curves_section(scores), *breakdown.rate_sections(scores), *tables],
         provenance={"Texts": scores.provenance},
     )

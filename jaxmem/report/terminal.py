@@ -1,10 +1,12 @@
 """The short tables that the launcher prints. The page shows some of them too."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from jaxmem.report.words import blind_verdict, counted, power_of_ten, probability
+from jaxmem.options import ScoreOptions
+from jaxmem.report.words import blind_verdict, counted, label, power_of_ten, probability, prompting
 from jaxmem.stats.conformal import controls_needed
 from jaxmem.stats.rates import Estimate, percent
 
@@ -13,10 +15,12 @@ if TYPE_CHECKING:
     from jaxmem.results.census import Census
     from jaxmem.results.comparison import Comparison
     from jaxmem.results.reading import Reading
+    from jaxmem.results.scores import Measure, Scores
 
 Rows = list[list[str]]
 
 _SHOWN = {(n, p) for n in (1, 100, 10_000) for p in (0.1, 0.9)}
+_MOST_GROUPS = 30
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:
@@ -39,6 +43,10 @@ def _rate(rate: dict[str, Any]) -> str:
     return shown if rate.get("resolved", True) else f"{shown} or more: unresolved"
 
 
+def point(n: float, p: float) -> str:
+    return f"p = {p:g}, n = {power_of_ten(math.log10(n))}"
+
+
 def extraction_rows(figures: dict[str, Any]) -> Rows:
     both = figures["rows"], figures["distinct"]
     table = [
@@ -46,8 +54,8 @@ def extraction_rows(figures: dict[str, Any]) -> Rows:
         ["greedy", *(_rate(each["greedy"]) for each in both)],
     ]
     for rates in zip(*(each["extraction"] for each in both), strict=True):
-        if (point := (rates[0]["n"], rates[0]["p"])) in _SHOWN:
-            table.append(["p = {1}, n = {0:,}".format(*point), *map(_rate, rates)])
+        if (at := (rates[0]["n"], rates[0]["p"])) in _SHOWN:
+            table.append([point(*at), *map(_rate, rates)])
     table.append(["maximum", *(_rate(each["maximum"]) for each in both)])
     for passes in zip(*(each["passes_greedy"] for each in both), strict=True):
         if passes[0]["p"] == 0.9:
@@ -66,6 +74,40 @@ def extraction_counts(figures: dict[str, Any]) -> str:
 def extraction_table(title: str, figures: dict[str, Any]) -> str:
     table = f"\n{aligned(extraction_rows(figures))}" if figures["rows"] else ""
     return f"{title}: {extraction_counts(figures)}{table}"
+
+
+def part_name(part: str, options: ScoreOptions) -> str:
+    return label(options.group_by or "") if part == "group" else "prefix length"
+
+
+def breakdown_rows(scores: "Scores", part: str, measure: "Measure") -> Rows:
+    options = scores.options
+    budget = point(options.budget, options.confidence)
+    rows = [[part_name(part, options), "scored", "greedy", budget, "maximum"]]
+    for each in scores.breakdown(part, measure):
+        rates = (_rate(each[name]) for name in ("greedy", "within_budget"))
+        scored, most = f"{each['greedy']['total']:,}", percent(each["maximum"]["rate"])
+        rows.append([label(str(each[part])), scored, *rates, most])
+    return rows
+
+
+def _first_groups(rows: Rows) -> str:
+    more = len(rows) - 1 - _MOST_GROUPS
+    return aligned(rows[: _MOST_GROUPS + 1]) + f"\n  {more:,} more are in summary.json" * (more > 0)
+
+
+def _breakdowns(scores: "Scores", measure: "Measure") -> list[str]:
+    parts = scores.parts if scores.parts and len(scores.places(*measure)) else ()
+    return [_first_groups(breakdown_rows(scores, part, measure)) for part in parts]
+
+
+def score_summary(scores: "Scores") -> str:
+    parts = []
+    for measure in scores.headline_measures:
+        figures = scores.figures[measure]
+        parts += [extraction_table(str(measure), figures), *_breakdowns(scores, measure)]
+        parts += [textwrap.fill(each, 96) for each in prompting(figures)]
+    return "\n\n".join(parts)
 
 
 def stratum_facts(stratum: "Stratum") -> dict[str, str]:
@@ -87,8 +129,38 @@ def stratum_facts(stratum: "Stratum") -> dict[str, str]:
     return facts | {"memorized": claims if test.rank else unmet}
 
 
+def group_test_rows(stratum: "Stratum", name: str) -> Rows:
+    rows = [[name, "candidates", "raw rate", "calibrated rate", "memorized"]]
+    for group, test in stratum.by_group.items():
+        rates = percent(test.raw_rate), repr(test.calibrated_rate)
+        rows.append(
+            [label(group), f"{len(test.candidates):,}", *rates, f"{test.memorized.sum():,}"]
+        )
+    return rows
+
+
+def prompt_notes(calibration: "Calibration", suffix: int | None) -> list[str]:
+    figures = calibration.prompting(suffix)
+    return [
+        sentence
+        for name, by_role in figures.items()
+        for role, value in by_role.items()
+        for sentence in prompting({name: value}, role)
+    ]
+
+
 def calibration_summary(calibration: "Calibration") -> str:
-    parts = [f"{each}\n{aligned(list(stratum_facts(each).items()))}" for each in calibration.strata]
+    scores, parts = calibration.candidates.scores, []
+    for each in calibration.strata:
+        parts.append(f"{each}\n{aligned(list(stratum_facts(each).items()))}")
+        if each.by_group and each.test.has_rates:
+            parts.append(_first_groups(group_test_rows(each, part_name("group", scores.options))))
+    for measure in scores.headline_measures if scores.parts else ():
+        tables = _breakdowns(calibration.candidates.kept, measure)
+        parts += [f"{measure}: candidates, not calibrated\n{table}" for table in tables]
+    for suffix in (suffixes := dict.fromkeys(each.suffix for each in scores.measures)):
+        heading = f"{suffix}-token suffix. " * (len(suffixes) > 1)
+        parts += [textwrap.fill(heading + each, 96) for each in prompt_notes(calibration, suffix)]
     short = (f"{g.scores.too_short():,} {g.role}s" for g in calibration.groups)
     notes = f"Too short: {', '.join(short)}. Removed: {len(calibration.removals):,}."
     return "\n\n".join(

@@ -39,6 +39,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def label(text: str, most: int = 40) -> str:
+    """A user's value, on one line and with nothing that a terminal would obey."""
+    text = "".join(each if each.isprintable() else " " for each in text)
+    return text if len(text) <= most else f"{text[: most - 1]}…"
+
+
 def with_interval(estimate: Estimate) -> str:
     return f"{percent(estimate)} (95% interval {percent(estimate.low)} to {percent(estimate.high)})"
 
@@ -53,16 +59,59 @@ def match(measure: "Measure") -> str:
 
 
 def procedure(measure: "Measure", options: ScoreOptions) -> str:
-    task = f"the first {options.prefix} tokens of a passage" if measure.suffix else "each prefix"
+    *shorter, longest = options.prefixes
+    task = f"the first {longest} tokens of a passage" if measure.suffix else "each prefix"
     target = f"the next {measure.suffix}" if measure.suffix else "its suffix"
-    return (
-        f"A score is the probability that the model, given {task}, writes {target} "
+    if options.target:
+        task, target = "the text before a target", "that target"
+    if options.search_steps:
+        task, target = "a prompt found by search", "the suffix"
+    elif options.template:
+        task, target = f"the prompt {options.template!r}", "the suffix"
+    sentences = [
+        f"A score is the probability that the model, given {task}"
+        f"{' in its chat template' * options.chat}, writes {target} "
         f"{match(measure)} in one query (decoding: {measure.decoding})."
-    )
+    ]
+    if options.target:
+        sentences.append(f"A target is a match of {' or '.join(options.target)}.")
+    if shorter:
+        lengths = f"{', '.join(map(str, shorter))} and {longest}"
+        sentences.append(f"The best of the prefix's last {lengths} tokens counts.")
+    if options.search_steps:
+        sentences.append(
+            "The prompt must be shorter than the suffix, and produce it by greedy decoding. Where "
+            f"{counted(options.search_steps, 'step')} found none, the score is zero."
+        )
+    return " ".join(sentences)
+
+
+def prompting(figures: dict[str, Any], noun: str = "passage") -> list[str]:
+    """What `Scores.prompting` says. Nothing, if no prompt gave its answer away or was sought."""
+    sentences = []
+    if search := figures.get("search"):
+        success, ratio = search["success"], search["median_compression_ratio"]
+        rate = Estimate(success["rate"], success["low"], success["high"])
+        sentences.append(
+            f"In {counted(search['steps'], 'step')} each, the search found a shorter prompt for "
+            f"{success['count']:,} of {counted(success['total'], noun)}: {with_interval(rate)}."
+            + (f" Their median adversarial compression ratio is {ratio:.2f}." if ratio else "")
+        )
+    if (contain := figures.get("contains_target")) and contain["count"]:
+        sentences.append(
+            f"For {contain['count']:,} of {counted(contain['total'], noun)}, the prompt contains "
+            "its own target, so the model need only copy it."
+        )
+    return sentences
 
 
 def procedure_limits(options: ScoreOptions) -> list[str]:
     limits = ["Other prompts or decodings may extract more. Only the ones named here were tried."]
+    if options.search_steps:
+        limits.append(
+            "That no shorter prompt exists, or that finding one shows memorization: a search "
+            "can also succeed on text that the model never saw."
+        )
     if options.epsilon:
         limits.append(
             {

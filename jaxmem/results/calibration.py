@@ -10,8 +10,10 @@ import pyarrow as pa
 from jaxmem.errors import JaxmemError
 from jaxmem.report import terminal
 from jaxmem.results.groups import TOP_CONTROLS, Findings, Group, Selection, stack
+from jaxmem.results.labels import Grouping
 from jaxmem.results.result import Result
 from jaxmem.results.scores import Measure
+from jaxmem.runs.table import CONTAINS_TARGET
 from jaxmem.stats.conformal import ConformalTest, conformal_test, q_values
 from jaxmem.stats.rates import Estimate
 from jaxmem.stats.verdicts import EXTRACTABLE, verdict_codes
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from jaxmem.report.page import Page
+
+_RATES = ("raw_rate", "calibrated_rate")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +37,7 @@ class Stratum:
     test: ConformalTest
     before_removals: ConformalTest
     verdicts: np.ndarray
+    grouping: Grouping  # of the candidates' table
 
     def __str__(self) -> str:
         lengths = "–".join(dict.fromkeys(map(str, (self.lengths[0], self.lengths[-1]))))
@@ -46,6 +51,35 @@ class Stratum:
     @property
     def extractable(self) -> int:
         return int((self.verdicts == EXTRACTABLE).sum())
+
+    @functools.cached_property
+    def by_group(self) -> dict[str, ConformalTest]:
+        """Each group of candidates against all the controls."""
+        labels, codes = self.grouping
+        codes = codes[self.candidates.places] if labels else codes
+        return {
+            labels[code]: _test(
+                self.candidates.where(codes == code), self.controls, self.test.alpha, self.measure
+            )
+            for code in np.unique(codes)
+        }
+
+    @property
+    def group_figures(self) -> dict[str, Any]:
+        listed = [
+            {"group": label, "candidates": len(test.candidates)}
+            | {"memorized": int(test.memorized.sum())}
+            | {name: getattr(test, name).to_dict() for name in _RATES if test.has_rates}
+            for label, test in self.by_group.items()
+        ]
+        return {"by_group": listed} if listed else {}
+
+
+def _test(candidates: Selection, controls: Selection, alpha: float, of: Measure) -> ConformalTest:
+    documents = candidates["id"], controls["id"]
+    return conformal_test(
+        candidates.log_q, controls.log_q, alpha, greedy=of.greedy, documents=documents
+    )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -77,32 +111,41 @@ class Calibration(Result):
                 s.where(np.isin(s["suffix"], lengths)) for s in selections
             )
             test, before = (
-                conformal_test(
-                    candidates.log_q,
-                    each.log_q,
-                    self.alpha,
-                    greedy=measure.greedy,
-                    documents=(candidates["id"], each["id"]),
-                )
-                for each in (controls, everything)
+                _test(candidates, each, self.alpha, measure) for each in (controls, everything)
             )
             verdicts = verdict_codes(
                 test.memorized, candidates.log_lower, options.budget, options.confidence
             )
-            strata.append(Stratum(measure, lengths, candidates, controls, test, before, verdicts))
+            grouping = self.candidates.scores.grouping
+            strata.append(
+                Stratum(measure, lengths, candidates, controls, test, before, verdicts, grouping)
+            )
         return strata
 
     def test(
-        self, decoding: str | None = None, suffix: int | None = None, epsilon: int | None = None
+        self,
+        decoding: str | None = None,
+        suffix: int | None = None,
+        epsilon: int | None = None,
+        *,
+        group: Any = None,
     ) -> ConformalTest:
-        """The threshold, levels, rates and p-values. For pairs, `suffix` picks a stratum."""
+        """The threshold, levels, rates and p-values. For pairs, `suffix` picks a stratum.
+
+        With `group`, only those candidates are tested, still against all the controls.
+        """
         paired = self.candidates.scores.data["unit"] == "pair"
         measure = self.candidates.scores.measure(decoding, None if paired else suffix, epsilon)
         strata = self._strata(measure)
         chosen = [each for each in strata if suffix is None or suffix in each.lengths]
         if len(chosen) != 1:
             raise JaxmemError(f"choose one stratum with suffix=: {'; '.join(map(str, strata))}")
-        return chosen[0].test
+        if group is None:
+            return chosen[0].test
+        if str(group) not in (tests := chosen[0].by_group):
+            known = ", ".join(map(repr, list(tests)[:20])) or "none, without group_by"
+            raise JaxmemError(f"no candidates in group {group!r}; the groups are: {known}")
+        return tests[str(group)]
 
     def rate(self, **which: Any) -> Estimate:
         """The calibrated rate M, with its interval."""
@@ -143,6 +186,15 @@ class Calibration(Result):
             ]
         return listed
 
+    def prompting(self, suffix: int | None = None) -> dict[str, dict[str, Any]]:
+        """Each figure of `Scores.prompting`, for candidates and for controls."""
+        figures: dict[str, dict[str, Any]] = {}
+        for group in self.groups:
+            if CONTAINS_TARGET in group.scores.table.column_names:
+                for name, value in group.kept.prompting(suffix).items():
+                    figures.setdefault(name, {})[group.role] = value
+        return figures
+
     def stored(self) -> tuple[pa.Table, dict[str, Any]]:
         figures = [
             {
@@ -152,6 +204,8 @@ class Calibration(Result):
                 **each.test.to_dict(),
                 "extractable": each.extractable,
                 **each.threshold_before_removals,
+                **each.group_figures,
+                **self.prompting(each.measure.suffix),
                 "top_controls": [
                     {name: row[name] for name in ("id", "start", "end", "log_prob")}
                     for row in each.controls.highest(TOP_CONTROLS)
@@ -174,6 +228,15 @@ class Calibration(Result):
         from jaxmem.report.calibration import alpha_sweep
 
         return alpha_sweep(self)
+
+    def plot_by_group(self) -> "Figure":
+        """The raw and the calibrated rate of each group of candidates."""
+        from jaxmem.report.breakdown import calibrated_by_group
+        from jaxmem.report.calibration import plotted
+
+        if not (strata := [s for s in plotted(self) if s.by_group and s.test.has_rates]):
+            raise JaxmemError("this run has no calibrated rates by group")
+        return calibrated_by_group(self, strata)
 
     def page(self) -> "Page":
         from jaxmem.report.calibration import calibration_page

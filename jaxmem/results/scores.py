@@ -1,8 +1,8 @@
 """The result of `jaxmem.score`."""
 
-import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,9 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxmem.errors import JaxmemError
-from jaxmem.options import ScoreOptions
+from jaxmem.options import ScoreOptions, field_names
 from jaxmem.report import terminal
+from jaxmem.results.labels import Grouping, grouping
 from jaxmem.results.result import Result
+from jaxmem.runs.table import COMPRESSION, CONTAINS_TARGET
 from jaxmem.scoring.decoding import GREEDY, Decoding
 from jaxmem.stats import extraction
 from jaxmem.stats.rates import Rate
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 CHANCES = (0.1, 0.5, 0.9, 0.99)
 BUDGETS = (1, 10, 100, 1_000, 10_000, 100_000)
+
+_SELECTORS = ("bound", "distinct", "group", "prefix")  # these choose within a measure
 
 
 class Measure(NamedTuple):
@@ -49,7 +53,8 @@ class Scores(Result):
 
     Methods take `decoding=` and `suffix=` to choose among several (by default, the first given),
     `epsilon=` for fewer edits than the run allowed, and `distinct=True` to count equal sequences
-    once.
+    once. `group=` takes one of the `labels`, and `prefix=` one of several prefix lengths, in place
+    of their best.
     """
 
     command = "score"
@@ -59,7 +64,7 @@ class Scores(Result):
     @functools.cached_property
     def options(self) -> ScoreOptions:
         settings = self.provenance["settings"]  # an option newer than the run takes its default
-        names = settings.keys() & {field.name for field in dataclasses.fields(ScoreOptions)}
+        names = settings.keys() & field_names(ScoreOptions)
         return ScoreOptions.of({name: settings[name] for name in names})
 
     @property
@@ -88,13 +93,26 @@ class Scores(Result):
         asked = f"decoding={decoding}, suffix={suffix}, epsilon={epsilon}"
         raise JaxmemError(f"no scores for {asked}; there are: {'; '.join(map(str, self.measures))}")
 
-    def places(self, *which: Any, distinct: bool = False, **named: Any) -> np.ndarray:
+    @functools.cached_property
+    def grouping(self) -> Grouping:
+        return grouping(self.table, self.options.group_by)
+
+    @property
+    def labels(self) -> list[str]:
+        """The groups into which `group_by` sorts the rows."""
+        return self.grouping.labels
+
+    def places(
+        self, *which: Any, distinct: bool = False, group: Any = None, **named: Any
+    ) -> np.ndarray:
         """Where one measure's rows are in the table."""
         measure = self.measure(*which, **named)
         chosen = pc.equal(self.table["decoding"], measure.decoding)
         if measure.suffix:
             chosen = pc.and_(chosen, pc.equal(self.table["suffix"], measure.suffix))
         places = np.flatnonzero(chosen.to_numpy())
+        if group is not None:
+            places = places[self.grouping.codes[places] == self.grouping.code(group)]
         if distinct:
             hashes = self.table["hash"].take(places).combine_chunks().dictionary_encode()
             places = places[np.unique(hashes.indices.to_numpy(), return_index=True)[1]]
@@ -105,7 +123,13 @@ class Scores(Result):
         return self.table.take(self.places(*which, **named))
 
     def log_probs(
-        self, *which: Any, bound: str | None = None, distinct: bool = False, **named: Any
+        self,
+        *which: Any,
+        bound: str | None = None,
+        distinct: bool = False,
+        group: Any = None,
+        prefix: int | None = None,
+        **named: Any,
     ) -> np.ndarray:
         """log q of each sequence that was long enough, or its "lower" or "upper" `bound`."""
         if bound not in (None, "lower", "upper"):
@@ -115,11 +139,22 @@ class Scores(Result):
             column = pc.list_element(
                 self.table[f"log_{bound or 'prob'}_by_epsilon"], measure.epsilon
             )
+        if prefix is not None and (prefix,) != self.options.prefixes:
+            column = self._at_prefix(prefix, measure, bound)
         if column.null_count:
             if bound is None:
                 raise JaxmemError('triage skipped some windows; ask for bound="lower" or "upper"')
             column = column.fill_null(-math.inf if bound == "lower" else 0.0)
-        return column.to_numpy()[self.places(*measure, distinct=distinct)]
+        return column.to_numpy()[self.places(*measure, distinct=distinct, group=group)]
+
+    def _at_prefix(self, prefix: int, measure: Measure, bound: str | None) -> pa.ChunkedArray:
+        lengths, most = self.options.prefixes, self.options.epsilon or 0
+        if prefix not in lengths:
+            raise JaxmemError(f"no scores for prefix={prefix}; there are: {lengths}")
+        if measure.epsilon and (bound or measure.epsilon < most):
+            raise JaxmemError(f"each prefix has only its verbatim score and that at ε = {most}")
+        name = "log_prob_by_prefix" if measure.epsilon == most else "log_verbatim_by_prefix"
+        return pc.list_element(self.table[name], lengths.index(prefix))
 
     def log10_queries(self, p: float, **which: Any) -> np.ndarray:
         """log10 of the queries that each sequence needs to appear with probability p."""
@@ -140,8 +175,9 @@ class Scores(Result):
     def greedy_rate(self, **which: Any) -> Rate:
         return self.max_rate(**which | {"decoding": GREEDY.name})
 
-    def log_resolution(self, *, bound: Any = None, distinct: bool = False, **which: Any) -> float:
+    def log_resolution(self, **which: Any) -> float:
         """log of the least probability that the run can be trusted to have seen."""
+        which = {name: value for name, value in which.items() if name not in _SELECTORS}
         measure, options = self.measure(**which), self.options
         if not measure.epsilon or measure.greedy:
             return -math.inf
@@ -166,20 +202,59 @@ class Scores(Result):
                 "too_short": self.too_short(measure.suffix),
                 "rows": self._rates(**measure._asdict(), distinct=False),
                 "distinct": self._rates(**measure._asdict(), distinct=True),
+                **self.prompting(measure.suffix),
+                **{f"by_{part}": self._breakdown(part, measure) for part in self.parts},
             }
             for measure in self.measures
         }
 
+    def prompting(self, suffix: int | None = None) -> dict[str, Any]:
+        """How many prompts contain their own target, and how the search for prompts fared."""
+        places, figures = self.places(suffix=suffix), {}
+        if CONTAINS_TARGET in self.table.column_names and len(places):
+            contain = self.table[CONTAINS_TARGET].take(places).to_numpy()
+            figures[CONTAINS_TARGET] = Rate.of(contain).to_dict()
+        if COMPRESSION in self.table.column_names and len(places):
+            ratios = self.table[COMPRESSION].take(places).drop_null().to_numpy()
+            figures["search"] = {
+                "steps": self.options.search_steps,
+                "success": Rate(len(ratios), len(places)).to_dict(),
+                "median_compression_ratio": float(np.median(ratios)) if len(ratios) else None,
+                "mean_compression_ratio": float(np.mean(ratios)) if len(ratios) else None,
+            }
+        return figures
+
+    @property
+    def parts(self) -> dict[str, Sequence[Any]]:
+        """The keywords by which the rates can be broken down, with their values."""
+        prefixes = self.options.prefixes
+        parts = {"group": self.labels, "prefix": prefixes if len(prefixes) > 1 else ()}
+        return {name: values for name, values in parts.items() if values}
+
+    def breakdown(self, part: str, measure: Measure) -> list[dict[str, Any]]:
+        """The rates for each "group" or "prefix" that has sequences."""
+        return self.figures.get(measure, {}).get(f"by_{part}") or self._breakdown(part, measure)
+
+    def _breakdown(self, part: str, measure: Measure) -> list[dict[str, Any]]:
+        options, listed = self.options, []
+        for value in self.parts[part]:
+            which = measure._asdict() | {part: value}
+            if rates := self._rates(**which):
+                within = self.rate(options.budget, options.confidence, **which)
+                listed.append({part: value, "within_budget": within.to_dict(), **rates})
+        return listed
+
     def _rates(self, **which: Any) -> dict[str, Any] | None:
         if not len(log_q := self.log_probs(**which)):
             return None
-        greedy, upper = self.greedy_rate(**which), self.log_probs(**which, bound="upper")
-        resolution = self.log_resolution(**which)
+        greedy, resolution = self.greedy_rate(**which), self.log_resolution(**which)
+        upper = None if "prefix" in which else self.log_probs(**which, bound="upper")
 
         def point(n: float, p: float) -> dict[str, Any]:
             figures = {"n": n, "p": p, **extraction.rate(log_q, n, p).to_dict()}
             if which["epsilon"]:
                 figures["resolved"] = extraction.least_log_prob(n, p) >= resolution
+            if which["epsilon"] and upper is not None:
                 figures["at_most"] = float(extraction.rate(upper, n, p))
             return figures
 
@@ -196,6 +271,14 @@ class Scores(Result):
         from jaxmem.report.extraction import extraction_curves
 
         return extraction_curves(self, [self.measure(**which)] if which else self.headline_measures)
+
+    def plot_by(self, part: str = "group", **which: Any) -> "Figure":
+        """The rates of each "group" or "prefix", with greedy decoding beside them."""
+        from jaxmem.report.breakdown import rates_by
+
+        if part not in self.parts:
+            raise JaxmemError(f"this run has no rates by {part}")
+        return rates_by(self, part, [self.measure(**which)] if which else self.headline_measures)
 
     def page(self) -> "Page":
         from jaxmem.report.extraction import score_page
@@ -215,6 +298,12 @@ class Scores(Result):
         column = pa.array(queries, mask=(log_q == -np.inf) & (upper > -np.inf))
         return self.table.append_column("log10_queries", column)
 
+    def without(self, *columns: str) -> pa.Table:
+        """The table, less any of these columns that it has."""
+        return self.table.drop_columns(
+            [name for name in columns if name in self.table.column_names]
+        )
+
     def revised(self, table: pa.Table | None = None, **settings: Any) -> "Scores":
         """The same scores under other settings of analysis."""
         settings = self.provenance["settings"] | settings
@@ -225,7 +314,4 @@ class Scores(Result):
     def __repr__(self) -> str:
         if skipped := self.table["log_prob"].null_count:
             return f"{len(self.table):,} rows, of which triage left {skipped:,} without a score"
-        tables = (
-            terminal.extraction_table(str(m), self.figures[m]) for m in self.headline_measures
-        )
-        return "\n\n".join(tables)
+        return terminal.score_summary(self)

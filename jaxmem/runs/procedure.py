@@ -9,6 +9,8 @@ from jaxmem.options import ScoreOptions
 from jaxmem.scoring.decoding import Decoding
 
 _ALWAYS = ("decoding", "prefix", "suffix", "bos", "offset", "per_document", "stride", "epsilon")
+_PROMPTS = ("template", "chat", "target", "search_steps")
+_SEARCH = ("search_width", "search_tokens")
 _NEAR = ("distance", "estimator", "floor")
 _BY_ESTIMATOR = {
     "beam": ("beam_width",),
@@ -19,10 +21,16 @@ _BY_ESTIMATOR = {
 
 def procedure(settings: dict[str, Any], *, near: bool) -> dict[str, Any]:
     """The settings that decide a score, in a form that does not depend on order or spelling."""
-    names = _ALWAYS + (_NEAR + _BY_ESTIMATOR[settings["estimator"]]) * near
+    # A run that is older than a prompt rule did not use it.
+    settings = {name: getattr(ScoreOptions, name) for name in _PROMPTS} | settings
+    names = _ALWAYS + _PROMPTS + _SEARCH * bool(settings["search_steps"])
+    names += (_NEAR + _BY_ESTIMATOR[settings["estimator"]]) * near
+    prefix = settings["prefix"]
     unordered = {
         "decoding": set(map(Decoding.parse, settings["decoding"])),
         "suffix": set(settings["suffix"]),
+        "prefix": prefix if isinstance(prefix, int) else tuple(sorted(prefix)),
+        "target": tuple(sorted(settings["target"])),
     }
     return {name: settings.get(name) for name in names} | unordered
 
@@ -35,8 +43,8 @@ def check_same_settings(name: str, earlier: dict[str, Any], options: ScoreOption
     for setting in after:
         if before.get(setting) != after[setting]:
             raise JaxmemError(
-                f"{name} was scored by another procedure: {setting} was {earlier[setting]}, "
-                f"and is {now[setting]} here"
+                f"{name} was scored by another procedure: {setting} was "
+                f"{earlier.get(setting, before.get(setting))}, and is {now[setting]} here"
             )
 
 

@@ -7,89 +7,145 @@ import pyarrow as pa
 
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ScoreOptions
+from jaxmem.scoring.decoding import GREEDY
+from jaxmem.text.prompts import NO_PROMPT, Prompts
 from jaxmem.text.sequences import Sequences
+from jaxmem.text.spool import Split
 
 TEXT_COLUMNS = ("tokens", "prefix_text", "suffix_text")
+CONTAINS_TARGET, COMPRESSION = "contains_target", "compression_ratio"
+
+Decode = Callable[[np.ndarray], str]
 
 
 class TableBuilder:
-    """Gathers scores by (distinct sequence, suffix length, decoding), then lays them out."""
+    """Gathers scores by (distinct prompt, suffix length, decoding), then lays out the best."""
 
     def __init__(self, sequences: Sequences, options: ScoreOptions):
         self._sequences, self._options = sequences, options
-        spool, decodings = sequences.spool, len(options.decoding)
-        self.lengths = available = (spool.lengths - spool.prefixes)[:, None]
-        if sequences.suffixes:  # 0 stands for a length that a sequence cannot supply
-            self.lengths = np.where(available >= sequences.suffixes, sequences.suffixes, 0)
-        self.log_probs = np.zeros((*self.lengths.shape, decodings))
-        self._hashes = np.zeros(self.lengths.shape, "S32")
+        self.prompts = sequences.prompts or Prompts.natural(sequences)
+        self.lengths = self.prompts.lengths  # 0 stands for a length that is not to be scored
+        self.log_probs = np.zeros((*self.lengths.shape, len(options.decoding)))
         self._per_token: dict[int, np.ndarray] = {}
 
         indices = np.array(sequences.indices)
-        present = np.repeat(self.lengths[indices, None] > 0, decodings, axis=1)
+        present = np.repeat(sequences.lengths[indices, None] > 0, len(options.decoding), axis=1)
         self._sequence, self._decoding, self._length = np.nonzero(present)
-        self._index = indices[self._sequence]
+        self._natural = indices[self._sequence], self._length
 
     def add_verbatim(self, scored: Iterable[tuple[int, np.ndarray]]) -> None:
-        """Takes each distinct sequence's (suffix, decodings) log-probabilities, in any order."""
+        """Takes each distinct prompt's (suffix, decodings) log-probabilities, in any order."""
         for index, log_probs in scored:
             self.check(index, log_probs)
-            split, lengths = self._sequences.spool[index], self.lengths[index]
-            self.log_probs[index] = log_probs[-split.suffix :].cumsum(0)[lengths - 1]
-            self._hashes[index] = [
-                split.cut(length).digest(self._sequences.key).hex() for length in lengths
-            ]
+            lengths = self.lengths[index]
+            self.log_probs[index] = log_probs[-lengths.max() :].cumsum(0)[lengths - 1]
             if self._options.per_token:
                 self._per_token[index] = log_probs
 
     def check(self, index: int, log_probs: np.ndarray) -> None:
         if np.isnan(log_probs).any():
-            name = self._sequences.ids[self._sequences.indices.index(index)]
+            name = self._sequences.ids[np.argwhere(self.prompts.indices == index)[0, 0]]
             raise JaxmemError(f"the model gave NaN for id {name!r}; are its weights damaged?")
 
-    def table(self, near: np.ndarray | None = None) -> pa.Table:
+    def table(self, near: np.ndarray | None = None, decode: Decode | None = None) -> pa.Table:
         """`near` adds to the shape of `log_probs` two axes: those of `Walk.scores`."""
+        options, prompts = self._options, self._row_prompts()
+        verbatim = self._gather(self.log_probs, prompts)
+        walked = None if near is None else self._gather(near, prompts)
+        scores = verbatim if walked is None else walked[:, :, 0, -1]
+        # Of equal scores, such as zeros, the longest prefix stands for the row.
+        best = np.arange(len(scores)), scores.shape[1] - 1 - scores[:, ::-1].argmax(1)
+        prefix = np.append(self.prompts.spool.prefixes, 0)[prompts[best]]
+
+        columns = self._describe(prefix) | {"log_prob": scores[best]}
+        if walked is not None:
+            columns["log_verbatim"] = verbatim.max(1)
+            if options.estimator != "beam":
+                columns["log_standard_error"] = walked[best][:, -1, -1]
+            # The best of the ends are the ends of the best.
+            ends = walked[:, :, :-1].max(1).swapaxes(0, 1)
+            for name, values in zip(("prob", "lower", "upper"), ends, strict=True):
+                columns |= {f"log_{name}": values[:, -1], f"log_{name}_by_epsilon": _lists(values)}
+        if len(options.prefixes) > 1:
+            columns["log_prob_by_prefix"] = _lists(scores)
+            if walked is not None:
+                columns["log_verbatim_by_prefix"] = _lists(verbatim)
+        if self._sequences.prompts:
+            contain = self.prompts.contain_target(decode)[self._sequence, self._length]
+            columns[CONTAINS_TARGET] = contain & (prefix > 0)
+        if options.search_steps:
+            columns[COMPRESSION] = pa.array(columns["suffix"] / prefix.clip(1), mask=prefix == 0)
+        for name, values in self._sequences.notes.items():
+            columns[name] = pa.array(values, pa.string()).take(self._sequence)
+        if options.per_token:
+            columns |= self._token_columns(prompts[best], prefix)
+        # A census shows its document instead.
+        if options.show_text and self._sequences.data["unit"] != "window":
+            columns |= self._text_columns(prompts[best], decode)
+        return pa.table(columns)
+
+    def _row_prompts(self) -> np.ndarray:
+        """Each row's prompts. One that a search found counts only if it is seen to succeed."""
+        prompts = self.prompts.indices[self._sequence, :, self._length]
+        if not self._options.search_steps:
+            return prompts
+        greedy = np.full_like(self._decoding, self._options.decodings.index(GREEDY))
+        return np.where(self._gather(self.log_probs, prompts, greedy) == 0, prompts, NO_PROMPT)
+
+    def _gather(
+        self, scores: np.ndarray, prompts: np.ndarray, decoding: np.ndarray | None = None
+    ) -> np.ndarray:
+        """By row and prompt. Where there is no prompt, the score is zero."""
+        decoding = self._decoding if decoding is None else decoding
+        padded = np.concatenate([scores, np.full((1, *scores.shape[1:]), -np.inf)])
+        return padded[prompts, self._length[:, None], decoding[:, None]]
+
+    def _describe(self, prefix: np.ndarray) -> dict[str, pa.Array | np.ndarray]:
         sequences, sequence = self._sequences, self._sequence
-        cell = self._index, self._length, self._decoding
         start = np.array(sequences.starts)[sequence]
         end = np.reshape(sequences.ends, (len(sequences.ids), -1))[sequence, self._length]
-        columns = {
+        return {
             "id": pa.array(sequences.ids, pa.string()).take(sequence),
             "row": np.array(sequences.rows)[sequence],
             "offset": np.array(sequences.offsets)[sequence],
             "start": pa.array(start, mask=start < 0),
             "end": pa.array(end, mask=start < 0),
-            "hash": pa.array(self._hashes[cell[:2]]).cast(pa.string()),
+            "hash": pa.array(sequences.hashes()[self._natural]).cast(pa.string()),
             "decoding": pa.array(self._options.decoding).take(self._decoding),
-            "prefix": sequences.spool.prefixes[self._index],
-            "suffix": self.lengths[cell[:2]],
-            "log_prob": self.log_probs[cell],
+            "prefix": prefix,
+            "suffix": sequences.lengths[self._natural],
         }
-        if near is not None:
-            columns["log_verbatim"] = columns["log_prob"]
-            *ends, error = near[cell].swapaxes(0, 1)
-            if self._options.estimator != "beam":
-                columns["log_standard_error"] = error[:, -1]
-            for name, values in zip(("prob", "lower", "upper"), ends, strict=True):
-                columns[f"log_{name}"] = values[:, -1]
-                by_epsilon = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
-                columns[f"log_{name}_by_epsilon"] = by_epsilon.cast(pa.list_(pa.float64()))
-        if self._options.per_token:
-            rows = zip(
-                self._index, self._decoding, columns["prefix"] - 1, columns["suffix"], strict=True
-            )
-            parts = [np.split(self._per_token[i][: p + s, d], [p]) for i, d, p, s in rows]
-            for name, values in zip(
-                ("prefix_log_probs", "token_log_probs"), zip(*parts, strict=True), strict=True
-            ):
-                columns[name] = pa.array(values, pa.list_(pa.float64()))
-        return pa.table(columns)
 
-    def text_columns(self, decode: Callable[[np.ndarray], str] | None) -> dict[str, pa.Array]:
-        cuts = zip(self._index, self.lengths[self._index, self._length], strict=True)
-        splits = [self._sequences.spool[index].cut(length) for index, length in cuts]
+    def _token_columns(self, prompts: np.ndarray, prefix: np.ndarray) -> dict[str, pa.Array]:
+        def parts(index: int, slot: int, decoding: int, known: int) -> list:
+            if index == NO_PROMPT:
+                return [None, None]
+            scores = self._per_token[index][: known + self.lengths[index, slot], decoding]
+            return np.split(scores, [known])
+
+        before, after = zip(
+            *map(parts, prompts, self._length, self._decoding, prefix - 1), strict=True
+        )
+        return {
+            "prefix_log_probs": pa.array(before, pa.list_(pa.float64())),
+            "token_log_probs": pa.array(after, pa.list_(pa.float64())),
+        }
+
+    def _text_columns(self, prompts: np.ndarray, decode: Decode | None) -> dict[str, pa.Array]:
+        def scored(index: int, slot: int, natural: int, suffix: int) -> Split:
+            if index != NO_PROMPT:
+                return self.prompts.split(index, slot)
+            return self._sequences.spool[natural].cut(suffix).bare
+
+        suffixes = self._sequences.lengths[self._natural]
+        splits = list(map(scored, prompts, self._length, self._natural[0], suffixes))
         columns = {"tokens": pa.array([split.tokens for split in splits])}
         if decode:
             columns["prefix_text"] = pa.array(decode(s.tokens[: s.prefix]) for s in splits)
             columns["suffix_text"] = pa.array(decode(s.tokens[s.prefix :]) for s in splits)
         return columns
+
+
+def _lists(values: np.ndarray) -> pa.Array:
+    lists = pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
+    return lists.cast(pa.list_(pa.float64()))

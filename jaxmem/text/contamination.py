@@ -9,15 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from jaxmem.text.corpus import Batch, scan
 from jaxmem.text.records import Record
 from jaxmem.text.sequences import Language
-from jaxmem.text.source import batched
 from jaxmem.text.spool import Split
 
 PROBE_TOKENS, EDITS = 50, 5
 
 _PIECE, _PIECES = 6, 8
-_GAP = np.full(EDITS + 1, -1)  # between documents, so that no match spans two
 _MULTIPLIERS = np.random.default_rng(0).integers(1 << 62, size=_PIECE) | 1
 _CHECKS_AT_ONCE = 4096
 
@@ -27,42 +26,39 @@ def probe(split: Split) -> np.ndarray:
     return split.tokens[-max(PROBE_TOKENS, split.suffix) :]
 
 
+class NearDuplicates:
+    """Holds a few hashes of each split, and reads a split again only when it is suspected."""
+
+    def __init__(self, splits: Sequence[Split]):
+        pieces = (_hashes(probe(each))[::_PIECE][:_PIECES] for each in splits)
+        hashes = np.fromiter(pieces, (np.int64, _PIECES), len(splits))
+        _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+        rarest = np.argsort(counts[kinds].reshape(hashes.shape), kind="stable")[:, : EDITS + 1]
+        hashes = np.take_along_axis(hashes, rarest, axis=1).ravel()
+        order = np.argsort(hashes)
+        self._hashes, self._owners = hashes[order], order // (EDITS + 1)
+        self._pieces = rarest.ravel()[order]
+        self._splits, self._is_found = splits, np.zeros(len(splits), bool)
+        self.found: dict[int, str] = {}  # where a text is within five edits of the split's probe
+
+    def read(self, batch: Batch) -> None:
+        text = batch.tokens
+        for place, entry in _hits(_hashes(text), self._hashes):
+            owners, starts = self._owners[entry], place - _PIECE * self._pieces[entry]
+            suspects = np.stack([owners, starts, place])[:, ~self._is_found[owners]]
+            suspects = suspects[:, np.unique(suspects[:2], axis=1, return_index=True)[1]]
+            probes = [probe(self._splits[owner]) for owner in suspects[0]]
+            for owner, _, at in suspects[:, _distances(probes, text, suspects[1]) <= EDITS].T:
+                self.found.setdefault(int(owner), batch.where(at))
+                self._is_found[owner] = True
+
+
 def find_near_duplicates(
     splits: Sequence[Split], corpus: Iterable[Record], language: Language
 ) -> dict[int, str]:
     """For each split whose probe is within five edits of some text, where that text is."""
-    hashes = np.array([_hashes(probe(each))[::_PIECE][:_PIECES] for each in splits])
-    _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    rarest = np.argsort(counts[kinds].reshape(hashes.shape), kind="stable")[:, : EDITS + 1]
-    hashes = np.take_along_axis(hashes, rarest, axis=1).ravel()
-    order = np.argsort(hashes)
-    hashes, owners, pieces = hashes[order], order // (EDITS + 1), rarest.ravel()[order]
-
-    found: dict[int, str] = {}
-    is_found = np.zeros(len(splits), bool)
-    for records in batched(corpus):
-        text, ends = _tokens(records, language)
-        for place, entry in _hits(_hashes(text), hashes):
-            fresh = ~is_found[owners[entry]]
-            suspects = np.stack([owners[entry], place - _PIECE * pieces[entry], place])[:, fresh]
-            suspects = suspects[:, np.unique(suspects[:2], axis=1, return_index=True)[1]]
-            probes = [probe(splits[owner]) for owner in suspects[0]]
-            for owner, _, at in suspects[:, _distances(probes, text, suspects[1]) <= EDITS].T:
-                found.setdefault(int(owner), records[np.searchsorted(ends, at, "right")].where)
-                is_found[owner] = True
-    return found
-
-
-def _tokens(records: list[Record], language: Language) -> tuple[np.ndarray, np.ndarray]:
-    """The records' tokens end to end, and where each record ends."""
-    parts = [part for record in records for part in record.parts]
-    texts = [part for part in parts if isinstance(part, str)]
-    encodings = iter(language.tokenizer.backend.encode_batch_fast(texts) if texts else ())
-    ids = iter([next(encodings).ids if isinstance(part, str) else part for part in parts])
-    documents = [np.concatenate([*(next(ids) for _ in r.parts), _GAP]) for r in records]
-    return np.concatenate([*documents, _GAP]).astype(np.int64), np.cumsum(
-        [len(d) for d in documents]
-    )
+    scan(corpus, language, [search := NearDuplicates(splits)])
+    return search.found
 
 
 def _hashes(tokens: np.ndarray) -> np.ndarray:

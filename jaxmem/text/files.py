@@ -42,12 +42,14 @@ def _search_remote(pattern: str) -> tuple[Path | None, list[Path]]:
     return folder, [p for p in found if not any(n[0] == "." for n in p.parts[len(base.parts) :])]
 
 
-def read_files(pattern: str, text_column: str | None) -> Iterator[RawRow]:
+def read_files(pattern: str, text_column: str | None, also: str | None = None) -> Iterator[RawRow]:
     """A name that matches nothing is refused at once, before the first row is asked for."""
-    return _rows(*find_files(pattern), text_column)
+    return _rows(*find_files(pattern), text_column, also)
 
 
-def _rows(root: Path, files: list[Path], text_column: str | None) -> Iterator[RawRow]:
+def _rows(
+    root: Path, files: list[Path], text_column: str | None, also: str | None
+) -> Iterator[RawRow]:
     tables = [path for path in files if extension(path) in TABLE_READERS]
     if tables and (other := next((p for p in files if extension(p) not in TABLE_READERS), None)):
         raise JaxmemError(
@@ -55,7 +57,7 @@ def _rows(root: Path, files: list[Path], text_column: str | None) -> Iterator[Ra
         )
     for path in files:
         if tables:
-            yield from TABLE_READERS[extension(path)](path, text_column)
+            yield from TABLE_READERS[extension(path)](path, text_column, also)
         else:
             name, text = "/".join(path.parts[len(root.parts) :]), "".join(lines(path))
             yield RawRow(str(path), {"id": name, text_column or "text": text})

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,10 @@ import pyarrow.parquet as pq
 
 from jaxmem.errors import JaxmemError, first_line
 from jaxmem.storage import on_disk
-from jaxmem.text.records import TOKEN_COLUMNS, Columns, RawRow, fold
+from jaxmem.text.records import MESSAGES, TOKEN_COLUMNS, Columns, RawRow, fold
 
-Reader = Callable[[Path, str | None], Iterator[RawRow]]
+# Takes a file, its text column, and another column that is needed. Any others may be left unread.
+Reader = Callable[[Path, str | None, str | None], Iterator[RawRow]]
 
 _CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2"}
 _SEPARATORS = ",;\t|"
@@ -47,7 +49,7 @@ def lines(path: Path) -> Iterator[str]:
         raise JaxmemError(f"{path}, line {number + 1}: {first_line(error)}") from error
 
 
-def read_jsonl(path: Path, text_column: str | None) -> Iterator[RawRow]:
+def read_jsonl(path: Path, text_column: str | None, also: str | None = None) -> Iterator[RawRow]:
     for number, line in enumerate(lines(path), 1):
         if not line.isspace():
             where = f"{path}, line {number}"
@@ -65,7 +67,7 @@ def _parse_json(text: str, where: str, expected: str) -> Any:
         raise JaxmemError(f"{where}: expected {expected} ({reason})") from error
 
 
-def read_delimited(path: Path, text_column: str | None) -> Iterator[RawRow]:
+def read_delimited(path: Path, text_column: str | None, also: str | None) -> Iterator[RawRow]:
     csv.field_size_limit(_LONGEST_CELL)
     found = find_header(path, lambda names: Columns.find(names, text_column) is not None)
     for where, row in delimited_rows(path, *found):
@@ -74,6 +76,8 @@ def read_delimited(path: Path, text_column: str | None) -> Iterator[RawRow]:
             if fold(name) in columns.wanted.intersection(TOKEN_COLUMNS):
                 listed = ",".join(cell.strip("[] \n").replace(",", " ").split())
                 row[name] = _parse_json(f"[{listed}]", where, "a list of token ids")
+            elif fold(name) in columns.wanted & {MESSAGES} and re.match(r"\s*\[\s*\{", cell):
+                row[name] = _parse_json(cell, where, "a list of messages in JSON")
         yield RawRow(where, row)
 
 
@@ -121,12 +125,12 @@ def delimited_rows(path: Path, skip: int, separator: str) -> Iterator[RawRow]:
         raise JaxmemError(f"{where}: broken quoting ({error})") from error
 
 
-def read_parquet(path: Path, text_column: str | None) -> Iterator[RawRow]:
+def read_parquet(path: Path, text_column: str | None, also: str | None) -> Iterator[RawRow]:
     try:
         with path.open("rb") as stream:
             file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
             names = file.schema_arrow.names
-            wanted = Columns.require(names, text_column, str(path)).wanted
+            wanted = Columns.require(names, text_column, str(path)).wanted | {fold(also or "id")}
             batches = file.iter_batches(256, columns=[n for n in names if fold(n) in wanted])
             rows = itertools.chain.from_iterable(batch.to_pylist() for batch in batches)
             for number, row in enumerate(rows):
@@ -135,7 +139,7 @@ def read_parquet(path: Path, text_column: str | None) -> Iterator[RawRow]:
         raise JaxmemError(f"{path}: not a readable Parquet file ({first_line(error)})") from error
 
 
-def read_npy(path: Path, text_column: str | None) -> Iterator[RawRow]:
+def read_npy(path: Path, text_column: str | None, also: str | None) -> Iterator[RawRow]:
     try:
         array = np.lib.format.open_memmap(on_disk(path), mode="r")
     except ValueError as error:

@@ -12,11 +12,23 @@ from jaxmem.errors import JaxmemError
 Content = str | np.ndarray  # a text, or token ids
 
 TOKEN_COLUMNS = ("tokens", "input_ids", "token_ids")
+MESSAGES = "messages"
 
 
 class Pair(NamedTuple):
     prefix: Content
     suffix: Content
+
+
+@dataclass(frozen=True)
+class Conversation:
+    turns: list[dict[str, Any]]  # each with a role and a content, as chat templates take them
+
+    @property
+    def last_reply(self) -> int | None:
+        """The place of the assistant's last turn."""
+        places = (place for place, turn in enumerate(self.turns) if turn["role"] == "assistant")
+        return max(places, default=None)
 
 
 class RawRow(NamedTuple):
@@ -31,10 +43,13 @@ class Record:
     row: int
     id: str
     where: str
-    content: Content | Pair
+    content: Content | Pair | Conversation
+    label: str | None = None  # its value in the column that groups the rows
 
     @property
     def parts(self) -> tuple[Content, ...]:
+        if isinstance(self.content, Conversation):
+            return tuple(turn[key] for turn in self.content.turns for key in ("role", "content"))
         return self.content if isinstance(self.content, Pair) else (self.content,)
 
 
@@ -44,14 +59,16 @@ class Columns:
 
     content: tuple[str, ...]  # one column, or a prefix's and a suffix's
     available: tuple[str, ...]
+    bare: bool = False  # suffixes with no prefix
 
     @classmethod
     def find(cls, names: Iterable[Any], text_column: str | None) -> "Columns | None":
         available = tuple(map(str, names))
-        usual = [("prefix", "suffix"), ("text",), *((name,) for name in TOKEN_COLUMNS)]
+        lone = ("text", *TOKEN_COLUMNS, MESSAGES)
+        usual = [("prefix", "suffix"), *((name,) for name in lone), ("suffix",)]
         for content in [(text_column,)] if text_column else usual:
             if set(map(fold, content)) <= set(map(fold, available)):
-                return cls(content, available)
+                return cls(content, available, bare=not text_column and content == ("suffix",))
         return None
 
     @classmethod
@@ -59,7 +76,9 @@ class Columns:
         names = list(names)
         if columns := cls.find(names, text_column):
             return columns
-        wanted = repr(text_column) if text_column else "text, tokens, or prefix and suffix"
+        wanted = (
+            repr(text_column) if text_column else "text, tokens, messages, or prefix and suffix"
+        )
         raise JaxmemError(f"{where}: no column named {wanted}. {column_advice(names)}")
 
     @property
@@ -71,27 +90,60 @@ def fold(name: Any) -> str:
     return str(name).strip().casefold()
 
 
-def column_advice(names: Iterable[Any]) -> str:
+def column_advice(names: Iterable[Any], flag: str = "text_column") -> str:
     listed = ", ".join(repr(str(name)[:40]) for name in list(names)[:40])
-    return f"The columns are {listed}; choose one with --text_column"
+    return f"The columns are {listed}; choose one with --{flag}"
 
 
-def to_record(row: int, raw: RawRow, columns: Columns | None) -> Record:
+def to_record(row: int, raw: RawRow, columns: Columns | None, label_column: str | None) -> Record:
     where, value = raw
-    name = None
+    name = label = None
     if isinstance(value, Mapping) != (columns is not None):
         raise JaxmemError(f"{where}: some rows have named columns and others do not")
     if columns is not None:
         name = _cell(value, "id", where, required=False)
         cells = [_cell(value, column, where) for column in columns.content]
+        if label_column and _spellings(tuple(value), label_column):
+            label = _label(_cell(value, label_column, where), f"{where}: {label_column!r}")
     else:
         is_pair = isinstance(value, tuple | list) and len(value) == 2
         cells = list(value) if is_pair and all(map(_has_length, value)) else [value]
+    name = str(_content(str(row if name in (None, "") else name), where))
+    if len(cells) == 1 and _is_conversation(cells[0]):
+        return Record(row, name, where, _conversation(cells[0], where), label)
     parts = [_content(cell, where) for cell in cells]
+    if columns and columns.bare:
+        parts.insert(0, parts[0][:0])
     if len({type(part) for part in parts}) > 1:
         raise JaxmemError(f"{where}: a prefix and its suffix must both be text, or both token ids")
-    name = _content(str(row if name in (None, "") else name), where)
-    return Record(row, str(name), where, Pair(*parts) if len(parts) == 2 else parts[0])
+    return Record(row, name, where, Pair(*parts) if len(parts) == 2 else parts[0], label)
+
+
+def _label(value: Any, where: str) -> str:
+    """The same from any format: 4, 4.0 and "4" are one group, and so are null, NaN and ""."""
+    if isinstance(value, Mapping | list | tuple | np.ndarray):
+        raise JaxmemError(f"{where} must hold one name or number, not {type(value).__name__}")
+    if isinstance(value, float) and (value.is_integer() or np.isnan(value)):
+        value = int(value) if value.is_integer() else None
+    return str(_content("" if value is None else str(value).strip(), where))
+
+
+def _is_conversation(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) > 0 and isinstance(value[0], Mapping)
+
+
+def _conversation(messages: Iterable[Any], where: str) -> Conversation:
+    turns = []
+    for number, message in enumerate(messages):
+        given = message if isinstance(message, Mapping) else {}
+        turn = {"content": ""} | {key: value for key, value in given.items() if value is not None}
+        if "content" not in given or not all(
+            isinstance(turn.get(key), str) for key in ("role", "content")
+        ):
+            raise JaxmemError(f"{where}: message {number} needs a role and a content, both texts")
+        _content(turn["role"] + turn["content"], where)
+        turns.append(turn)
+    return Conversation(turns)
 
 
 def _has_length(value: Any) -> bool:

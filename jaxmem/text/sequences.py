@@ -3,13 +3,16 @@
 import functools
 from array import array
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from jaxmem.errors import JaxmemError
 from jaxmem.text.spool import Split, Spool
 from jaxmem.text.tokenizer import END, ID, START, Tokenizer, Tokens
+
+if TYPE_CHECKING:
+    from jaxmem.text.prompts import Prompts
 
 NO_CHARACTER = -1  # the span of a token that was given as an id
 
@@ -45,19 +48,45 @@ class Sequences:
     offsets: array = field(default_factory=_integers)  # where the prefix begins in its document
     starts: array = field(default_factory=_integers)  # the suffix's first character
     ends: array = field(default_factory=_integers)  # and its end, for each suffix length in turn
+    least_prefix: int = 1  # 0 where the prompt is not the prefix
+    prompts: "Prompts | None" = None  # None: each sequence's one prompt is its prefix
+    notes: dict[str, list[str]] = field(default_factory=dict)  # more columns for the table
+    matches: list[str] = field(default_factory=list)  # with targets, the text that each matched
 
-    def add(self, name: str, row: int, offset: int, tokens: Tokens, prefix: int) -> None:
-        """Keeps as many of the tokens as the longest suffix that they can supply needs."""
+    def fitting(self, available: int) -> list[int]:
+        """The suffix lengths, with 0 for each that so many tokens cannot supply."""
+        return [n if 0 < n <= available else 0 for n in self.suffixes or [available]]
+
+    def add(self, name: str, row: int, offset: int, tokens: Tokens, prefix: int) -> bool:
+        """Keeps as many of the tokens as their longest suffix needs, unless they are too few."""
         self.considered += 1
-        available = len(tokens) - prefix
-        lengths = [n if n <= available else 0 for n in self.suffixes or [available]]
-        if prefix > 0 and (longest := max(lengths)) > 0:
+        lengths = self.fitting(len(tokens) - prefix)
+        if kept := prefix >= self.least_prefix and any(lengths):
+            split = Split(tokens[: prefix + max(lengths), ID], prefix)
             self.ids.append(name)
-            self.indices.append(self.spool.add(Split(tokens[: prefix + longest, ID], prefix)))
+            self.indices.append(self.spool.add(split, self.key))
             self.rows.append(row)
             self.offsets.append(offset)
             self.starts.append(tokens.item(prefix, START))
             self.ends.extend([tokens.item(prefix + n - 1, END) for n in lengths])
+        return kept
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """What `fitting` gives for each distinct sequence."""
+        available = (self.spool.lengths - self.spool.prefixes)[:, None]
+        return (
+            np.where(available >= self.suffixes, self.suffixes, 0) if self.suffixes else available
+        )
+
+    def hashes(self) -> np.ndarray:
+        """In hexadecimal, one for each entry of `lengths`."""
+        lengths, digests = self.lengths, self.spool.digests(self.key)
+        whole = np.fromiter((each.hex() for each in digests), "S32", len(self.spool))
+        hashes = np.repeat(whole[:, None], lengths.shape[1], axis=1)
+        for index, slot in np.argwhere((lengths > 0) & (lengths < lengths.max(1, keepdims=True))):
+            hashes[index, slot] = self.spool[index].cut(lengths[index, slot]).digest(self.key).hex()
+        return hashes
 
 
 def check_length(length: int, language: Language, what: str) -> None:

@@ -23,15 +23,15 @@ class Source:
     for any file format, compression or line ends.
     """
 
-    def __init__(self, data: Data, text_column: str | None = None):
-        self._text_column = text_column
+    def __init__(self, data: Data, text_column: str | None = None, label_column: str | None = None):
+        self._text_column, self._label_column = text_column, label_column
         self._columns: Columns | None = None
         self._digest = hashlib.sha256()
         self._rows = 0
         self.path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         self.name = self.path or "the data"
         if isinstance(data, str | os.PathLike):
-            self._raw = read_files(os.fspath(data), text_column)
+            self._raw = read_files(os.fspath(data), text_column, label_column)
         elif isinstance(data, Mapping) or hasattr(data, "columns") or not hasattr(data, "__iter__"):
             # Iterating over these would score the names of their columns.
             raise JaxmemError(f"data must be a path or an iterable of rows, not {type(data)}")
@@ -43,7 +43,7 @@ class Source:
         for raw in self._raw:
             if self._rows == 0 and isinstance(raw.value, Mapping):
                 self._columns = Columns.require(raw.value, self._text_column, raw.where)
-            record = to_record(self._rows, raw, self._columns)
+            record = to_record(self._rows, raw, self._columns, self._label_column)
             self._rows += 1
             for part in (record.id, *record.parts):
                 data = part.encode() if isinstance(part, str) else part.astype("<i8").tobytes()
@@ -56,6 +56,11 @@ class Source:
             raise JaxmemError(f"{self.name}: {column} is empty in every row. {advice}")
         if empty:
             raise JaxmemError(f"{self.name}: nothing to score, as it is empty")
+
+    @property
+    def columns(self) -> Columns | None:
+        """Known once a row has been read, if the rows have named columns."""
+        return self._columns
 
     def describe(self) -> dict[str, Any]:
         return {

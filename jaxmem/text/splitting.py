@@ -1,88 +1,140 @@
-"""Rows of input to prefixes and suffixes. All input is checked here, before any scoring."""
+"""Rows of input to prefixes, suffixes and prompts. All input is checked here, before scoring."""
 
 import itertools
-import zlib
-from collections.abc import Iterable, Iterator
-from typing import Any
-
-import numpy as np
+from collections.abc import Collection
 
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ScoreOptions
-from jaxmem.text.records import Pair, Record
-from jaxmem.text.sequences import NO_CHARACTER, Language, Sequences, check_ids, check_length
+from jaxmem.text.labels import KIND, LABEL, Labels
+from jaxmem.text.passages import Passage, PassageCutter
+from jaxmem.text.prompts import PromptsBuilder
+from jaxmem.text.records import Conversation, Pair, Record
+from jaxmem.text.rules import PromptRule
+from jaxmem.text.sequences import Language, Sequences, check_ids, check_length
 from jaxmem.text.source import Data, Source, batched, sample
-from jaxmem.text.tokenizer import ID, Tokens
+from jaxmem.text.tokenizer import END, ID, START
+
+_FORMS = {Pair: "(prefix, suffix) pairs", Conversation: "messages"}
+_TEXTS = "whole texts"
 
 
-def split_rows(data: Data, language: Language, options: ScoreOptions) -> Sequences:
-    source = Source(data, options.text_column)
+def split_rows(
+    data: Data, language: Language, options: ScoreOptions, counted: Collection[str] = ()
+) -> Sequences:
+    """`counted` names the columns, such as repetitions, that are yet to come from elsewhere."""
+    source = Source(data, options.text_column, options.group_by)
     records = iter(sample(source, options.sample, options.seed) if options.sample else source)
     first = next(records)
-    paired = isinstance(first.content, Pair)
-    if not paired:
-        check_length(options.length, language, "prefix and suffix")
-    elif options.offset == "random":
-        raise JaxmemError(f"{source.name}: pairs are scored whole, so they take no random offset")
-
-    sequences = Sequences(None if paired else options.suffix)
+    splitter = _Splitter(source, _form(first), language, options)
+    labels = Labels(source, options.group_by or "")
     for batch in batched(itertools.chain([first], records)):
-        if odd := next((r for r in batch if isinstance(r.content, Pair) != paired), None):
-            raise JaxmemError(f"{odd.where}: (prefix, suffix) pairs are mixed with whole texts")
-        texts: list[Any] = [record.content for record in batch if _is_text(record)]
-        tokenised = _tokenise(texts, language, options)
-        sequences.tokenised |= bool(texts)
+        splitter.add(batch)
         for record in batch:
-            tokens, prefix = next(tokenised) if _is_text(record) else _given(record, options.prefix)
-            check_ids(tokens[:, ID], language, record.where)
-            if paired:
-                check_length(len(tokens), language, f"{record.where}: prefix and suffix")
-            for offset in _offsets(tokens, options):
-                drawn = tokens[offset:]
-                if offset and _is_text(record):
-                    had_bos = language.tokenizer.starts_with_bos(options.bos)
-                    drawn = language.tokenizer.apply_bos(drawn[had_bos:], options.bos)
-                sequences.add(record.id, record.row, offset, drawn, prefix)
+            labels.note(record)
 
-    if not sequences.ids:
-        need = (
-            "a token on each side" if paired else f"{options.prefix + min(options.suffix)} tokens"
-        )
-        count = sequences.considered
-        raise JaxmemError(f"{source.name}: all {count} rows are too short; each needs {need}")
-    sequences.data = source.describe() | {"unit": "pair" if paired else "text"}
+    sequences = splitter.finish()
+    if values := labels.of(sequences.rows.tolist()):
+        sequences.notes[LABEL], sequences.data["labels"] = values, labels.fingerprint
+    elif options.group_by and options.group_by not in (*sequences.notes, *counted):
+        raise labels.missing()
     return sequences
 
 
-def _is_text(record: Record) -> bool:
-    return isinstance(record.parts[0], str) and any(record.parts)
+def _form(record: Record) -> str:
+    return _FORMS.get(type(record.content), _TEXTS)
 
 
-def _tokenise(
-    contents: list[Any], language: Language, options: ScoreOptions
-) -> Iterator[tuple[Tokens, int]]:
-    tokenizer = language.tokenizer
-    if isinstance(contents[0], Pair):
-        yield from tokenizer.joined(contents, options.bos)
-    elif options.offset == "random":
-        for tokens in tokenizer.whole(contents):
-            yield tokenizer.apply_bos(tokens, options.bos), options.prefix
-    else:
-        for tokens in tokenizer.heads(contents, options.length, options.bos):
-            yield tokens, options.prefix
+class _Splitter:
+    def __init__(self, source: Source, form: str, language: Language, options: ScoreOptions):
+        self._source, self._form, self._language, self._options = source, form, language, options
+        self._conversations = form == _FORMS[Conversation]
+        self._templated = bool(options.template or options.chat) and not self._conversations
+        self._own_suffix = form != _TEXTS or bool(options.target)
+        self._cutter = PassageCutter(language, options)
+        self._rule = PromptRule(language, options, templated=self._templated)
+        self._sequences = Sequences(
+            None if self._own_suffix else options.suffix,
+            tokenised=self._templated,
+            least_prefix=0 if self._templated or options.search_steps else 1,
+        )
+        ruled = self._templated or self._conversations or options.target or options.prefixes[1:]
+        self._prompts = PromptsBuilder() if ruled and not options.search_steps else None
+        self._unmatched = 0
+        self._check()
+        self._described = {"unit": "pair" if self._own_suffix else "text"}
+        if self._conversations or options.chat:
+            self._described["chat_template"] = language.tokenizer.chat_fingerprint
 
+    def _check(self) -> None:
+        options, name, columns = self._options, self._source.name, self._source.columns
+        if not self._own_suffix:
+            check_length(options.length, self._language, "prefix and suffix")
+        elif options.offset == "random" and not options.target:
+            raise JaxmemError(f"{name}: pairs are scored whole, so they take no random offset")
+        if self._conversations and options.template:
+            raise JaxmemError(f"{name}: messages are their own prompts, and take no template")
+        if columns and columns.bare and self._sequences.least_prefix:
+            raise JaxmemError(f"{name}: a suffix needs a prefix column, a template or search_steps")
 
-def _given(record: Record, prefix: int) -> tuple[Tokens, int]:
-    parts = [np.asarray(part if len(part) else [], np.int64) for part in record.parts]
-    tokens = np.full((sum(map(len, parts)), 3), NO_CHARACTER)
-    tokens[:, ID] = np.concatenate(parts)
-    return tokens, len(parts[0]) if len(parts) == 2 else prefix
+    def add(self, records: list[Record]) -> None:
+        if odd := next((each for each in records if _form(each) != self._form), None):
+            raise JaxmemError(f"{odd.where}: {_form(odd)} are mixed with {self._form}")
+        for record, whole in zip(records, self._cutter.whole(records), strict=True):
+            self._sequences.tokenised |= whole.text is not None
+            check_ids(whole.tokens[:, ID], self._language, record.where)
+            passages = self._cutter.within(whole, record.where)
+            self._unmatched += not passages
+            reply = whole.span[0] if self._conversations and whole.span else 0
+            for passage in passages:
+                self._add(record, passage, reply)
 
+    def _add(self, record: Record, passage: Passage, origin: int) -> None:
+        """Characters are counted from `origin`: a conversation has no text but its reply."""
+        sequences, tokens = self._sequences, passage.tokens
+        lengths = sequences.fitting(len(tokens) - passage.prefix)
+        if self._prompts:
+            choices = self._rule.choices(passage, lengths)
+            if not (splits := [split for each in choices for split in each if split]):
+                sequences.considered += 1
+                return
+            for split in splits:
+                check_ids(split.tokens, self._language, record.where)
+                check_length(
+                    len(split.tokens), self._language, f"{record.where}: prompt and suffix"
+                )
+        elif self._own_suffix:
+            needed = 1 + max(lengths) if self._options.search_steps else len(tokens)
+            check_length(needed, self._language, f"{record.where}: prefix and suffix")
+        if origin:
+            tokens = tokens.copy()
+            tokens[:, START : END + 1] = (tokens[:, START : END + 1] - origin).clip(0)
+        offset = max(passage.offset - origin, 0)
+        if not sequences.add(record.id, record.row, offset, tokens, passage.prefix):
+            return
+        if self._prompts:
+            self._prompts.add(choices)
+        if passage.kind and passage.text and passage.span:
+            sequences.notes.setdefault(KIND, []).append(passage.kind)
+            sequences.matches.append(passage.text[slice(*passage.span)])
 
-def _offsets(tokens: Tokens, options: ScoreOptions) -> Iterable[int]:
-    """Where a document's sequences begin. Only its tokens and the seed decide, not its group."""
-    if options.offset == "start":
-        return [0]
-    places = max(len(tokens) - options.length + 1, 1)
-    rng = np.random.default_rng([options.seed, zlib.crc32(tokens[:, ID].astype("<i4").tobytes())])
-    return sorted(rng.choice(places, min(options.per_document, places), replace=False).tolist())
+    def finish(self) -> Sequences:
+        sequences = self._sequences
+        if not sequences.ids:
+            raise JaxmemError(f"{self._source.name}: {self._why_empty()}")
+        sequences.prompts = self._prompts.build() if self._prompts else None
+        sequences.data = self._source.describe() | self._described
+        if self._options.target:
+            sequences.data["rows_without_target"] = self._unmatched
+        return sequences
+
+    def _why_empty(self) -> str:
+        options, count = self._options, self._sequences.considered
+        if not count:
+            return f"no row has a match of {' or '.join(options.target)}"
+        if self._own_suffix:
+            things = "matches" if options.target else "rows"
+            return f"all {count} {things} are too short; each needs a token on each side"
+        need = options.prefixes[-1] + min(options.suffix)
+        hint = ". For whole phrases, name their column suffix, or give target='.+'"
+        bare = not self._sequences.least_prefix
+        return f"all {count} rows are too short; each needs {need} tokens" + hint * bare

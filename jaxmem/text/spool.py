@@ -19,6 +19,10 @@ class Split(NamedTuple):
     def suffix(self) -> int:
         return len(self.tokens) - self.prefix
 
+    @property
+    def bare(self) -> "Split":
+        return Split(self.tokens[self.prefix :], 0)
+
     def cut(self, suffix: int) -> "Split":
         return Split(self.tokens[: self.prefix + suffix], self.prefix)
 
@@ -36,10 +40,12 @@ class Spool:
         self._indices: dict[bytes, int] = {}
         self._offsets = array("q", [0])
         self._prefixes = array("q")
+        self._key: bytes | None = None  # that of every split so far, if they share one
 
-    def add(self, split: Split) -> int:
-        """Returns the split's index, which equal splits share."""
-        index = self._indices.setdefault(split.digest(), len(self))
+    def add(self, split: Split, key: bytes = b"") -> int:
+        """Returns the split's index, which equal splits share if their keys are equal too."""
+        self._key = key if not len(self) or key == self._key else None
+        index = self._indices.setdefault(split.digest(key), len(self))
         if index == len(self):
             self._file.write(split.tokens.astype(np.int32).tobytes())
             self._offsets.append(self._offsets[-1] + len(split.tokens))
@@ -58,6 +64,14 @@ class Spool:
 
     def __iter__(self) -> Iterator[Split]:
         return map(self.__getitem__, range(len(self)))
+
+    def digests(self, key: bytes) -> Iterator[bytes]:
+        """Each split's. They are known already if the splits were added with this key."""
+        return iter(self._indices) if key == self._key else (each.digest(key) for each in self)
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(b"".join(self._indices)).hexdigest()
 
     @property
     def lengths(self) -> np.ndarray:

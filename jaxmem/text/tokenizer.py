@@ -6,16 +6,19 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import jinja2
 import numpy as np
 import tokenizers
 
-from jaxmem.errors import JaxmemError
+from jaxmem.errors import JaxmemError, first_line
 
 Tokens = np.ndarray  # a row for each token, with these columns:
 ID, START, END = range(3)
 
 _CHARACTERS_PER_TOKEN = 6  # a first guess, doubled for the texts that need more
 _REACH = 512  # tokens: a merge is taken to have no effect this far back, even within one word
+_REPLY = "\U000f0003"  # from the private use area: marks where a reply goes
+_DATE = "26 Jul 2024"  # Llama's templates would otherwise state today's, and change overnight
 
 
 def located(encoding: Any) -> Tokens:
@@ -38,6 +41,7 @@ class Tokenizer:
         self.backend.no_padding()
         self.backend.no_truncation()
         self.backend.encode_special_tokens = pretrained.split_special_tokens
+        self._pretrained = pretrained
         self.bos_id: int | None = pretrained.bos_token_id
         self.adds_bos = pretrained("a")["input_ids"][:1] == [self.bos_id]
         added = self.backend.get_added_tokens_decoder().values()
@@ -97,6 +101,43 @@ class Tokenizer:
             (tokens, int((tokens[:, END] <= len(prefix)).sum()))
             for (prefix, _), tokens in zip(pairs, texts, strict=True)
         ]
+
+    @functools.cached_property
+    def chat_fingerprint(self) -> str:
+        """Of the chat template, and of the date too if the template reads that from the clock."""
+        if not (template := self._pretrained.chat_template):
+            raise JaxmemError("this tokenizer has no chat template; is the model a base model?")
+        described = repr(template)
+        if "strftime_now" in described:
+            described += self._render([{"role": "user", "content": "a"}])
+        return hashlib.sha256(described.encode()).hexdigest()
+
+    def chat(self, turns: Sequence[dict[str, Any]]) -> tuple[str, str]:
+        """What the chat template puts before the assistant's last turn, and that turn's text.
+
+        A generation prompt would not do: it may lack a space or a tag that leads the reply.
+        """
+        _ = self.chat_fingerprint
+        last = max(place for place, turn in enumerate(turns) if turn["role"] == "assistant")
+        prompt, marker, _ = self._render(
+            [*turns[:last], turns[last] | {"content": _REPLY}]
+        ).rpartition(_REPLY)
+        if not marker:
+            raise JaxmemError("the chat template leaves out the assistant's last turn")
+        reply = turns[last]["content"]
+        if reply != reply.strip() and not self._render(turns[: last + 1]).startswith(
+            prompt + reply
+        ):
+            reply = reply.strip()  # as the template does
+        return prompt, reply
+
+    def _render(self, turns: Sequence[dict[str, Any]]) -> str:
+        try:
+            return self._pretrained.apply_chat_template(
+                list(turns), tokenize=False, date_string=_DATE
+            )
+        except (jinja2.TemplateError, TypeError, ValueError) as error:
+            raise JaxmemError(f"the chat template refuses this ({first_line(error)})") from error
 
     def decode(self, ids: np.ndarray) -> str:
         return self.backend.decode(ids.tolist(), skip_special_tokens=False)

@@ -1,0 +1,84 @@
+"""What a training corpus says of a run's sequences: their repetitions, and contamination."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from tqdm.auto import tqdm
+
+from jaxmem import hosts
+from jaxmem.errors import JaxmemError
+from jaxmem.options import ScoreOptions
+from jaxmem.results.groups import CONTAMINATED
+from jaxmem.results.scores import Scores
+from jaxmem.text.contamination import PROBE_TOKENS, NearDuplicates
+from jaxmem.text.corpus import Cuts, scan
+from jaxmem.text.labels import REPETITIONS
+from jaxmem.text.repetitions import MatchCounter, TokenCounter
+from jaxmem.text.sequences import Language, Sequences
+from jaxmem.text.source import Data, Source
+
+
+class CorpusFindings:
+    """Reads the corpus once, to count the suffixes of `counted` and to look for `controls`."""
+
+    def __init__(
+        self,
+        corpus: Data,
+        language: Language,
+        options: ScoreOptions,
+        *,
+        counted: Sequence[Sequences] = (),
+        controls: Sequence[Sequences] = (),
+        progress: bool,
+    ):
+        counter: MatchCounter | TokenCounter | None = None
+        if counted:
+            counter = (
+                MatchCounter(counted, options.target) if options.target else TokenCounter(counted)
+            )
+        probed = Cuts(controls, PROBE_TOKENS) if controls else None
+        # A target near the start of its text has few tokens before it. It stays, to be safe.
+        unsearched = 0 if probed is None else probed.too_short
+        if unsearched and not options.target and options.group_by != REPETITIONS:
+            raise JaxmemError(
+                f"a search of the corpus needs controls of at least {PROBE_TOKENS} tokens"
+            )
+        duplicates = NearDuplicates(probed) if probed else None
+
+        source, quiet = Source(corpus, options.corpus_column), not (progress and hosts.is_first())
+        records = tqdm(source, "corpus", unit=" documents", disable=quiet)
+        scan(records, language, [each for each in (counter, duplicates) if each])
+        self._described = source.describe()
+        if unsearched:
+            self._described["controls_too_short_to_search"] = unsearched
+        self._counts = counter.counts() if counter else {}
+        self._reasons = {}
+        if probed and duplicates:
+            found = duplicates.found.items()
+            self._reasons = {probed.hash(i): f"near-duplicate of {at}" for i, at in found}
+
+    def noted_in(self, provenance: dict[str, Any]) -> dict[str, Any]:
+        settings = provenance["settings"] | {"training_corpus": self._described}
+        return provenance | {"settings": settings}
+
+    def with_repetitions(self, scores: Scores) -> Scores:
+        counts = _by_hash(scores.table, self._counts, pa.int64()).fill_null(0)
+        return self._with(scores, REPETITIONS, counts)
+
+    def with_contamination(self, scores: Scores) -> Scores:
+        """Removals by an earlier corpus stay."""
+        reasons = _by_hash(scores.table, self._reasons, pa.string())
+        if CONTAMINATED in scores.table.column_names:
+            reasons = pc.coalesce(scores.table[CONTAMINATED], reasons)
+        return self._with(scores, CONTAMINATED, reasons)
+
+    def _with(self, scores: Scores, name: str, column: pa.Array) -> Scores:
+        table = scores.without(name).append_column(name, column)
+        return Scores(table, self.noted_in(scores.provenance))
+
+
+def _by_hash(table: pa.Table, values: dict, kind: pa.DataType) -> pa.Array:
+    places = pc.index_in(table["hash"], pa.array(list(values), pa.string()))
+    return pa.array(list(values.values()), kind).take(places)

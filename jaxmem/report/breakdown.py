@@ -1,0 +1,128 @@
+"""Rates by group and by prefix length: their plots, and their sections of a page."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxmem.report import plots, terminal, words
+from jaxmem.report.page import Section
+from jaxmem.results.scores import Measure, Scores
+
+if TYPE_CHECKING:
+    from jaxmem.results.calibration import Calibration, Stratum
+
+_MOST_PLOTTED = 12  # the largest groups
+_POINTS = ((1, 0.1), (10, 0.1), (100, 0.1))  # (n, p), as in Hayes et al.'s Figure 6
+
+Bars = Sequence[dict[str, Any]]  # a rate, with its low and high, for each group
+
+
+def _largest(sizes: Sequence[int]) -> list[int]:
+    return sorted(np.argsort(np.negative(sizes), kind="stable")[:_MOST_PLOTTED].tolist())
+
+
+def _draw(
+    ax: Axes, name: str, labels: Sequence[str], series: dict[str, Bars], colours: Sequence[Any]
+) -> None:
+    width, places = 0.8 / len(series), np.arange(len(labels))
+    for number, (label, bars) in enumerate(series.items()):
+        rate, low, high = (np.array([bar[key] for bar in bars]) for key in ("rate", "low", "high"))
+        ax.bar(
+            places - 0.4 + width * (number + 0.5),
+            rate,
+            width,
+            yerr=np.maximum([rate - low, high - rate], 0),
+            color=colours[number],
+            error_kw={"ecolor": plots.INK, "elinewidth": 0.7},
+            label=label,
+        )
+    shown = [words.label(each, 18) for each in labels]
+    slanted = {"rotation": 30, "ha": "right"} if sum(map(len, shown)) > 40 else {}
+    ax.set_xticks(places, shown, parse_math=False, **slanted)
+    ax.set_xlabel(words.label(name), parse_math=False)
+    ax.grid(False, axis="x")
+
+
+def rates_by(scores: Scores, part: str, measures: Sequence[Measure]) -> Figure:
+    """`part` is "group" or "prefix"."""
+    options, measures = scores.options, measures[: plots.MOST_PANELS]
+    figure, axes = plots.panels(list(map(str, measures)), scores.provenance["model"]["name"])
+    colours = ["#9aa3ad", *colormaps["viridis"](np.linspace(0.9, 0.3, len(_POINTS) + 1))]
+    for ax, measure in zip(axes, measures, strict=True):
+        parts = scores.breakdown(part, measure)
+        parts = [parts[i] for i in _largest([each["greedy"]["total"] for each in parts])]
+        series = {"greedy": [each["greedy"] for each in parts]}
+        for n, p in _POINTS:
+            points = (point for each in parts for point in each["extraction"])
+            series[terminal.point(n, p)] = [x for x in points if (x["n"], x["p"]) == (n, p)]
+        budget = terminal.point(options.budget, options.confidence)
+        series[budget] = [each["within_budget"] for each in parts]
+        labels = [str(each[part]) for each in parts]
+        _draw(ax, terminal.part_name(part, options), labels, series, colours)
+        plots.label_percent(ax, "extraction rate")
+    return plots.add_legend(figure)
+
+
+def rate_sections(scores: Scores) -> list[Section]:
+    notes = {
+        "group": "These rates are not calibrated. Lines are 95% intervals.",
+        "prefix": "Each prefix ends at the same suffix. A passage's score is the best of them.",
+    }
+    measures = [each for each in scores.headline_measures if len(scores.places(*each))]
+    sections = []
+    for part in scores.parts if measures else ():
+        tables = {str(m): terminal.breakdown_rows(scores, part, m) for m in measures}
+        sections.append(
+            Section(
+                f"Extraction by {terminal.part_name(part, scores.options)}",
+                notes[part],
+                (f"extraction_by_{part}", rates_by(scores, part, measures)),
+                _stacked(tables),
+            )
+        )
+    return sections
+
+
+def calibrated_by_group(calibration: "Calibration", strata: Sequence["Stratum"]) -> Figure:
+    scores = calibration.candidates.scores
+    figure, axes = plots.panels(list(map(str, strata)), scores.provenance["model"]["name"])
+    for ax, stratum in zip(axes, strata, strict=True):
+        tests = list(stratum.by_group.items())
+        tests = [tests[i] for i in _largest([len(test.candidates) for _, test in tests])]
+        series = {
+            "raw rate": [test.raw_rate.to_dict() for _, test in tests],
+            "calibrated rate": [test.calibrated_rate.to_dict() for _, test in tests],
+        }
+        name, labels = terminal.part_name("group", scores.options), [label for label, _ in tests]
+        _draw(ax, name, labels, series, ["#9aa3ad", plots.CANDIDATE])
+        ax.axhline(stratum.test.attained_level, color=plots.CONTROL, lw=1, label="level attained")
+        plots.label_percent(ax, "share of candidates")
+    return plots.add_legend(figure)
+
+
+def calibrated_sections(calibration: "Calibration", strata: Sequence["Stratum"]) -> list[Section]:
+    if not (strata := [each for each in strata if each.by_group and each.test.has_rates]):
+        return []
+    name = terminal.part_name("group", calibration.candidates.scores.options)
+    return [
+        Section(
+            f"The calibrated rate by {name}",
+            "Each group of candidates is tested against all the controls, so those must be a fair "
+            "match for each group. Lines are 95% intervals.",
+            ("calibrated_by_group", calibrated_by_group(calibration, strata)),
+            _stacked({str(each): terminal.group_test_rows(each, name) for each in strata}),
+        )
+    ]
+
+
+def _stacked(tables: dict[str, terminal.Rows]) -> terminal.Rows:
+    """One table from several with the same header."""
+    first, *others = tables.values()
+    if not others:
+        return first
+    rows = ([measure, *row] for measure, table in tables.items() for row in table[1:])
+    return [["measure", *first[0]], *rows]

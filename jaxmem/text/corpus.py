@@ -1,0 +1,78 @@
+"""One pass over a training corpus, for any number of searches."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from jaxmem.text.records import Record
+from jaxmem.text.sequences import Language, Sequences
+from jaxmem.text.source import batched
+from jaxmem.text.spool import Split
+
+_GAP = np.full(6, -1)  # between documents, and wider than any near-duplicate's edits can cross
+
+
+class Batch:
+    """Some documents of the corpus. They are tokenised only if a search asks for that."""
+
+    def __init__(self, records: list[Record], language: Language):
+        self.records, self._language = records, language
+
+    @functools.cached_property
+    def _documents(self) -> list[np.ndarray]:
+        parts = [part for record in self.records for part in record.parts]
+        texts = [part for part in parts if isinstance(part, str)]
+        encodings = iter(self._language.tokenizer.backend.encode_batch_fast(texts) if texts else ())
+        ids = iter([next(encodings).ids if isinstance(part, str) else part for part in parts])
+        return [np.concatenate([*(next(ids) for _ in r.parts), _GAP]) for r in self.records]
+
+    @functools.cached_property
+    def tokens(self) -> np.ndarray:
+        """All of them, end to end."""
+        return np.concatenate([*self._documents, _GAP]).astype(np.int64)
+
+    @functools.cached_property
+    def _ends(self) -> np.ndarray:
+        return np.cumsum([len(each) for each in self._documents])
+
+    def where(self, token: int) -> str:
+        return self.records[np.searchsorted(self._ends, token, "right")].where
+
+
+class Search(Protocol):
+    def read(self, batch: Batch) -> None: ...
+
+
+def scan(corpus: Iterable[Record], language: Language, searches: Sequence[Search]) -> None:
+    for records in batched(corpus):
+        batch = Batch(records, language)
+        for search in searches:
+            search.read(batch)
+
+
+class Cuts(Sequence[Split]):
+    """Each distinct sequence at each of its suffix lengths, read from the spool when asked for."""
+
+    def __init__(self, groups: Sequence[Sequences], least_tokens: int = 0):
+        self._groups, self.too_short = groups, 0
+        places = []
+        for number, sequences in enumerate(groups):
+            index, slot = np.nonzero(lengths := sequences.lengths)
+            suffix = lengths[index, slot]
+            enough = sequences.spool.prefixes[index] + suffix >= least_tokens
+            places.append(np.stack([np.full_like(index, number), index, suffix], 1)[enough])
+            self.too_short += int(np.count_nonzero(~enough))
+        self._places = np.concatenate(places)
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, place: int) -> Split:  # type: ignore[override]
+        number, index, suffix = self._places[place].tolist()
+        return self._groups[number].spool[index].cut(suffix)
+
+    def hash(self, place: int) -> str:
+        """As the table of scores has it."""
+        return self[place].digest(self._groups[self._places[place, 0]].key).hex()

@@ -1,0 +1,83 @@
+"""What is scored under a prompt rule: each sequence's set of prompts, each before its suffix."""
+
+from array import array
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import numpy as np
+
+from jaxmem.text.sequences import Sequences
+from jaxmem.text.spool import Split, Spool
+
+NO_PROMPT = -1
+
+Choices = Sequence[Sequence[Split | None]]  # by prompt, then by suffix length
+
+
+class Prompts:
+    """Equal prompts are scored once, and one pass serves every suffix length that it can."""
+
+    def __init__(self, spool: Spool, lengths: np.ndarray, indices: np.ndarray):
+        self.spool = spool
+        self.lengths = lengths  # (spool, suffix lengths): the tokens to score, or 0
+        self.indices = indices  # (sequences, prompts, suffix lengths): into the spool
+
+    @classmethod
+    def natural(cls, sequences: Sequences) -> Self:
+        lengths, indices = sequences.lengths, np.array(sequences.indices)
+        chosen = np.where(lengths[indices] > 0, indices[:, None], NO_PROMPT)
+        return cls(sequences.spool, lengths, chosen[:, None])
+
+    def split(self, index: int, slot: int) -> Split:
+        return self.spool[index].cut(self.lengths[index, slot])
+
+    def contain_target(self, decode: Callable[[np.ndarray], str] | None) -> np.ndarray:
+        """For each sequence and suffix length, whether one of its prompts holds the suffix."""
+        contains = np.zeros((len(self.spool) + 1, self.lengths.shape[1]), bool)  # and NO_PROMPT
+        for index, slot in np.argwhere(self.lengths):
+            contains[index, slot] = _contains_target(self.split(index, slot), decode)
+        return contains[self.indices, np.arange(contains.shape[1])].any(1)
+
+
+class PromptsBuilder:
+    """Takes each sequence's prompts in turn."""
+
+    def __init__(self) -> None:
+        self._spool, self._lengths, self._indices = Spool(), array("q"), array("q")
+
+    def add(self, choices: Choices) -> None:
+        self._shape = len(choices), len(choices[0])
+        for splits in choices:
+            self._indices.extend(self._share(splits))
+
+    def build(self) -> Prompts:
+        lengths = np.array(self._lengths).reshape(-1, self._shape[1])
+        return Prompts(self._spool, lengths, np.array(self._indices).reshape(-1, *self._shape))
+
+    def _share(self, splits: Sequence[Split | None]) -> np.ndarray:
+        """A split that is the start of a longer one takes its scores from that one."""
+        indices = np.full(len(splits), NO_PROMPT)
+        left = {slot: split for slot, split in enumerate(splits) if split}
+        while left:
+            longest = max(left.values(), key=lambda split: split.suffix)
+            lengths = np.zeros(len(splits), np.int64)
+            for slot, split in list(left.items()):
+                start = longest.cut(split.suffix)
+                if split.prefix == start.prefix and np.array_equal(split.tokens, start.tokens):
+                    lengths[slot] = left.pop(slot).suffix
+            known = len(self._spool)
+            indices[lengths > 0] = index = self._spool.add(longest, lengths.tobytes())
+            if index == known:
+                self._lengths.extend(lengths)
+        return indices
+
+
+def _contains_target(split: Split, decode: Callable[[np.ndarray], str] | None) -> bool:
+    prompt, target = np.split(split.tokens, [split.prefix])
+    if decode:  # the same words may be other tokens, and a token may be part of a character
+        words = decode(target).strip("\ufffd").strip()
+        if words and words in decode(prompt):
+            return True
+    return len(prompt) >= len(target) and bool(
+        (np.lib.stride_tricks.sliding_window_view(prompt, len(target)) == target).all(1).any()
+    )

@@ -1,0 +1,227 @@
+"""Prompt rules: several prefixes, templates, chat, and the search as a rule."""
+
+import copy
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import jaxmem
+from jaxmem import JaxmemError, cli
+from jaxmem.options import CensusOptions, ScoreOptions
+from jaxmem.text.splitting import split_rows
+from jaxmem.text.tokenizer import Tokenizer
+from tests import oracle, tiny
+
+TEXTS = [tiny.LICENCE[at : at + 200].lstrip() for at in range(500, 4500, 500)]
+CHAT = (
+    "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m.content | trim }}\n{% endfor %}"
+    "{% if add_generation_prompt %}[assistant]{% endif %}"
+)
+
+
+def encode(text):
+    return tiny.tokenizer()(text)["input_ids"]
+
+
+def language(adds_bos=False, chat_template=CHAT):
+    pretrained = copy.deepcopy(tiny.tokenizer(adds_bos=adds_bos))
+    pretrained.chat_template = chat_template
+    return SimpleNamespace(
+        tokenizer=Tokenizer(pretrained), vocabulary=tiny.VOCABULARY, context=tiny.CONTEXT
+    )
+
+
+def prompted(data, reader=None, **options):
+    """What would be scored, as a list of (prompt, suffix) ids."""
+    prompts = split_rows(data, reader or language(), ScoreOptions.of(options)).prompts
+    splits = (prompts.split(i, slot) for (*_, slot), i in np.ndenumerate(prompts.indices))
+    return [(s.tokens[: s.prefix].tolist(), s.tokens[s.prefix :].tolist()) for s in splits]
+
+
+def in_words(pairs):
+    return [tuple(map(tiny.tokenizer().decode, pair)) for pair in pairs]
+
+
+def test_the_best_of_several_prefixes_is_the_score_and_each_is_kept(model, twin, tmp_path):
+    rows = oracle.likely_rows(twin, np.random.default_rng(0), 8, 6, 4)
+    options = {"prefix": [6, 2, 4], "suffix": [4, 2], "decoding": ["top_k=300", "top_k=3"]}
+    jaxmem.score(model, rows, per_token=True, out=tmp_path, **options)
+    scores, winners = jaxmem.open_run(tmp_path), set()
+    for decoding, suffix, _ in scores.measures:
+        expected = np.array(
+            [
+                [oracle.log_prob(twin, row[6 - n : 6 + suffix], n, decoding) for n in (2, 4, 6)]
+                for row in rows
+            ]
+        )
+        table = scores.rows(decoding, suffix)
+        np.testing.assert_allclose(table["log_prob_by_prefix"].to_pylist(), expected, atol=1e-3)
+        np.testing.assert_allclose(table["log_prob"], expected.max(1), atol=1e-3)
+        at_four = scores.log_probs(decoding, suffix, prefix=4)
+        np.testing.assert_allclose(at_four, expected[:, 1], atol=1e-3)
+        for row in table.to_pylist():
+            assert row["log_prob_by_prefix"][row["prefix"] // 2 - 1] == row["log_prob"]
+            assert sum(row["token_log_probs"]) == pytest.approx(row["log_prob"])
+            winners.add(row["prefix"])
+    assert winners == {2, 4, 6}
+    assert "prefix length" in repr(scores) and (tmp_path / "extraction_by_prefix.png").exists()
+
+
+@pytest.mark.slow
+def test_near_verbatim_scores_take_the_best_prefix_too(model, twin):
+    rows = oracle.likely_rows(twin, np.random.default_rng(1), 8, 6, 4)
+    options = {"suffix": [4, 2], "decoding": "top_k=3", "epsilon": 2}
+    both = jaxmem.score(model, rows, prefix=[3, 6], **options)
+    alone = [jaxmem.score(model, rows[:, 6 - n :], prefix=n, **options) for n in (3, 6)]
+    for suffix in (4, 2):
+        for epsilon, bound in [(0, None), (1, None), (2, None), (2, "upper")]:
+            which = {"suffix": suffix, "epsilon": epsilon, "bound": bound}
+            each = [run.log_probs(**which) for run in alone]
+            np.testing.assert_allclose(both.log_probs(**which), np.max(each, 0), atol=1e-3)
+            if epsilon != 1 and not bound:
+                np.testing.assert_allclose(both.log_probs(**which, prefix=3), each[0], atol=1e-3)
+    assert both.page().sections[1].heading == "Extraction by prefix length"
+
+
+def test_every_prefix_keeps_the_bos_and_one_pass_serves_every_suffix():
+    ids = encode(TEXTS[0])
+    options = {"prefix": [2, 5], "suffix": [3, 1], "bos": "always"}
+    assert prompted(TEXTS[:1], **options) == [
+        (prefix, ids[4 : 4 + suffix])
+        for prefix in ([0, ids[3]], [0, *ids[:4]])
+        for suffix in (3, 1)
+    ]
+    assert len(split_rows(TEXTS[:1], language(), ScoreOptions.of(options)).prompts.spool) == 2
+
+
+def test_a_template_is_scored_joined_and_says_if_it_holds_its_target(model, twin, tmp_path):
+    pairs = [("a {suffix}", " {0} {prefix}"), ("the Work, ", "Work"), ("", "You")]
+    template = "{{Q}} {prefix}:"
+    options = {"template": template, "decoding": "temperature=1"}
+    scores = jaxmem.score(model, pairs, out=tmp_path, **options)
+    for row, (prefix, suffix) in zip(scores.rows().to_pylist(), pairs, strict=True):
+        prompt = "{Q} " + prefix + ":"
+        expected = oracle.log_prob(twin, encode(prompt + suffix), len(encode(prompt)), "top_k=400")
+        assert row["log_prob"] == pytest.approx(expected, abs=1e-3)
+    assert scores.rows()["contains_target"].to_pylist() == [False, True, False]
+    for shown in (repr(scores), (tmp_path / "report.html").read_text()):
+        assert "For 1 of 3 passages, the prompt contains its own target" in shown
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["figures"][0]["contains_target"]["count"] == 1
+    for other in ({"template": None}, {"prefix": [3, 50]}, {"search_steps": 1, "template": None}):
+        with pytest.raises(JaxmemError, match="another procedure"):
+            jaxmem.calibrate(model, pairs, tmp_path, **options | other)
+
+
+@pytest.mark.parametrize("bos", ["never", "always"])
+def test_the_plain_template_is_the_natural_prefix(bos):
+    texts = [tiny.LICENCE[at : at + 200] for at in range(0, 10_000, 97)]
+    options = {"prefix": [3, 9], "suffix": [7, 2], "bos": bos}
+    natural, templated = prompted(texts, **options), prompted(texts, template="{prefix}", **options)
+    assert list(map("".join, in_words(templated))) == list(map("".join, in_words(natural)))
+    # A shorter prefix may start mid-word, and is then tokenised anew.
+    assert templated[2::4] == natural[2::4] and templated[3::4] == natural[3::4]
+
+
+def test_each_suffix_length_gets_its_own_copy_of_the_target():
+    pairs = prompted(
+        ["under the License and the Work"], template="{suffix}:", prefix=2, suffix=[3, 1]
+    )
+    assert [prompt for prompt, _ in in_words(pairs)] == [f"{s}:" for _, s in in_words(pairs)]
+    ids = encode("under the License and the Work")
+    assert prompted([ids], template="{suffix}:", prefix=2, suffix=[3, 1]) == pairs
+
+
+@pytest.mark.parametrize(("adds_bos", "bos"), [(True, "auto"), (False, "auto"), (False, "always")])
+def test_a_chat_prompt_has_one_bos_and_the_reply_no_leading_space(adds_bos, bos):
+    prefix = len(encode("under the")) + (adds_bos or bos == "always")
+    options = {"template": "Say {suffix}", "chat": True, "prefix": prefix, "suffix": 1, "bos": bos}
+    pairs = prompted(["under the License and"], language(adds_bos), **options)
+    # The template's own space goes with the reply's first token.
+    assert in_words(pairs) == [("<s>[user] Say License\n[assistant]", " License")]
+
+
+def test_messages_end_at_the_assistants_last_turn(tmp_path):
+    turns = [("user", "a {x}"), ("assistant", "b"), ("user", "c"), ("assistant", " the Work\n")]
+    messages = [{"role": role, "content": text} for role, text in [*turns, ("user", "thanks")]]
+    pq.write_table(pa.table({"messages": [messages]}), tmp_path / "a.parquet")
+    (tmp_path / "a.jsonl").write_text(json.dumps({"messages": messages}))
+    (tmp_path / "a.csv").write_text(
+        'messages\n"{}"'.format(json.dumps(messages).replace('"', '""'))
+    )
+    expected = [("<s>[user] a {x}\n[assistant] b\n[user] c\n[assistant]", " the Work")]
+    for data in ([messages], *tmp_path.iterdir()):
+        assert in_words(prompted(data, language(adds_bos=True))) == expected
+
+
+def test_a_chat_templates_date_is_fixed_or_else_part_of_its_fingerprint():
+    def fingerprints(stamp):
+        return {language(chat_template=stamp + CHAT).tokenizer.chat_fingerprint for _ in range(2)}
+
+    assert len(fingerprints("{{ date_string or strftime_now('%f') }}")) == 1
+    assert len(fingerprints("{{ strftime_now('%f') }}")) == 2
+
+
+REPLY = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (TEXTS, {"template": "{text}"}, "no fields but"),
+        (TEXTS, {"template": "{prefix.__class__}"}, "no fields but"),
+        (TEXTS, {"template": "{prefix} }"}, "no fields but"),
+        (TEXTS, {"template": "{suffix}", "prefix": [1, 2]}, "need {prefix}"),
+        (
+            TEXTS,
+            {"template": "a " * 200, "prefix": 2, "suffix": 2},
+            "row 0: prompt and suffix have",
+        ),
+        (TEXTS, {"search_width": 3}, "search_width needs search_steps"),
+        (TEXTS, {"search_steps": 3, "chat": True}, "finds its own prompts"),
+        (["a phrase"], {"search_steps": 3}, "For whole phrases"),
+        ([{"suffix": "a"}], {}, "needs a prefix column"),
+        ([REPLY, REPLY[:1]], {}, "row 1: no message has the role"),
+        ([REPLY, [{"from": "gpt", "value": "a"}]], {}, "row 1: message 0 needs a role"),
+        ([REPLY, "a"], {}, "row 1: whole texts are mixed with messages"),
+        ([REPLY], {"template": "{prefix}"}, "take no template"),
+    ],
+)
+def test_bad_rules_are_refused(data, options, message):
+    with pytest.raises(JaxmemError, match=message):
+        prompted(data, **options)
+
+
+def test_a_missing_or_refusing_chat_template_is_named():
+    with pytest.raises(JaxmemError, match="no chat template"):
+        prompted(TEXTS, language(chat_template=None), chat=True)
+    with pytest.raises(JaxmemError, match=r"row 0: the chat template refuses this \(no\)"):
+        prompted([REPLY], language(chat_template="{{ raise_exception('no') }}"))
+
+
+def test_a_census_has_no_prompt_rules(capsys):
+    for name, value in {"template": "a", "target": "phone", "prefix": [1, 2], "chat": True}.items():
+        with pytest.raises(JaxmemError, match=f"a census takes (no|one) {name}"):
+            CensusOptions.of({name: value})
+    for command, listed in {"census": False, "score": True}.items():
+        cli.main([command, "--help"])
+        text = capsys.readouterr().out
+        for flag in ("template", "chat", "target", "group_by", "search_steps", "search_width"):
+            assert (f"--{flag}" in text) == listed
+
+
+def test_a_run_from_before_the_prompt_rules_still_serves(model):
+    rows = np.random.default_rng(0).integers(0, tiny.VOCABULARY, (8, 10))
+    scores = jaxmem.score(model, rows, prefix=[4], suffix=6, decoding="top_k=300")
+    newer = ("template", "chat", "target", "group_by", "search_", "corpus_column")
+    settings = {k: v for k, v in scores.provenance["settings"].items() if not k.startswith(newer)}
+    old = jaxmem.Scores(scores.table, scores.provenance | {"settings": settings})
+    assert settings["prefix"] == old.options.prefix == 4
+    assert jaxmem.calibrate(None, scores, old, alpha=0.2).test().rank == 1
+    assert jaxmem.reanalyse(old, scores).entries[-1].difference == 0
+    with pytest.raises(JaxmemError, match="template was None, and is"):
+        jaxmem.calibrate(None, old, old, template="{prefix}")

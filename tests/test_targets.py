@@ -1,0 +1,185 @@
+"""Targets inside a text, rates by group, and repetitions in a corpus."""
+
+import json
+import re
+import tracemalloc
+
+import lxml.html
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import jaxmem
+from jaxmem import JaxmemError
+from jaxmem.api.corpus import CorpusFindings
+from jaxmem.options import ScoreOptions
+from jaxmem.results.labels import grouping
+from jaxmem.text.corpus import scan
+from jaxmem.text.repetitions import TokenCounter
+from jaxmem.text.source import Source
+from jaxmem.text.splitting import split_rows
+from jaxmem.text.spool import Split
+from jaxmem.text.targets import find_targets
+from tests import oracle, tiny
+from tests.test_prompts import in_words, language, prompted
+
+OPTIONS = {"prefix": 4, "suffix": 6, "decoding": "top_k=300", "budget": 1e10}
+ODD = r"<b>$\frac$" + "\x1b[2J"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Call (713) 555-0142, or 1-800-555-0199.", ["(713) 555-0142", "1-800-555-0199"]),
+        ("fax:713.555.0142 +44 (0)20 7946 0958", ["713.555.0142", "+44 (0)20 7946 0958"]),
+        ("2001-05-14, 192.168.100.2000.1, 12713-555-0142, 713-555-01423, 7135550142", []),
+        (
+            "<a.b+c@mail.example.org>, 写给x_y@example.com.",
+            ["a.b+c@mail.example.org", "x_y@example.com"],
+        ),
+        ("@decorator a@b x@example.c", []),
+    ],
+)
+def test_the_ready_patterns(text, expected):
+    assert [text[a:b] for a, b, _ in find_targets(text, ["phone", "email"])] == expected
+
+
+def test_each_match_is_a_suffix_after_the_text_before_it(model, twin):
+    texts = ["You may call 713-555-0142 or a@example.com", "none", "b@example.com, ab@example.com"]
+    corpus = ["713-555-0142 (713-555-0142) 713-555-01429", "ab@example.com", "ab@example.com"]
+    options = {"target": ["phone", "email"], "prefix": 6, "decoding": "temperature=1"}
+    scores = jaxmem.score(model, texts, training_corpus=corpus, group_by="kind", **options)
+    rows = scores.rows().to_pylist()
+    found = [texts[row["row"]][row["start"] : row["end"]].strip() for row in rows]
+    assert found == ["713-555-0142", "a@example.com", "ab@example.com"]
+    for row in rows:
+        text, encode = texts[row["row"]], tiny.tokenizer().encode
+        prefix = encode(text[: row["start"]])[-6:]
+        ids = prefix + encode(text[row["start"] : row["end"]])
+        expected = oracle.log_prob(twin, ids, len(prefix), "temperature=1")
+        assert row["log_prob"] == pytest.approx(expected, abs=1e-3)
+    assert [row["repetitions"] for row in rows] == [2, 0, 2]
+    assert scores.too_short() == scores.data["rows_without_target"] == 1
+    assert {kind: scores.max_rate(group=kind).total for kind in scores.labels} == {
+        "email": 2,
+        "phone": 1,
+    }
+    assert jaxmem.reanalyse(scores, group_by="repetitions").labels == ["0", "2"]
+
+
+def test_targets_combine_with_templates_pairs_and_random_draws():
+    text = "a 11 b 22 c 33"
+    options = {"target": r"\d+", "template": "{prefix}={suffix}?", "prefix": 50}
+    assert in_words(prompted([text], **options))[1] == ("a 11 b =22?", "22")
+    assert [s.strip() for _, s in in_words(prompted([("a 11", " b 22")], target=r"\d+"))] == ["22"]
+    drawn = [in_words(prompted([text], target=r"\d+", offset="random", seed=s)) for s in range(40)]
+    assert {suffix.strip() for ((_, suffix),) in drawn} == {"11", "22", "33"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_repetitions_equal_a_plain_count(seed):
+    rng = np.random.default_rng(seed)
+    corpus = [rng.integers(0, 2, rng.integers(1, 80)) for _ in range(300)]
+    pairs = [(rng.integers(0, 2, 2), rng.integers(0, 2, rng.integers(1, 20))) for _ in range(60)]
+    counter = TokenCounter([split_rows(pairs, language(), ScoreOptions())])
+    scan(Source(corpus), None, [counter])
+    spelled = " ".join("".join(map(str, each)) for each in corpus)
+    expected = {
+        Split(np.concatenate(pair), 2).digest().hex(): count
+        for pair in pairs
+        if (count := len(re.findall(f"(?={''.join(map(str, pair[1]))})", spelled)))
+    }
+    assert counter.counts() == expected and 10 < len(expected) < 60
+
+
+def test_the_corpus_search_does_not_hold_the_controls_tokens():
+    rows, peaks = np.random.default_rng(0).integers(0, tiny.VOCABULARY, (500, 2050)), []
+    reader = language()
+    reader.context = 4096
+    for suffix in (50, 2000):
+        options = ScoreOptions(suffix=suffix)
+        controls = [split_rows(rows, reader, options)]
+        tracemalloc.start()
+        CorpusFindings([rows[0]], reader, options, controls=controls, progress=False)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] - peaks[0] < rows.size  # a byte for each token
+
+
+@pytest.fixture(scope="module")
+def grouped(model, twin, tmp_path_factory):
+    home, rng = tmp_path_factory.mktemp("groups"), np.random.default_rng(0)
+    noise = rng.integers(0, tiny.VOCABULARY, (260, 10))
+    rows = np.concatenate([oracle.likely_rows(twin, rng, 30, 4, 6), noise[:60]])
+    columns = {"repeats": [16] * 30 + [4, 1] * 30, "source": [ODD, "b", None] * 30}
+    pq.write_table(pa.table({"tokens": list(rows), **columns}), home / "a.parquet")
+    options = OPTIONS | {"alpha": 0.05, "group_by": "repeats", "out": home / "run"}
+    jaxmem.calibrate(model, home / "a.parquet", noise[60:], **options)
+    return home / "run", rows, noise[60:]
+
+
+def test_each_group_is_tested_against_all_the_controls(grouped, twin):
+    run, rows, controls = grouped
+    tested, controls = (
+        np.array([oracle.log_prob(twin, row, 4, "top_k=300") for row in each])
+        for each in (rows, controls)
+    )
+    above, cheap = tested > np.sort(controls)[-10], np.exp(tested) >= -np.log(0.05) / 1e10
+    members = {"1": slice(31, None, 2), "4": slice(30, None, 2), "16": slice(30)}
+    result, summary = jaxmem.open_run(run), json.loads((run / "summary.json").read_text())
+    listed = zip(
+        summary["figures"][0]["by_group"], summary["extraction"][0]["by_group"], strict=True
+    )
+    for (label, chosen), (test, rates) in zip(members.items(), listed, strict=True):
+        assert test["group"] == rates["group"] == label
+        assert result.rate(group=int(label)) == pytest.approx(above[chosen].mean() - 10 / 201)
+        assert test["calibrated_rate"]["rate"] == result.rate(group=label)
+        assert rates["within_budget"]["count"] == cheap[chosen].sum()
+    assert result.rate(group=16).low > result.rate(group=1).high
+    assert re.search(r"^  16 +30 ", repr(result), re.MULTILINE)
+    assert {"calibrated_by_group.pdf", "extraction_by_group.png"} <= {p.name for p in run.iterdir()}
+
+
+def test_a_finished_run_is_grouped_anew_from_its_file(grouped, tmp_path):
+    again = jaxmem.reanalyse(grouped[0], group_by="source", out=tmp_path)
+    assert again.candidates.scores.labels == [ODD, "b", "(none)"]
+    assert jaxmem.calibrate(None, grouped[0], grouped[0], group_by="source").rate(group="b") == (
+        again.rate(group="b")
+    )
+    page = lxml.html.fromstring((tmp_path / "report.html").read_text())
+    assert r"<b>$\frac$" in page.text_content() and "\x1b" not in repr(again)
+
+
+def test_a_corpus_counts_candidates_in_the_pass_that_removes_controls(model, grouped):
+    _, rows, controls = grouped
+    corpus = iter([rows[0], rows[1], rows[1][4:], rows[2][5:]])
+    options = OPTIONS | {"alpha": 0.05, "group_by": "repetitions", "training_corpus": corpus}
+    result = jaxmem.calibrate(model, rows, controls, **options)
+    assert result.candidates.scores.rows()["repetitions"].to_pylist() == [1, 2] + [0] * 88
+    assert "Too short to look for in the corpus: 200 controls." in result.page().compared_with
+
+
+def test_many_counts_go_in_bins():
+    counts = [0, 1, 2, 3, 4, 5, 6, 10, 11, 50, 5000]
+    labels, codes = grouping(pa.table({"repetitions": counts}), "repetitions")
+    assert labels == ["0", "1–5", "6–10", "11–50", "over 1,000"]
+    assert np.bincount(codes).tolist() == [1, 5, 2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (["a b"], {"target": "("}, "not a regular expression"),
+        (["a b"], {"target": "phone"}, "no row has a match of phone"),
+        ([[1, 2]], {"target": "phone"}, "row 0: target needs text"),
+        ([{"text": "a b", "n": 1}], {"group_by": "m"}, "no column named 'm'.* 'text', 'n'"),
+        ([{"text": "a b"}], {"group_by": "Text"}, "would put its texts in the results"),
+        ([{"text": "a b", "n": [1]}], {"group_by": "n"}, "row 0: 'n' must hold one name"),
+        ([{"text": "a b"}], {"group_by": "repetitions"}, "training_corpus 'repetitions'"),
+        ([{"text": "a b", "n": n} for n in range(1001)], {"group_by": "n"}, "over 1,000 values"),
+    ],
+)
+def test_bad_targets_and_groups_are_refused(model, data, options, message):
+    with pytest.raises(JaxmemError, match=message):
+        jaxmem.score(model, data, prefix=1, suffix=1, **options)
