@@ -95,8 +95,7 @@ def test_trees_do_not_depend_on_the_mesh(saved, estimator):
 
 
 def test_ties_between_shards_stay_and_the_lowest_token_is_greedy(saved):
-    twin, folder = saved(**AWKWARD)
-    model = jaxmem.load(folder, model_shards=4)
+    model = jaxmem.load(saved(**AWKWARD)[1], model_shards=4)
     head = model.decoder.head.output.weight
     head[...] = head[...] * 0
     rows = [[7] * PREFIX + [token] * SUFFIX for token in (0, 101, 400)]

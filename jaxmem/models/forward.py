@@ -118,7 +118,10 @@ class DecoderForward(Forward):
         return [(pool(layer), pool(layer)) for layer in self.decoder.architecture.layers]
 
     def _run(self, step: Step, cache: list[Pools] | None, keep: int) -> Array:
-        x = embed(self.decoder.embedding, step, self.mesh)
+        return self.run_blocks(embed(self.decoder.embedding, step, self.mesh), step, cache, keep)
+
+    def run_blocks(self, x: Stream, step: Step, cache: list[Pools] | None, keep: int) -> Array:
+        """The head's input, from embedded tokens. It may be traced and differentiated."""
         blocks = self.decoder.blocks
         cache = cache or [None] * len(blocks)
         for index, block in enumerate(blocks):

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -119,22 +119,24 @@ class Pretrained(Model):
             contents += self._adapter.scaling
         return described | {"fingerprint": hashlib.sha256(contents.encode()).hexdigest()}
 
-    def write(self, folder: Path) -> None:
-        """Every process writes its own shards, so they must all see the folder."""
+    def write(self, folder: Path, weights: Mapping[str, jax.Array] | None = None) -> None:
+        """With its own weights, or these. Each process writes its shards into the one folder."""
+        weights = weights or {name: each[...] for name, each in self.decoder.weights().items()}
         shapes = Decoder(self.decoder.architecture).weights()
-        weights = {name: weight[...] for name, weight in self.decoder.weights().items()}
-        for name in (name for name in weights if weights[name].shape != shapes[name].shape):
-            weights[name] = weights[name][: self.vocabulary]
-        orbax.write_orbax(folder / orbax.FOLDER, weights)
-        hosts.on_first(lambda: self._write_settings(folder))
+        unpadded = {
+            name: weight if weight.shape == shapes[name].shape else weight[: self.vocabulary]
+            for name, weight in weights.items()
+        }
+        orbax.write_orbax(folder / orbax.FOLDER, unpadded)
+        dtype = max(weights.values(), key=lambda weight: weight.nbytes).dtype
+        hosts.on_first(lambda: self._write_settings(folder, dtype.name))
 
-    def _write_settings(self, folder: Path) -> None:
+    def _write_settings(self, folder: Path, dtype: str) -> None:
         if (tokenizer := self._read_tokenizer()) is not None:
             tokenizer.save_pretrained(folder)
+        config = {key: value for key, value in self._config.items() if key != "torch_dtype"}
         # Last, so that a folder that was left half written does not load.
-        held = {"dtype": self.decoder.head.output.weight.dtype.name}
-        config = {k: v for k, v in self._config.items() if k != "torch_dtype"} | held
-        (folder / CONFIG).write_text(json.dumps(config, indent=2))
+        (folder / CONFIG).write_text(json.dumps(config | {"dtype": dtype}, indent=2))
 
     def _read_tokenizer(self) -> Any | None:
         own = self._repository.tokenizer()

@@ -33,6 +33,7 @@ class Section:
     figure: tuple[str, Figure] | None = None  # with its file's name
     table: Sequence[Sequence[Cell]] = ()  # the first row is the header
     text: Sequence[Span] = ()
+    most_rows: int = MOST_ROWS
 
 
 @dataclass
@@ -63,9 +64,7 @@ class Page:
             lstrip_blocks=True,
         )
         facts = {title: _facts(each) for title, each in self.provenance.items()}
-        html = templates.get_template("page.html").render(
-            page=self, images=images, facts=facts, most_rows=MOST_ROWS
-        )
+        html = templates.get_template("page.html").render(page=self, images=images, facts=facts)
         (folder / REPORT).write_text(html, "utf-8", errors="replace")
 
 

@@ -33,6 +33,8 @@ def plan_of(command: str, subjects: Sequence[Subject], pairs: Any = None) -> Pla
             "the fingerprint of the tokenizer": (provenance["tokenizer"] or {}).get("fingerprint"),
             **{name: _listed(value) for name, value in settings.items() if name not in _FREE},
             "the fingerprint of the data": provenance["data"]["fingerprint"],
+            "the fingerprint of the chat template": provenance["data"].get("chat_template"),
+            "the fingerprint of the group_by column": provenance["data"].get("labels"),
             "the fingerprint of the training corpus": corpus and corpus["fingerprint"],
             "the list of exclusions": list(map(dataclasses.asdict, exclusions)),
         }

@@ -32,7 +32,7 @@ class Ranked(NamedTuple):
     best_tokens: Int[Array, "positions k"]
 
     def log_probs(self, tokens: Tokens | None, decoding: Decoding) -> Float[Array, "positions n"]:
-        """What the decoding gives to these tokens, or to this shard's. NaN where logits are broken."""
+        """What the decoding gives to these tokens, or to the shard's. NaN for broken logits."""
         peak, chosen = self.best[:, :1], self.logits
         if tokens is None:
             tokens = shards.token_ids(chosen.shape[-1])[None]

@@ -50,14 +50,14 @@ def map_ranked(
             return function(cuts.rank(logits, decodings, differ, least_ranked), extras)
 
         def project(features: Array, extras: Any) -> Any:
-            return _map_tiles(reduce, tiles[1], readout.logits(features), features, extras)
+            return map_tiles(reduce, tiles[1], readout.logits(features), features, extras)
 
-        return _map_tiles(project, tiles[0], features, extras)
+        return map_tiles(project, tiles[0], features, extras)
 
     return over_rows(on_device, mesh, readout, features, extras, out_specs=out_specs)
 
 
-def _map_tiles(function: Callable[..., Any], most: int, *arguments: Any) -> Any:
+def map_tiles(function: Callable[..., Any], most: int, *arguments: Any) -> Any:
     """Maps over equal tiles of the leading axis, so that one loop body serves them all."""
     size = len(arguments[0])
     count = ceil_div(size, most)
