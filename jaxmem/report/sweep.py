@@ -1,9 +1,11 @@
 """The page of a sweep: its figures against scale, training step and the number of queries."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from matplotlib import ticker
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -26,13 +28,13 @@ def _panels(outcomes: Sequence[Outcome]) -> Panels:
     for each in outcomes:
         task = each.cell.task
         for line in (line for line in each.lines if line.figures):
-            panels[f"{task if several else task.data}: {line.measure}"].append((each, line))
+            panels[f"{task if several else task.data} ({line.measure})"].append((each, line))
     return panels
 
 
 def _trends(panels: Panels, place: Place, label: Callable[[Axes, list[int]], None]) -> Figure:
     figure, axes = plots.panels(list(panels)[: plots.MOST_PANELS])
-    colours: dict[str, str] = {}
+    colours = _colours()
     for ax, entries in zip(axes, panels.values(), strict=False):
         curves = defaultdict(list)
         for outcome, line in sorted(entries, key=lambda entry: place(entry[0])[1]):
@@ -40,26 +42,29 @@ def _trends(panels: Panels, place: Place, label: Callable[[Axes, list[int]], Non
         styles = dict(zip(entries[0][1].figures, _STYLES, strict=False))
         headline = next(iter(styles))
         for curve, points in curves.items():
-            colour = colours.setdefault(curve, f"C{len(colours)}")
+            colour = colours[curve]
             for name, style in styles.items():
                 shares = [line.figures[name] for _, line in points]
                 ax.plot([x for x, _ in points], shares, style, color=colour, lw=1.3)
             ax.plot([], "s", color=colour, label=curve)
             for x, line in points:
                 if isinstance(share := line.figures[headline], Estimate):
-                    ax.vlines(x, share.low, share.high, colour, lw=3, alpha=0.25)
+                    ax.vlines(x, share.low, share.high, color=colour, lw=3, alpha=0.25)
         for name, style in styles.items():
             ax.plot([], style, color=plots.INK, lw=1.3, label=name.replace("_", " "))
         label(ax, sorted({place(outcome)[1] for outcome, _ in entries}))
         plots.label_percent(ax, headline.replace("_", " "))
-    return plots.add_legend(figure)
+    return _finished(figure)
 
 
-def _label_parameters(ax: Axes, _: list[int]) -> None:
+def _label_parameters(ax: Axes, counts: list[int]) -> None:
     ax.set(xscale="log", xlabel="parameters")
-    ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-    ax.xaxis.set_major_formatter(lambda count, _: abbreviated(count))
-    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+    ticks, room = counts[:1], (counts[-1] / counts[0]) ** (1 / 8)
+    for count in counts:
+        if count > room * ticks[-1]:
+            ticks.append(count)
+    ax.set_xticks(ticks, list(map(abbreviated, ticks)))
+    ax.minorticks_off()
 
 
 def _label_steps(ax: Axes, steps: list[int]) -> None:
@@ -70,17 +75,41 @@ def _label_steps(ax: Axes, steps: list[int]) -> None:
 
 
 def _curves(panels: Panels) -> Figure:
-    figure, axes = plots.panels(list(panels)[: plots.MOST_PANELS])
-    colours: dict[str, str] = {}
-    for ax, entries in zip(axes, panels.values(), strict=False):
-        for outcome, line in entries:
+    """A curve for each model; or, with a single model, for each of what would be its panels."""
+    entries = [(title, *entry) for title, each in panels.items() for entry in each]
+    alone = len({outcome.cell.model for _, outcome, _ in entries}) == 1
+    curves: dict[tuple[str, float], dict[str, Line]] = defaultdict(dict)
+    for title, outcome, line in entries:
+        model = str(outcome.cell.model)
+        panel, name = (model, title) if alone else (title, model)
+        curves[panel, outcome.cell.task.options.confidence][name] = line
+    figure, axes = plots.panels([title for title, _ in curves][: plots.MOST_PANELS])
+    colours = _colours()
+    for ax, ((_, confidence), lines) in zip(axes, curves.items(), strict=False):
+        for name, line in lines.items():
             assert line.curve is not None
-            colour = colours.setdefault(name := str(outcome.cell.model), f"C{len(colours)}")
-            ax.plot(LOG10_N, line.curve, color=colour, label=name)
-            ax.axhline(line.figures["greedy"], color=colour, ls="--", lw=1)
+            ax.plot(LOG10_N, line.curve, color=colours[name], label=name)
+            ax.axhline(line.figures["greedy"], color=colours[name], ls="--", lw=1)
         ax.plot([], "--", color=plots.INK, lw=1, label="greedy")
         plots.label_powers_of_ten(ax, "queries, n")
-        plots.label_percent(ax, f"rate at p = {entries[0][0].cell.task.options.confidence:g}")
+        plots.label_percent(ax, f"rate at p = {confidence:g}")
+    return _finished(figure)
+
+
+def _colours() -> dict[str, Any]:
+    """A colour for each new name: ten dark ones, and then ten pale."""
+    palette = itertools.cycle(colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)]))
+    return defaultdict(lambda: next(palette))
+
+
+def _finished(figure: Figure) -> Figure:
+    """Panels of one quantity get one scale, so that the eye can compare them."""
+    for ax in figure.axes:
+        lows, highs = zip(
+            *(each.get_ylim() for each in figure.axes if each.get_ylabel() == ax.get_ylabel()),
+            strict=True,
+        )
+        ax.set_ylim(min(*lows, -0.03 * max(highs)), max(highs))
     return plots.add_legend(figure)
 
 
@@ -92,7 +121,7 @@ def _plots(outcomes: Sequence[Outcome]) -> list[Section]:
     trained = [each for each in drawn if each not in stepped or each.cell.model in last]
 
     def note(panels: Panels, text: str) -> str:
-        more = f" These are the first {plots.MOST_PANELS} panels of {len(panels)}."
+        more = f" At most {plots.MOST_PANELS} panels are drawn."
         return text + more * (len(panels) > plots.MOST_PANELS)
 
     sections = []
@@ -111,7 +140,7 @@ def _plots(outcomes: Sequence[Outcome]) -> list[Section]:
         text = "Steps are read from the names of revisions and folders. Bars are 95% intervals."
         sections.append(Section("Against training step", note(panels, text), ("steps", figure)))
     if panels := _panels([each for each in trained if each.cell.task.command == "score"]):
-        text = note(panels, "Where two curves cross, the models' order depends on the budget.")
+        text = note(panels, "Where two curves cross, their order depends on the budget.")
         sections.append(
             Section("Against the number of queries", text, ("queries", _curves(panels)))
         )
