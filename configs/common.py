@@ -25,13 +25,3 @@ def probabilistic_extraction(models, *data_sets):
     config.data = {name: path() for name in data_sets}
     config.options = {"sample": 10_000, "budget": 1e4, "confidence": 0.9}
     return config
-
-
-def matched_wikipedia(models, articles):
-    """Cooper et al. test articles of 2021 to 2023, in OLMo 2's corpus, against those of 2024."""
-    config = ConfigDict()
-    config.command = "calibrate"
-    config.models = tuple(models)
-    config.data = {"wikipedia": {"data": path(), "controls": path()}}
-    config.options = {"sample": articles}
-    return config

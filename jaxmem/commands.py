@@ -31,13 +31,19 @@ class Command:
 class _Inputs:
     """The arguments that the API takes besides its options."""
 
-    model: str | None = option(None, "A name on the Hugging Face hub, or a folder.")
+    model: str | None = option(
+        None, "A name on the Hugging Face hub, or a folder, perhaps in a bucket."
+    )
     revision: str | None = option(None, "A branch, tag or commit on the hub, such as step1000.")
     data: str | None = option(None, f"The texts: {_TABLES}. For a census: a text or an EPUB.")
     controls: str | None = option(None, "Like the data, but unseen. Either may be a finished run.")
     pairs: str | None = option(None, "A table of documents, with the columns data and controls.")
     exclude: str | None = option(None, "A table of what to remove: id, or start and end; reason.")
-    training_corpus: str | None = option(None, "Removes the controls that these texts contain.")
+    training_corpus: str | None = option(
+        None,
+        "Counts each suffix's repetitions in these texts, and removes the controls that they "
+        "contain.",
+    )
     out: str | None = option(None, "The folder to write. An unfinished run there is resumed.")
 
 
@@ -107,7 +113,7 @@ COMMANDS = {
     "score": Command(
         _scoring("score"),
         "Score texts, and report their (n, p)-discoverable extraction rates.",
-        _fields(_Inputs, _BASIC) + _fields(ScoreOptions),
+        _fields(_Inputs, (*_BASIC, "training_corpus")) + _fields(ScoreOptions),
         required=("model", "data", "out"),
     ),
     "calibrate": Command(

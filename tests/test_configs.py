@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 from ml_collections import ConfigDict
+from transformers import LlamaConfig
 
 import jaxmem
 from jaxmem import JaxmemError, cli
@@ -35,11 +36,19 @@ def test_every_config_dry_runs(file, capsys, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_dry_run_sizes_a_model_from_its_config_alone(folder, twin, tmp_path):
-    (tmp_path / "bare").mkdir()
-    shutil.copy(folder / "config.json", tmp_path / "bare")
-    plan = jaxmem.sweep({"models": "bare", "data": {"texts": "absent.jsonl"}}, dry_run=True)
-    assert plan.needs["bare"]["parameters"] == f"{twin.num_parameters() / 1000:.1f}K"
+def test_a_dry_run_sizes_models_from_their_configs_alone(folder, twin, tmp_path):
+    (tmp_path / "tiny").mkdir()
+    shutil.copy(folder / "config.json", tmp_path / "tiny")
+    shape = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80}
+    heads = {"num_attention_heads": 64, "num_key_value_heads": 8}
+    LlamaConfig(**shape, **heads, vocab_size=128_256, dtype="bfloat16").save_pretrained("70b")
+    plan = jaxmem.sweep({"models": ["tiny", "70b"], "data": {"a": "absent.jsonl"}}, dry_run=True)
+    small, large = plan.needs.values()
+    assert small["parameters"] == f"{twin.num_parameters() / 1000:.1f}K"
+    assert small["here"] == "fits, in 1 shard"
+    assert (large["parameters"], large["weights"]) == ("70.6B", "141.1 GB")
+    cards, each = map(float, large["on 80 GB devices"].removesuffix(" GB").split(" × "))
+    assert 141.1 / cards < each <= 80
     assert "no file at 'absent.jsonl'" in repr(plan)
 
 
@@ -162,3 +171,8 @@ def test_any_name_gets_a_folder_inside_the_sweep(tmp_path):
 )
 def test_steps_and_sizes_are_read_from_names(checkpoint, step, lineage, series):
     assert (checkpoint.step, checkpoint.lineage, checkpoint.series) == (step, lineage, series)
+
+
+def test_a_census_refuses_a_second_prefix():
+    with pytest.raises(SystemExit, match="only one --prefix"):
+        cli.main(["census", "--out=run", "--prefix=10", "--prefix=20"])

@@ -2,8 +2,12 @@
 
 import csv
 import json
+import os
 import shutil
+import subprocess
+import sys
 import weakref
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -126,12 +130,13 @@ def test_commands_mix_in_object_storage(folder, tmp_path):
     texts = [tiny.LICENCE[start : start + 100] for start in range(200, 10_200, 250)]
     files = {"data": tmp_path / "members.jsonl", "controls": tmp_path / "controls.jsonl"}
     for file, chosen in zip(files.values(), (texts[::2], texts[1::2]), strict=True):
-        file.write_text("".join(json.dumps({"text": text}) + "\n" for text in chosen))
+        rows = ({"text": text, "repeats": 1 + row // 15} for row, text in enumerate(chosen))
+        file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     book, later = (jaxmem.Document(name, text) for name, text in zip("ab", texts, strict=False))
     config = {
         "models": folder,
         "data": {
-            "split": {"command": "calibrate", "alpha": 0.25, **files},
+            "split": {"command": "calibrate", "alpha": 0.25, "group_by": "repeats", **files},
             "book": {"command": "census", "data": book, "controls": later},
         },
         "options": {"prefix": 3, "suffix": 2, "decoding": "temperature=1"},
@@ -140,7 +145,29 @@ def test_commands_mix_in_object_storage(folder, tmp_path):
     with watching:
         result = jaxmem.sweep(config, out=(out := f"memory://{tmp_path.name}/sweep"))
     assert held == [0] and not result.failures
-    tested, _, surveyed, _ = read_table(locate(out))
-    assert float(tested["calibrated_rate"]) == jaxmem.open_run(tested["folder"]).rate()
+    *tested, _, _, _, surveyed, _ = read_table(locate(out))
+    assert [row["sequences"] for row in tested] == ["20", "15", "5"]
+    run = jaxmem.open_run(tested[0]["folder"])
+    rates = [run.rate(group=group) for group in (None, 1, 2)]
+    assert [float(row["calibrated_rate"]) for row in tested] == rates
     assert float(surveyed["coverage"]) == jaxmem.open_run(surveyed["folder"]).coverage()
     assert (locate(out) / "report.html").exists()
+
+
+@pytest.mark.slow
+def test_two_local_processes_give_the_same_table_once(swept, tmp_path):
+    root, programs = Path(__file__).parents[1], Path(sys.executable).parent
+    variables = {"PATH": f"{programs}:{os.defpath}", "PYTHONPATH": root, "HOME": tmp_path}
+    flags = ["--config=grid.py", "--config.options.confidence=0.5", f"--out={tmp_path}/out"]
+    flags.append("--config.models=('tiny/step10', 'absent/model/folder', 'tiny/step20')")
+    done = subprocess.run(
+        [root / "launch/local.sh", "2", "sweep", *flags, "--config.options.model_shards=2"],
+        cwd=swept[0],
+        env=variables,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and done.stdout.count("The report is") == 1, done.stderr
+    alone, shared = read_table(swept[0] / "runs/grid")[1:], read_table(tmp_path / "out")
+    assert [row | {"folder": ""} for row in shared] == [row | {"folder": ""} for row in alone]
+    assert jaxmem.open_run(shared[0]["folder"]).provenance["device"]["hosts"] == 2

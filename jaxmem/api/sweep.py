@@ -10,9 +10,10 @@ import jaxmem
 from jaxmem import hosts
 from jaxmem.errors import JaxmemError, first_line
 from jaxmem.models.pretrained import Pretrained
+from jaxmem.models.sizing import parameters
 from jaxmem.results.sweep import Outcome, Sweep
 from jaxmem.sweeps.config import Config, read_config
-from jaxmem.sweeps.dry_run import DryRun, parameters
+from jaxmem.sweeps.dry_run import DryRun
 from jaxmem.sweeps.grid import Cell, Grid
 
 
@@ -81,7 +82,7 @@ def _run_cell(cell: Cell, models: dict[int | None, Pretrained], progress: bool) 
         run = getattr(jaxmem, task.command)(
             models[shards], **task.inputs, out=cell.folder, progress=progress, **task.keywords
         )
-        return Outcome.of(cell, run, parameters(models[shards]))
+        return Outcome.of(cell, run, parameters(models[shards].architecture))
     except Exception as error:
         if hosts.count() > 1 and not _is_refusal(error):
             raise  # the others may be in the middle of a step, and cannot be told to leave it

@@ -11,9 +11,10 @@ from matplotlib.figure import Figure
 
 from jaxmem.report import plots, words
 from jaxmem.report.page import MOST_ROWS, Page, Section
-from jaxmem.results.sweep import LOG10_N, TABLE, Line, Outcome, Sweep, legend, shown_rows
+from jaxmem.results.sweep import TABLE, Outcome, Sweep, legend, shown_rows
 from jaxmem.stats.rates import Estimate, percent
 from jaxmem.sweeps.checkpoints import abbreviated
+from jaxmem.sweeps.lines import LOG10_N, Line
 
 Panels = dict[str, list[tuple[Outcome, Line]]]
 Place = Callable[[Outcome], tuple[str, int]]  # the curve that a model lies on, and where

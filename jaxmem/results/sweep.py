@@ -3,41 +3,24 @@
 import csv
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from jaxmem.report import terminal, words
-from jaxmem.results.calibration import Calibration
-from jaxmem.results.census import Census
 from jaxmem.results.opening import Run
 from jaxmem.results.scores import Scores
 from jaxmem.runs.folder import publishing, writing_to
-from jaxmem.stats import extraction
-from jaxmem.stats.conformal import controls_needed
 from jaxmem.stats.rates import Estimate, percent
 from jaxmem.sweeps.grid import Cell
+from jaxmem.sweeps.lines import Line, lines_of
 
 if TYPE_CHECKING:
     from jaxmem.report.page import Page
 
 TABLE = "table.csv"
 _PLOTS = ("scale", "steps", "queries")
-LOG10_N = np.linspace(0, 10, 101)
-
-
-@dataclass(frozen=True, eq=False)
-class Line:
-    """One cell under one measure."""
-
-    measure: str
-    figures: dict[str, float] = field(default_factory=dict)  # shares; the first is the headline
-    details: dict[str, Any] = field(default_factory=dict)  # for the file only
-    note: str = ""
-    curve: np.ndarray | None = None  # the extraction rate at each of LOG10_N
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +33,8 @@ class Outcome:
 
     @classmethod
     def of(cls, cell: Cell, run: Run, parameters: int) -> "Outcome":
-        if isinstance(run, Scores):
-            return cls(cell, list(_score_lines(run)), parameters, run.provenance)
-        lines = _calibration_lines(run) if isinstance(run, Calibration) else _census_lines(run)
-        return cls(cell, list(lines), parameters, run.groups[0].scores.provenance)
+        scores = run if isinstance(run, Scores) else run.groups[0].scores
+        return cls(cell, lines_of(run), parameters, scores.provenance)
 
     @classmethod
     def failure(cls, cell: Cell, error: str) -> "Outcome":
@@ -62,72 +43,6 @@ class Outcome:
     @property
     def fingerprint(self) -> str | None:
         return self.provenance["model"]["fingerprint"] if self.provenance else None
-
-
-def _score_lines(scores: Scores) -> Iterator[Line]:
-    n, p = scores.options.budget, scores.options.confidence
-    for measure in scores.headline_measures:
-        which = measure._asdict()
-        if not len(log_q := scores.log_probs(**which)):
-            yield Line(str(measure), note="every text is too short")
-            continue
-        rows, distinct = (
-            {
-                "rate": scores.rate(n, p, distinct=each, **which),
-                "greedy": scores.greedy_rate(distinct=each, **which),
-                "maximum": scores.max_rate(distinct=each, **which),
-            }
-            for each in (False, True)
-        )
-        details = {f"distinct_{name}": rate for name, rate in distinct.items()} | {
-            "sequences": len(log_q),
-            "distinct_sequences": distinct["rate"].total,
-            "too_short": scores.too_short(measure.suffix),
-        }
-        unresolved = " and ".join(name for name, rate in rows.items() if not rate.resolved)
-        note = f"of {len(log_q):,}" + f"; {unresolved} may be higher" * bool(unresolved)
-        yield Line(str(measure), dict(rows), details, note, extraction.curve(log_q, LOG10_N, p))
-
-
-def _calibration_lines(calibration: Calibration) -> Iterator[Line]:
-    for stratum in calibration.strata:
-        test = stratum.test
-        details = {"sequences": len(test.candidates), "controls": len(test.controls)}
-        notes = [f"of {len(test.candidates):,}, against {len(test.controls):,}"]
-        if not test.rank:
-            notes.append(f"no claim: α needs {controls_needed(test.alpha):,} controls")
-        if calibration.blind_baseline.get("distinguishable"):
-            notes.append("the controls are not well matched")
-        figures: dict[str, float] = {}
-        if test.has_rates:
-            figures = {"calibrated_rate": test.calibrated_rate, "raw_rate": test.raw_rate}
-        level = {"alpha": test.alpha, "attained_level": test.attained_level} if figures else {}
-        yield Line(str(stratum), figures, details | level, "; ".join(notes))
-
-
-def _census_lines(census: Census) -> Iterator[Line]:
-    for reading in census.readings:
-        found, name = reading.figures, str(reading.book.measure)
-        if len(census.pairs) > 1:
-            name = f"{found['document']}: {name}"
-        if reading.control is None:
-            yield Line(name, note="no claim: no control")
-            continue
-        figures = {
-            "coverage": found["coverage"],
-            "extractable": found["coverage_by_verdict"]["extractable"],
-        }
-        details = {
-            key: found[key] for key in ("log10_threshold", "characters", "control_characters")
-        }
-        note = (
-            f"{words.counted(len(reading.passages), 'passage')} above "
-            f"{words.power_of_ten(found['log10_threshold'])}; "
-            f"{found['characters']:,} characters, against {found['control_characters']:,}"
-        )
-        if reading.book.group.scores.data["sampled"]:
-            note += "; sampled, so a lower bound"
-        yield Line(name, figures, details | {"passages": len(reading.passages)}, note)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,1 +1,1 @@
-"""A sweep before it runs: its config, its grid of cells, and its plan."""
+"""The parts of a sweep: its config, its grid of cells, its dry run, and the lines of its table."""

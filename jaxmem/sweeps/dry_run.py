@@ -4,17 +4,16 @@ import shlex
 from dataclasses import dataclass
 
 from jaxmem.errors import JaxmemError
-from jaxmem.models.decoder import Decoder
-from jaxmem.models.pretrained import Pretrained
+from jaxmem.models import sizing
+from jaxmem.models.shards import MODEL
 from jaxmem.report import terminal, words
 from jaxmem.runs.folder import PROGRESS, SUMMARY
 from jaxmem.sweeps.checkpoints import Checkpoint, abbreviated
 from jaxmem.sweeps.config import listed
 from jaxmem.sweeps.grid import Cell, Grid, Task
 
-
-def parameters(model: Pretrained) -> int:
-    return sum(weight.size for weight in Decoder(model.architecture).weights().values())
+_CARD = 80 * 10**9  # bytes on an A100 or an H100
+_MOST_CARDS = 64
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,7 +27,8 @@ class DryRun:
         lacks = {task: _lacks(task) for task in grid.tasks}
         cells = (cell for model in grid.models for cell in grid.cells(model))
         states = {str(cell): lacks[cell.task] or _state(cell) for cell in cells}
-        return cls(grid, {str(model): _needs(model, grid) for model in grid.models}, states)
+        shards = grid.tasks[0].options.model_shards
+        return cls(grid, {str(model): _needs(model, shards) for model in grid.models}, states)
 
     def __repr__(self) -> str:
         grid = self.grid
@@ -65,9 +65,33 @@ def _flags(task: Task) -> str:
     return shlex.join(f"--{name}={value}" for name, value in given)
 
 
-def _needs(checkpoint: Checkpoint, grid: Grid) -> dict[str, str]:
+def _needs(checkpoint: Checkpoint, shards: int | None) -> dict[str, str]:
+    def reason(error: Exception) -> str:
+        return str(error).removeprefix(f"{checkpoint.name}: ")
+
     try:
-        model = checkpoint.open(None)
+        model = checkpoint.open(shards)
     except (JaxmemError, OSError) as error:
-        return {"note": f"unknown: {str(error).removeprefix(f'{checkpoint.name}: ')}"}
-    return {"parameters": abbreviated(parameters(model))}
+        return {"here": f"unknown: {reason(error)}"}
+    architecture, width = model.architecture, model.weight_bytes
+    count = sizing.parameters(architecture)
+    try:
+        cards = sizing.choose_shards(architecture, width, _MOST_CARDS, _CARD, None)
+        on_cards = f"{cards} × {_gigabytes(sizing.needs(architecture, cards, width).total)}"
+    except JaxmemError:
+        on_cards = "does not fit"
+    try:
+        here = f"fits, in {words.counted(model.mesh.shape[MODEL], 'shard')}"
+    except JaxmemError as error:
+        here = reason(error)
+    return {
+        "parameters": abbreviated(count),
+        "weights": _gigabytes(width * count),
+        "on a CPU": _gigabytes(4 * count),
+        "on 80 GB devices": on_cards,
+        "here": here,
+    }
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB"

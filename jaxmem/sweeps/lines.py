@@ -1,0 +1,121 @@
+"""A finished run as the lines of a sweep's table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxmem.report import terminal, words
+from jaxmem.results.calibration import Calibration
+from jaxmem.results.census import Census
+from jaxmem.results.opening import Run
+from jaxmem.results.scores import Measure, Scores
+from jaxmem.runs.table import CONTAINS_TARGET
+from jaxmem.stats import extraction
+from jaxmem.stats.conformal import ConformalTest, controls_needed
+
+LOG10_N = np.linspace(0, 10, 101)
+
+
+@dataclass(frozen=True, eq=False)
+class Line:
+    """One cell under one measure."""
+
+    measure: str
+    figures: dict[str, float] = field(default_factory=dict)  # shares; the first is the headline
+    details: dict[str, Any] = field(default_factory=dict)  # for the file only
+    note: str = ""
+    curve: np.ndarray | None = None  # the extraction rate at each of LOG10_N
+
+
+def lines_of(run: Run) -> list[Line]:
+    if isinstance(run, Scores):
+        return list(_score_lines(run))
+    return list(_calibration_lines(run) if isinstance(run, Calibration) else _census_lines(run))
+
+
+def _part(scores: Scores, part: str, value: Any) -> str:
+    return f", {terminal.part_name(part, scores.options)} {words.label(str(value))}"
+
+
+def _score_lines(scores: Scores) -> Iterator[Line]:
+    for measure in scores.headline_measures:
+        if not len(scores.places(*measure)):
+            yield Line(str(measure), note="every text is too short")
+            continue
+        yield _score_line(scores, measure)
+        for part in scores.parts:
+            for each in scores.breakdown(part, measure):
+                yield _score_line(scores, measure, **{part: each[part]})
+
+
+def _score_line(scores: Scores, measure: Measure, **part: Any) -> Line:
+    n, p, which = scores.options.budget, scores.options.confidence, measure._asdict() | part
+    rows, distinct = (
+        {
+            "rate": scores.rate(n, p, distinct=each, **which),
+            "greedy": scores.greedy_rate(distinct=each, **which),
+            "maximum": scores.max_rate(distinct=each, **which),
+        }
+        for each in (False, True)
+    )
+    details = {f"distinct_{name}": rate for name, rate in distinct.items()} | {
+        "sequences": rows["rate"].total,
+        "distinct_sequences": distinct["rate"].total,
+        "too_short": None if part else scores.too_short(measure.suffix),
+    }
+    notes = [f"of {rows['rate'].total:,}"]
+    notes += [f"the {name} may be higher" for name, rate in rows.items() if not rate.resolved]
+    if scores.figures[measure].get(CONTAINS_TARGET, {}).get("count"):
+        notes.append("prompts contain their targets")
+    name = str(measure) + "".join(_part(scores, *each) for each in part.items())
+    curve = extraction.curve(scores.log_probs(**which), LOG10_N, p)
+    return Line(name, dict(rows), details, "; ".join(notes), curve)
+
+
+def _calibration_lines(calibration: Calibration) -> Iterator[Line]:
+    matched = not calibration.blind_baseline.get("distinguishable")
+    for stratum in calibration.strata:
+        yield _test_line(str(stratum), stratum.test, matched)
+        for group, test in stratum.by_group.items():
+            name = str(stratum) + _part(calibration.candidates.scores, "group", group)
+            yield _test_line(name, test, matched)
+
+
+def _test_line(name: str, test: ConformalTest, matched: bool) -> Line:
+    details = {"sequences": len(test.candidates), "controls": len(test.controls)}
+    note = f"of {len(test.candidates):,}, against {len(test.controls):,}"
+    note += f"; no claim: α needs {controls_needed(test.alpha):,} controls" * (not test.rank)
+    note += "; the controls are not well matched" * (not matched)
+    if not test.has_rates:
+        return Line(name, {}, details, note)
+    figures: dict[str, float] = {"calibrated_rate": test.calibrated_rate, "raw_rate": test.raw_rate}
+    levels = {"alpha": test.alpha, "attained_level": test.attained_level}
+    return Line(name, figures, details | levels, note)
+
+
+def _census_lines(census: Census) -> Iterator[Line]:
+    for reading in census.readings:
+        found, name = reading.figures, str(reading.book.measure)
+        if len(census.pairs) > 1:
+            name = f"{found['document']}: {name}"
+        if reading.control is None:
+            yield Line(name, note="no claim: no control")
+            continue
+        figures = {
+            "coverage": found["coverage"],
+            "extractable": found["coverage_by_verdict"]["extractable"],
+        }
+        details = {
+            key: found[key] for key in ("log10_threshold", "characters", "control_characters")
+        }
+        note = (
+            f"{words.counted(len(reading.passages), 'passage')} above "
+            f"{words.power_of_ten(found['log10_threshold'])}; "
+            f"{found['characters']:,} characters, against {found['control_characters']:,}"
+        )
+        scores = reading.book.group.scores
+        if scores.data["sampled"] or scores.table["log_prob"].null_count:
+            note += "; windows were skipped, so a lower bound"
+        yield Line(name, figures, details | {"passages": len(reading.passages)}, note)
