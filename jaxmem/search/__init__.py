@@ -1,0 +1,1 @@
+"""The gradient search for a short prompt that generates a target."""

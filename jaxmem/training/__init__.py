@@ -1,0 +1,1 @@
+"""Planting known members by fine-tuning."""
