@@ -24,7 +24,7 @@ class PlantOptions(Options):
     control_share: float = option(
         1 / 3, "The share that are controls. The rest are held out.", PROBABILITY
     )
-    prefix: int = _as_in_score("prefix")
+    prefix: int = option(50, "Tokens in the prompt that will be scored, counting a BOS.", POSITIVE)
     suffix: int = option(50, "Tokens after the prefix that will be scored.", POSITIVE)
     train_tokens: int | None = option(
         None, "Train on up to this many tokens of a member. By default, prefix + suffix.", POSITIVE
@@ -51,3 +51,9 @@ class PlantOptions(Options):
             raise JaxmemError(
                 f"train_tokens must be at least prefix + suffix, {self.prefix + self.suffix}"
             )
+
+    @property
+    def scoring(self) -> ScoreOptions:
+        """How the corpus is read: as `score` would read it."""
+        names = (*SCORED_BY, "text_column", "sample", "seed")
+        return ScoreOptions(**{name: getattr(self, name) for name in names})

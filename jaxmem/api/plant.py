@@ -1,0 +1,156 @@
+"""`jaxmem.plant`."""
+
+import collections
+import dataclasses
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmem import hosts
+from jaxmem.errors import JaxmemError
+from jaxmem.models import sizing
+from jaxmem.models.model import Model
+from jaxmem.models.opening import as_model
+from jaxmem.models.pretrained import Pretrained
+from jaxmem.models.shards import MODEL
+from jaxmem.results.planting import FILES, MEMBERS, MODEL_FOLDER, Planting
+from jaxmem.runs.folder import PLAN, SUMMARY, write_run
+from jaxmem.runs.plan import Plan, Subject, check_same_plan, plan_of
+from jaxmem.runs.progress import Progress, holding
+from jaxmem.runs.provenance import launch_record, provenance
+from jaxmem.scoring.loss import gradient_precision
+from jaxmem.storage import is_remote, upload
+from jaxmem.text.lists import CANDIDATE
+from jaxmem.text.sequences import Sequences, check_length
+from jaxmem.text.source import Data, Source
+from jaxmem.text.splitting import split_rows
+from jaxmem.training.corpus import Text, split_corpus, training_tokens, write_parts
+from jaxmem.training.loop import fine_tune
+from jaxmem.training.options import PlantOptions
+from jaxmem.training.update import BYTES_PER_WEIGHT
+
+
+def plant(
+    model: Model | str | os.PathLike,
+    data: Data,
+    *,
+    out: str | os.PathLike,
+    revision: str | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Planting:
+    """Fine-tunes a copy of the model on a random part of the data, so that membership is known.
+
+    Args:
+        model: as for `score`. A loaded model is left as it is.
+        data: the corpus, in any form that `score` reads.
+        out: a folder for the model and the texts. An unfinished run in it goes on from its last
+            checkpoint, and a finished one is returned.
+        **options: the fields of `PlantOptions`. The other arguments are those of `score`.
+    """
+    settings = PlantOptions.of(options)
+    if is_remote(out):
+        raise JaxmemError("plant writes to a folder that every host sees, not to object storage")
+    data = list(data) if isinstance(data, Iterator) else data  # it is read twice
+    with holding(Path(out)) as run, tempfile.TemporaryDirectory() as name:
+        base, scratch = _trainable(model, revision, settings), Path(name)
+        sequences = split_rows(data, base, settings.scoring)
+        texts = split_corpus(sequences, settings)
+        write_parts(source := Source(data, settings.text_column), texts, scratch)
+        if source.describe()["fingerprint"] != sequences.data["fingerprint"]:
+            raise JaxmemError(f"{source.name} changed from one reading to the next")
+        members = [text for text in texts.values() if text.part == MEMBERS]
+        tokens = training_tokens(sequences, members, scratch, base, settings)
+
+        record = provenance(base, sequences, settings.scoring)
+        record["settings"] = dataclasses.asdict(settings)
+        if finished := _begin(run, _plan(record)):
+            return finished
+        repeats = np.array([text.repeats for text in members])
+        tuned, losses = fine_tune(
+            base, tokens, repeats, settings, run.path / "checkpoints", progress=progress
+        )
+        record |= launch_record(tuned.forward(gradient_precision(tuned.mesh).value))
+        summary = {"texts": _counts(sequences, texts), "losses": losses, "provenance": record}
+        write_run(scratch, None, {"command": Planting.command, **summary})
+        _finish(run, tuned, scratch)
+        return Planting(run.folder, _summary(run))
+
+
+def _trainable(model: Any, revision: str | None, settings: PlantOptions) -> Pretrained:
+    """Opened with enough shards for training, which takes more memory than scoring."""
+    opened = as_model(model, revision, settings.model_shards)
+    if not isinstance(opened, Pretrained):
+        raise JaxmemError(f"{opened.name}: only a model from jaxmem.load can be fine-tuned")
+    check_length(settings.train_tokens or 0, opened, "the texts cut at train_tokens")
+    devices, wanted = jax.devices(), settings.model_shards
+    if is_loaded := opened is model:
+        devices, wanted = list(opened.mesh.devices.flat), opened.mesh.shape[MODEL]
+    try:
+        shards = sizing.choose_shards(
+            opened.architecture, BYTES_PER_WEIGHT, len(devices), sizing.free_bytes(devices), wanted
+        )
+    except JaxmemError as error:
+        raise JaxmemError(f"{opened.name}, with Adam's state: {error}") from error
+    return opened if is_loaded or wanted else Pretrained(opened.name, revision, None, shards)
+
+
+def _plan(record: dict[str, Any]) -> Plan:
+    plan = plan_of(Planting.command, [Subject(CANDIDATE, record)])
+    del plan["checkpoint_steps"]
+    return plan | {"batch_size": record["settings"]["batch_size"]}  # here it changes the result
+
+
+def _begin(run: Progress, plan: Plan) -> Planting | None:
+    """The planting, if the folder already holds it. Refuses a folder that holds anything else."""
+    check_same_plan(hosts.on_first(lambda: plan), plan, "this process differs from process 0")
+    if run.is_finished():
+        summary = _summary(run)
+        run.check({"the command": summary.get("command")}, plan)
+        run.check(_plan(summary["provenance"]), plan)
+        return Planting(run.folder, summary)
+
+    def check_unused() -> None:
+        for name in () if (run.path / PLAN).exists() else (MODEL_FOLDER, *FILES.values()):
+            if (run.folder / name).exists():
+                raise JaxmemError(f"{run.folder / name} already exists; choose another folder")
+
+    hosts.on_first(check_unused)
+    run.begin(plan)
+    return None
+
+
+def _finish(run: Progress, tuned: Pretrained, scratch: Path) -> None:
+    staged, model = run.path / MODEL_FOLDER, run.folder / MODEL_FOLDER
+
+    def publish(folder: Path) -> None:
+        shutil.rmtree(model, ignore_errors=True)
+        shutil.copytree(staged, model, copy_function=shutil.move)
+        upload(scratch, folder, last=SUMMARY)
+
+    # A launch that was killed while it finished may have left a part of either.
+    hosts.on_first(lambda: shutil.rmtree(staged, ignore_errors=True))
+    tuned.write(staged)
+    run.finish(publish)
+
+
+def _summary(run: Progress) -> dict[str, Any]:
+    try:
+        return dict(json.loads(hosts.on_first((run.folder / SUMMARY).read_bytes)))
+    except (ValueError, TypeError) as error:
+        raise JaxmemError(f"{run.folder / SUMMARY} is damaged; choose another folder") from error
+
+
+def _counts(sequences: Sequences, texts: dict[int, Text]) -> dict[str, int]:
+    parts = collections.Counter(text.part for text in texts.values())
+    return {part: parts[part] for part in FILES} | {
+        "duplicates": len(sequences.ids) - len(texts),
+        "too_short": sequences.considered - len(sequences.ids),
+    }

@@ -1,0 +1,74 @@
+"""The cross-entropy of target tokens, which the search and training both differentiate.
+
+Logits exist for one tile of positions and one shard of the vocabulary, in either direction.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxmem.models import shards
+from jaxmem.models.cache import NOWHERE, Step
+from jaxmem.models.forward import Readout
+from jaxmem.models.mesh import over_rows, platform
+from jaxmem.models.precision import Precision
+from jaxmem.scoring.head import _map_tiles
+from jaxmem.text.spool import Split
+
+
+class Rows(NamedTuple):
+    """Whole sequences, aligned at the right."""
+
+    step: Step
+    targets: Int[ArrayLike, "rows keep"]
+    counted: Bool[ArrayLike, "rows keep"]  # the targets that are in a suffix
+
+    @classmethod
+    def of(cls, splits: Sequence[Split], height: int, width: int, keep: int) -> "Rows":
+        tokens = np.zeros((height, width + 1), np.int32)
+        positions = np.full((height, width), -1, np.int32)
+        counted = np.zeros((height, keep), bool)
+        for row, split in enumerate(splits):
+            inputs = len(split.tokens) - 1
+            tokens[row, -inputs - 1 :] = split.tokens
+            positions[row, -inputs:] = np.arange(inputs)
+            counted[row, -split.suffix :] = True
+        keys = np.where(positions < 0, np.int32(NOWHERE), positions)
+        return cls(Step(tokens[:, :-1], positions.clip(0), keys), tokens[:, -keep:], counted)
+
+    @property
+    def keep(self) -> int:
+        return np.shape(self.targets)[1]
+
+
+def gradient_precision(mesh: Mesh, asked: str = "auto") -> Precision:
+    """Never float16, in which gradients underflow. On a GPU the fast choice is TF32."""
+    exact = asked == "float32" or platform(mesh) == "cpu"
+    return Precision.FLOAT32 if exact else Precision.BFLOAT16_X3
+
+
+@functools.partial(jax.jit, static_argnames=("tile", "mesh"))
+def suffix_losses(
+    readout: Readout, features: Float[Array, "rows*keep width"], rows: Rows, tile: int, mesh: Mesh
+) -> tuple[Float[Array, " rows"], Bool[Array, " rows"]]:
+    """Each suffix's -log q over the whole vocabulary, and whether no token of it is outranked."""
+
+    def in_lane(readout: Readout, features: Array, targets: Array, counted: Array) -> tuple:
+        def tiled(features: Array, targets: Array) -> tuple[Array, Array]:
+            logits = readout.logits(features)
+            chosen = shards.take(logits, targets)
+            peaks = shards.side_by_side(logits.max(-1, keepdims=True))
+            return shards.logsumexp(logits) - chosen, (chosen >= peaks).all(-1)
+
+        # Of several tiles, the backward pass computes each again, so that none is kept.
+        function = tiled if len(features) <= tile else jax.checkpoint(tiled)
+        results = _map_tiles(function, tile, features, targets.reshape(-1, 1))
+        losses, leads = (each.reshape(targets.shape) for each in results)
+        return losses.sum(-1, where=counted), leads.all(-1, where=counted)
+
+    return over_rows(in_lane, mesh, readout, features, rows.targets, rows.counted)

@@ -1,0 +1,106 @@
+"""One target on the devices: its loss after each prompt, and the gradient of that loss."""
+
+import functools
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxmem.errors import JaxmemError
+from jaxmem.models.decoder import Decoder, Embedding, Stream
+from jaxmem.models.forward import DecoderForward, embed
+from jaxmem.models.mesh import for_hosts, over_rows, place_rows, rows_and_shards
+from jaxmem.models.precision import Precision
+from jaxmem.scoring.loss import Rows, suffix_losses
+from jaxmem.scoring.shapes import Capacity, ceil_div
+from jaxmem.search.descent import Prompt, Prompts
+from jaxmem.text.spool import Split
+
+CHOICES = 256  # substitutes for each token, as in Zou et al.
+
+
+@dataclass(frozen=True)
+class Target:
+    """Every prompt is padded to `slots` and the suffix to `keep`, so shapes never change."""
+
+    forward: DecoderForward
+    lead: np.ndarray  # a BOS, or nothing
+    suffix: np.ndarray
+    allowed: np.ndarray
+    slots: int
+    keep: int
+    most_prompts: int  # in one call of `evaluate`
+
+    def split(self, prompt: Prompt) -> Split:
+        tokens = np.concatenate([self.lead, prompt, self.suffix], dtype=np.int32)
+        return Split(tokens, len(tokens) - len(self.suffix))
+
+    def evaluate(
+        self, prompts: Prompts
+    ) -> tuple[Float[np.ndarray, " count"], Bool[np.ndarray, " count"]]:
+        forward, capacity = self.forward, Capacity.of(self.forward)
+        in_lane = ceil_div(self.most_prompts, forward.lanes)
+        passes = ceil_div(in_lane * self._width, capacity.prefix_tokens)
+        height = ceil_div(in_lane, passes) * forward.lanes
+
+        def launch(some: Prompts) -> list[jax.Array]:
+            rows = self._rows(some, height)
+            features = forward.features(rows.step, None, self.keep)
+            rows, tile = place_rows(rows, forward.mesh), capacity.head_positions
+            results = suffix_losses(forward.readout, features, rows, tile, forward.mesh)
+            return list(map(for_hosts, results))
+
+        launched = [launch(prompts[at : at + height]) for at in range(0, len(prompts), height)]
+        losses, leads = (np.concatenate(x)[: len(prompts)] for x in zip(*launched, strict=True))
+        if not np.isfinite(losses).all():
+            raise JaxmemError("the search met a loss that is not finite; are the weights broken?")
+        return losses, leads
+
+    def substitutes(self, prompt: Prompt) -> Int[np.ndarray, "length choices"]:
+        slopes = self.slopes(prompt)[:, self.allowed]
+        choices = min(CHOICES, len(self.allowed))
+        return np.sort(self.allowed[np.argpartition(slopes, choices - 1)[:, :choices]])
+
+    def slopes(self, prompt: Prompt) -> Float[np.ndarray, "length vocabulary"]:
+        """The gradient of the loss with respect to the prompt's one-hot tokens."""
+        forward = self.forward
+        rows = place_rows(self._rows(prompt[None], forward.lanes), forward.mesh)
+        end = self._width + 1 - len(self.suffix)
+        places = np.arange(end - self.slots, end, dtype=np.int32)
+        tile = Capacity.of(forward).head_positions
+        slopes = _slopes(forward.decoder, rows, places, tile, forward.precision, forward.mesh)
+        return np.asarray(for_hosts(slopes))[self.slots - len(prompt) : self.slots]
+
+    @property
+    def _width(self) -> int:
+        return self.slots + self.keep - 1
+
+    def _rows(self, prompts: Prompts, height: int) -> Rows:
+        return Rows.of(list(map(self.split, prompts)), height, self._width, self.keep)
+
+
+@functools.partial(jax.jit, static_argnames=("tile", "precision", "mesh"))
+def _slopes(
+    decoder: Decoder,
+    rows: Rows,
+    places: Int[Array, " slots"],
+    tile: int,
+    precision: Precision,
+    mesh: Mesh,
+) -> Float[Array, "rows*slots vocabulary"]:
+    forward = DecoderForward(mesh, precision, decoder.architecture.vocabulary, decoder)
+
+    def loss(x: Stream) -> Array:
+        features = forward.run_blocks(x, rows.step, None, rows.keep)
+        return suffix_losses(forward.readout, features, rows, tile, mesh)[0].sum()
+
+    def by_token(embedding: Embedding, gradient: Stream) -> Array:
+        gradient = embedding.scale * gradient.reshape(-1, gradient.shape[-1])
+        if embedding.projection is not None:
+            gradient = precision.project(gradient, embedding.projection.weight[...].T)
+        return precision.project(gradient, embedding.tokens.weight[...])
+
+    gradient = jax.grad(loss)(embed(decoder.embedding, rows.step, mesh))[:, places]
+    return over_rows(by_token, mesh, decoder.embedding, gradient, out_specs=rows_and_shards(mesh))

@@ -1,0 +1,47 @@
+"""The latest state of a training run, which may be restored on another mesh."""
+
+import functools
+from pathlib import Path
+
+import jax
+import orbax.checkpoint as ocp
+
+from jaxmem import hosts
+from jaxmem.errors import JaxmemError, first_line
+from jaxmem.training.update import State
+
+
+class Checkpoints:
+    """The folder is made at the first save, so a run that fails before then leaves nothing."""
+
+    def __init__(self, folder: Path):
+        self._folder = folder.absolute()
+
+    def restore(self, fresh: State) -> tuple[State, list[float]]:
+        """The state, and the losses of the updates so far. Consumes `fresh` if there are any."""
+        if not hosts.on_first(self._folder.exists) or self._manager.latest_step() is None:
+            return fresh, []
+        shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, fresh)
+        jax.tree.map(lambda x: x.delete(), fresh)
+        # Not strict: how far the vocabulary is padded depends on the mesh.
+        state = ocp.args.StandardRestore(shapes, strict=False)
+        try:
+            saved = self._manager.restore(
+                None, args=ocp.args.Composite(state=state, losses=ocp.args.JsonRestore())
+            )
+        except Exception as error:  # Orbax and TensorStore raise many kinds
+            raise JaxmemError(
+                f"{self._folder} is damaged; delete it to train afresh ({first_line(error)[:200]})"
+            ) from error
+        return saved.state, saved.losses
+
+    def save(self, state: State, losses: list[float]) -> None:
+        parts = {"state": ocp.args.StandardSave(state), "losses": ocp.args.JsonSave(losses)}
+        self._manager.save(len(losses), args=ocp.args.Composite(**parts))
+
+    @functools.cached_property
+    def _manager(self) -> ocp.CheckpointManager:
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
+        )
+        return ocp.CheckpointManager(self._folder, options=options)

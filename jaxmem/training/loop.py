@@ -1,0 +1,62 @@
+"""Fine-tuning. The settings alone decide each step, so a run can go on from any of them."""
+
+import copy
+import math
+from pathlib import Path
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from jaxmem import hosts
+from jaxmem.errors import JaxmemError
+from jaxmem.models.pretrained import Pretrained
+from jaxmem.scoring.shapes import ceil_div, round_up
+from jaxmem.text.spool import Spool
+from jaxmem.training.checkpoints import Checkpoints
+from jaxmem.training.options import PlantOptions
+from jaxmem.training.update import State, Updater, decoder_with
+
+
+def learning_rates(peak: float, steps: int) -> np.ndarray:
+    """Linearly up and down. No step has a rate of zero, in which its texts would go unlearned."""
+    return np.interp(np.arange(1, steps + 1), [0, ceil_div(steps, 10), steps + 1], [0, peak, 0])
+
+
+def fine_tune(
+    model: Pretrained,
+    members: Spool,
+    repeats: np.ndarray,
+    options: PlantOptions,
+    folder: Path,
+    *,
+    progress: bool,
+) -> tuple[Pretrained, list[float]]:
+    """Returns another model, and the loss at each update. Checkpoints go in `folder`."""
+    order = np.random.default_rng([options.seed, 1]).permutation(np.arange(len(members)).repeat(repeats))
+    batches = np.split(order, range(options.batch_size, len(order), options.batch_size))
+    rates, inputs = learning_rates(options.learning_rate, len(batches)), members.lengths - 1
+    widest = int(inputs.max())
+
+    model = copy.copy(model)
+    update = Updater(model.decoder.architecture, model.mesh, options.batch_size)
+    checkpoints = Checkpoints(folder)
+    state, losses = checkpoints.restore(State.of(model.decoder, model.mesh))
+    del model.decoder  # frees the first weights, unless the caller has them
+
+    done, quiet = len(losses), not (progress and hosts.is_first())
+    with tqdm(None, "training", len(batches), initial=done, unit=" steps", disable=quiet) as bar:
+        for batch, rate in zip(batches[done:], rates[done:], strict=True):
+            width = min(round_up(inputs[batch].max()), widest)
+            state, loss = update(state, [members[index] for index in batch], width, float(rate))
+            losses.append(float(loss))
+            if not math.isfinite(losses[-1]):
+                raise JaxmemError(
+                    f"the loss is not finite at step {len(losses)}; "
+                    "the weights are broken, or learning_rate is too high"
+                )
+            if len(losses) % options.checkpoint_steps == 0 and len(losses) < len(batches):
+                checkpoints.save(state, losses)
+            bar.set_postfix(loss=losses[-1], refresh=False)
+            bar.update()
+    model.decoder = decoder_with(update.architecture, state.weights)
+    return model, losses

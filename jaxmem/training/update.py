@@ -1,0 +1,99 @@
+"""One update of Adam, on float32 weights that are split as the model's are."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+from jaxtyping import Array, Float
+
+from jaxmem.models.architecture import Architecture
+from jaxmem.models.decoder import Decoder
+from jaxmem.models.forward import DecoderForward, embed
+from jaxmem.models.mesh import place_rows
+from jaxmem.models.shards import DATA
+from jaxmem.models.sizing import HEAD_POSITIONS
+from jaxmem.scoring.loss import Rows, gradient_precision, suffix_losses
+from jaxmem.scoring.shapes import ceil_div
+from jaxmem.text.spool import Split
+
+BYTES_PER_WEIGHT = 16  # the weight, its gradient and two moments
+
+Weights = dict[str, Array]  # as `Decoder.weights` names them
+
+_OPTIMIZER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
+
+
+class State(NamedTuple):
+    weights: Weights
+    moments: optax.OptState
+
+    @classmethod
+    def of(cls, decoder: Decoder, mesh: Mesh) -> "State":
+        """With copies of the weights, since an update consumes its state."""
+
+        def start(weights: Weights) -> State:
+            copies = {name: jnp.array(x, jnp.float32) for name, x in weights.items()}
+            return cls(copies, _OPTIMIZER.init(copies))
+
+        weights = {name: weight[...] for name, weight in decoder.weights().items()}
+        places = {name: weight.sharding for name, weight in weights.items()}
+        moments = optax.EmptyState(), optax.ScaleByAdamState(NamedSharding(mesh, P()), places, places)
+        return jax.jit(start, out_shardings=cls(places, moments))(weights)
+
+
+def decoder_with(architecture: Architecture, weights: Weights) -> Decoder:
+    decoder = Decoder(architecture)
+    for name, weight in decoder.weights().items():
+        weight.set_value(weights[name])
+    return decoder
+
+
+class Updater(NamedTuple):
+    architecture: Architecture
+    mesh: Mesh
+    batch_size: int
+    pass_tokens: int = HEAD_POSITIONS  # in a lane at once; a larger batch sums its gradients
+
+    def __call__(
+        self, state: State, batch: Sequence[Split], width: int, rate: float
+    ) -> tuple[State, Float[Array, ""]]:
+        """Also returns the mean loss of the batch's targets. Rows are padded to `width` inputs."""
+        lanes = self.mesh.shape[DATA]
+        in_lane = ceil_div(self.batch_size, lanes)
+        passes = ceil_div(in_lane, max(self.pass_tokens // width, 1))
+        rows = Rows.of(batch, lanes * passes * ceil_div(in_lane, passes), width, width)
+        return _update(self, passes, state, place_rows(rows, self.mesh), rate)
+
+    def loss_and_gradients(self, weights: Weights, rows: Rows, passes: int) -> tuple[Array, Weights]:
+        targets = jnp.sum(rows.counted)
+
+        def add(total: Weights, some: Rows) -> tuple[Weights, Array]:
+            loss, gradients = jax.value_and_grad(lambda w: self._loss(w, some) / targets)(weights)
+            return optax.tree.add(total, gradients), loss
+
+        # Each pass takes rows from every lane.
+        by_pass = jax.tree.map(lambda x: x.reshape(-1, passes, *x.shape[1:]).swapaxes(0, 1), rows)
+        gradients, losses = jax.lax.scan(add, optax.tree.zeros_like(weights), by_pass)
+        return losses.sum(), gradients
+
+    def _loss(self, weights: Weights, rows: Rows) -> Array:
+        mesh, decoder = self.mesh, decoder_with(self.architecture, weights)
+        vocabulary = self.architecture.vocabulary
+        forward = DecoderForward(mesh, gradient_precision(mesh), vocabulary, decoder)
+        x = embed(decoder.embedding, rows.step, mesh)
+        features = forward.run_blocks(x, rows.step, None, rows.keep)
+        return suffix_losses(forward.readout, features, rows, self.pass_tokens, mesh)[0].sum()
+
+
+@functools.partial(jax.jit, static_argnames=("updater", "passes"), donate_argnames="state")
+def _update(
+    updater: Updater, passes: int, state: State, rows: Rows, rate: float
+) -> tuple[State, Array]:
+    loss, gradients = updater.loss_and_gradients(state.weights, rows, passes)
+    directions, moments = _OPTIMIZER.update(gradients, state.moments)
+    return State(optax.tree.add_scale(state.weights, -rate, directions), moments), loss
