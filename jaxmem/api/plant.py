@@ -34,7 +34,7 @@ from jaxmem.text.splitting import split_rows
 from jaxmem.training.corpus import Text, split_corpus, training_tokens, write_parts
 from jaxmem.training.loop import fine_tune
 from jaxmem.training.options import PlantOptions
-from jaxmem.training.update import BYTES_PER_WEIGHT
+from jaxmem.training.update import BYTES_PER_WEIGHT, Weights
 
 
 def plant(
@@ -74,13 +74,13 @@ def plant(
         if finished := _begin(run, _plan(record)):
             return finished
         repeats = np.array([text.repeats for text in members])
-        tuned, losses = fine_tune(
+        weights, losses = fine_tune(
             base, tokens, repeats, settings, run.path / "checkpoints", progress=progress
         )
-        record |= launch_record(tuned.forward(gradient_precision(tuned.mesh).value))
+        record |= launch_record(base.forward(gradient_precision(base.mesh).value))
         summary = {"texts": _counts(sequences, texts), "losses": losses, "provenance": record}
         write_run(scratch, None, {"command": Planting.command, **summary})
-        _finish(run, tuned, scratch)
+        _finish(run, base, weights, scratch)
         return Planting(run.folder, _summary(run))
 
 
@@ -127,17 +127,18 @@ def _begin(run: Progress, plan: Plan) -> Planting | None:
     return None
 
 
-def _finish(run: Progress, tuned: Pretrained, scratch: Path) -> None:
+def _finish(run: Progress, base: Pretrained, weights: Weights, scratch: Path) -> None:
     staged, model = run.path / MODEL_FOLDER, run.folder / MODEL_FOLDER
 
     def publish(folder: Path) -> None:
         shutil.rmtree(model, ignore_errors=True)
+        # The emptied folders stay behind, so that the run keeps its claim until the summary is in.
         shutil.copytree(staged, model, copy_function=shutil.move)
         upload(scratch, folder, last=SUMMARY)
 
     # A launch that was killed while it finished may have left a part of either.
     hosts.on_first(lambda: shutil.rmtree(staged, ignore_errors=True))
-    tuned.write(staged)
+    base.write(staged, weights)
     run.finish(publish)
 
 

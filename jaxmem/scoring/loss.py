@@ -17,7 +17,7 @@ from jaxmem.models.cache import NOWHERE, Step
 from jaxmem.models.forward import Readout
 from jaxmem.models.mesh import over_rows, platform
 from jaxmem.models.precision import Precision
-from jaxmem.scoring.head import _map_tiles
+from jaxmem.scoring.head import map_tiles
 from jaxmem.text.spool import Split
 
 
@@ -67,7 +67,7 @@ def suffix_losses(
 
         # Of several tiles, the backward pass computes each again, so that none is kept.
         function = tiled if len(features) <= tile else jax.checkpoint(tiled)
-        results = _map_tiles(function, tile, features, targets.reshape(-1, 1))
+        results = map_tiles(function, tile, features, targets.reshape(-1, 1))
         losses, leads = (each.reshape(targets.shape) for each in results)
         return losses.sum(-1, where=counted), leads.all(-1, where=counted)
 

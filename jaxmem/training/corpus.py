@@ -68,7 +68,10 @@ def write_parts(source: Source, texts: dict[int, Text], folder: Path) -> None:
         for record in source:
             if text := texts.get(record.row):
                 row = {"id": record.id, "repeats": text.repeats, "duplicates": text.duplicates}
-                print(json.dumps(row | _cells(record), default=np.ndarray.tolist), file=files[text.part])
+                print(
+                    json.dumps(row | _cells(record), default=np.ndarray.tolist),
+                    file=files[text.part],
+                )
 
 
 def _cells(record: Record) -> dict[str, Any]:

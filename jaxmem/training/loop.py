@@ -1,6 +1,5 @@
 """Fine-tuning. The settings alone decide each step, so a run can go on from any of them."""
 
-import copy
 import math
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from jaxmem.scoring.shapes import ceil_div, round_up
 from jaxmem.text.spool import Spool
 from jaxmem.training.checkpoints import Checkpoints
 from jaxmem.training.options import PlantOptions
-from jaxmem.training.update import State, Updater, decoder_with
+from jaxmem.training.update import State, Updater, Weights
 
 
 def learning_rates(peak: float, steps: int) -> np.ndarray:
@@ -30,18 +29,18 @@ def fine_tune(
     folder: Path,
     *,
     progress: bool,
-) -> tuple[Pretrained, list[float]]:
-    """Returns another model, and the loss at each update. Checkpoints go in `folder`."""
-    order = np.random.default_rng([options.seed, 1]).permutation(np.arange(len(members)).repeat(repeats))
+) -> tuple[Weights, list[float]]:
+    """Returns new weights, and the loss at each update. Checkpoints go in `folder`."""
+    order = np.random.default_rng([options.seed, 1]).permutation(
+        np.arange(len(members)).repeat(repeats)
+    )
     batches = np.split(order, range(options.batch_size, len(order), options.batch_size))
     rates, inputs = learning_rates(options.learning_rate, len(batches)), members.lengths - 1
     widest = int(inputs.max())
 
-    model = copy.copy(model)
     update = Updater(model.decoder.architecture, model.mesh, options.batch_size)
     checkpoints = Checkpoints(folder)
     state, losses = checkpoints.restore(State.of(model.decoder, model.mesh))
-    del model.decoder  # frees the first weights, unless the caller has them
 
     done, quiet = len(losses), not (progress and hosts.is_first())
     with tqdm(None, "training", len(batches), initial=done, unit=" steps", disable=quiet) as bar:
@@ -58,5 +57,4 @@ def fine_tune(
                 checkpoints.save(state, losses)
             bar.set_postfix(loss=losses[-1], refresh=False)
             bar.update()
-    model.decoder = decoder_with(update.architecture, state.weights)
-    return model, losses
+    return state.weights, losses

@@ -21,7 +21,7 @@ from jaxmem.scoring.loss import Rows, gradient_precision, suffix_losses
 from jaxmem.scoring.shapes import ceil_div
 from jaxmem.text.spool import Split
 
-BYTES_PER_WEIGHT = 16  # the weight, its gradient and two moments
+BYTES_PER_WEIGHT = 20  # the model's own, the copy that learns, its gradient and two moments
 
 Weights = dict[str, Array]  # as `Decoder.weights` names them
 
@@ -42,11 +42,14 @@ class State(NamedTuple):
 
         weights = {name: weight[...] for name, weight in decoder.weights().items()}
         places = {name: weight.sharding for name, weight in weights.items()}
-        moments = optax.EmptyState(), optax.ScaleByAdamState(NamedSharding(mesh, P()), places, places)
+        moments = (
+            optax.EmptyState(),
+            optax.ScaleByAdamState(NamedSharding(mesh, P()), places, places),
+        )
         return jax.jit(start, out_shardings=cls(places, moments))(weights)
 
 
-def decoder_with(architecture: Architecture, weights: Weights) -> Decoder:
+def _decoder_with(architecture: Architecture, weights: Weights) -> Decoder:
     decoder = Decoder(architecture)
     for name, weight in decoder.weights().items():
         weight.set_value(weights[name])
@@ -69,7 +72,9 @@ class Updater(NamedTuple):
         rows = Rows.of(batch, lanes * passes * ceil_div(in_lane, passes), width, width)
         return _update(self, passes, state, place_rows(rows, self.mesh), rate)
 
-    def loss_and_gradients(self, weights: Weights, rows: Rows, passes: int) -> tuple[Array, Weights]:
+    def loss_and_gradients(
+        self, weights: Weights, rows: Rows, passes: int
+    ) -> tuple[Array, Weights]:
         targets = jnp.sum(rows.counted)
 
         def add(total: Weights, some: Rows) -> tuple[Weights, Array]:
@@ -82,7 +87,7 @@ class Updater(NamedTuple):
         return losses.sum(), gradients
 
     def _loss(self, weights: Weights, rows: Rows) -> Array:
-        mesh, decoder = self.mesh, decoder_with(self.architecture, weights)
+        mesh, decoder = self.mesh, _decoder_with(self.architecture, weights)
         vocabulary = self.architecture.vocabulary
         forward = DecoderForward(mesh, gradient_precision(mesh), vocabulary, decoder)
         x = embed(decoder.embedding, rows.step, mesh)
