@@ -1,6 +1,8 @@
-"""Times the parts of a census that are not the model.
+"""Times the parts of a census that are not the model; or triage, with what it loses.
 
 python -m benchmarks.census DATA_FOLDER
+python -m benchmarks.census DATA_FOLDER --triage books/sotu_2016.txt --characters 25000
+python -m benchmarks.census /usr/share/common-licenses --loss GPL-3 BSD --characters 40000
 """
 
 import argparse
@@ -15,8 +17,12 @@ from benchmarks import measure
 from benchmarks.measure import timed
 from jaxmem.options import CensusOptions
 from jaxmem.results.groups import Group
+from jaxmem.scoring.ranks import rank_tokens
 from jaxmem.scoring.verbatim import score_tokens
+from jaxmem.text.stretches import Stretches
 from jaxmem.text.windows import cut_windows
+
+RANKS = (40, 100, 200, 400)
 
 
 def enlarged(group, windows, best):
@@ -34,15 +40,8 @@ def enlarged(group, windows, best):
     return Group(group.role, jaxmem.Scores(table, group.scores.provenance | {"data": data}))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds books/")
-    parser.add_argument("--model", default="EleutherAI/pythia-160m")
-    parser.add_argument("--characters", type=int, default=3000, help="of each scored document")
-    arguments = parser.parse_args()
-    model, options, books = jaxmem.load(arguments.model), CensusOptions(), arguments.data / "books"
-    print(f"{arguments.model} on {measure.describe_machine()}")
-
+def time_the_rest(model, books, characters):
+    options = CensusOptions()
     for name in ("pride_and_prejudice.txt", "pep703_control.txt"):
         document = jaxmem.Document.read(books / name, None, name)
         model.tokenizer.fingerprint  # noqa: B018 (loads the tokenizer)
@@ -50,7 +49,7 @@ def main():
         print(f"windows of {name}: {sequences.considered / seconds:,.0f}/s")
 
     documents = [
-        jaxmem.Document(name, (books / name).read_text()[: arguments.characters])
+        jaxmem.Document(name, (books / name).read_text()[:characters])
         for name in ("sotu_2016.txt", "sotu_2022_control.txt")
     ]
     spools = [cut_windows(each, model, options, None).spool for each in documents]
@@ -72,6 +71,67 @@ def main():
         jaxmem.Census(tuple(groups), census.pairs).save(f"{folder}/large")
         seconds, _ = timed(jaxmem.reanalyse, f"{folder}/large", budget=1e6, out=f"{folder}/again")
         print(f"reading, analysing and reporting a million windows: {seconds:.1f} s")
+
+
+def time_triage(model, documents, stride):
+    """Triage goes first, and so pays for the compilation that the two share."""
+    model.forward("auto")
+    for document in documents:
+        fast, triaged = timed(jaxmem.census, model, document, stride=stride, triage=True)
+        slow, exact = timed(jaxmem.census, model, document, stride=stride)
+        ours, true = (each.groups[0].scores.rows()["log_prob"] for each in (triaged, exact))
+        skipped, nonzero = ours.is_null().to_numpy(), true.to_numpy() > -np.inf
+        np.testing.assert_allclose(ours.drop_null(), true.filter(~skipped), atol=0.02)
+        loss = triaged.triage_loss()
+        print(
+            f"{document.name}: {len(true):,} windows, {loss.kept / len(true):.1%} kept; "
+            f"exact {slow:.1f} s, triage {fast:.1f} s: {slow / fast:.1f}x. "
+            f"Lost {(skipped & nonzero).sum()} of {nonzero.sum()} above zero; "
+            f"the audit said {loss.low} to {loss.high}"
+        )
+
+
+def measure_loss(model, documents, stride):
+    """Scores every window once, and counts what each choice of the rank would keep and lose."""
+    forward, options, every = model.forward("auto"), CensusOptions(stride=stride), []
+
+    def show(name, worst, nonzero):
+        choices = (
+            f"R={rank} keeps {np.mean(worst <= rank):.0%}, loses {(nonzero & (worst > rank)).sum()}"
+            for rank in RANKS
+        )
+        print(f"{name}: {nonzero.sum()} of {len(worst)} above zero", *choices, sep="; ", flush=True)
+
+    for document in documents:
+        windows = cut_windows(document, model, options, None)
+        stretches = Stretches(document, model, options)
+        indices = np.arange(len(stretches.rows))
+        ranks = dict(rank_tokens(forward, stretches.rows, stretches.targets, indices))
+        worst = stretches.worst(np.stack(list(ranks.values())), windows, min(options.suffix))
+        scores = dict(score_tokens(forward, windows.spool, options.decodings))
+        every.append((worst, np.array([scores[i][:, 0].sum() > -np.inf for i in windows.indices])))
+        show(document.name, *every[-1])
+    show("all", *map(np.concatenate, zip(*every, strict=True)))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds books/")
+    parser.add_argument("--model", default="EleutherAI/pythia-160m")
+    parser.add_argument("--characters", type=int, default=3000, help="of each scored document")
+    parser.add_argument("--triage", nargs="+", help="times triage on these files of the folder")
+    parser.add_argument("--loss", nargs="+", help="finds what each rank would lose of these")
+    parser.add_argument("--stride", type=int, default=10, help="for --triage and --loss")
+    arguments = parser.parse_args()
+    model = jaxmem.load(arguments.model)
+    print(f"{arguments.model} on {measure.describe_machine()}")
+
+    if names := arguments.triage or arguments.loss:
+        texts = ((arguments.data / name).read_text()[: arguments.characters] for name in names)
+        run = time_triage if arguments.triage else measure_loss
+        run(model, map(jaxmem.Document, names, texts), arguments.stride)
+    else:
+        time_the_rest(model, arguments.data / "books", arguments.characters)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
 """`jaxmem.census`."""
 
-import dataclasses
+import functools
 import os
+import sys
 from typing import Any
 
 import numpy as np
 
+from jaxmem import hosts
 from jaxmem.api.originals import original_document
 from jaxmem.api.resume import resuming
 from jaxmem.api.study import Member, Study
@@ -13,12 +15,15 @@ from jaxmem.errors import JaxmemError
 from jaxmem.options import CensusOptions
 from jaxmem.results.census import Census
 from jaxmem.results.groups import Group
+from jaxmem.results.scores import Scores
+from jaxmem.runs.folder import is_run
+from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import plan_of
-from jaxmem.text.documents import Document
+from jaxmem.text.documents import Document, find_documents, path_of
 from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions, read_pairs
 from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import Data
-from jaxmem.text.windows import cut_windows
+from jaxmem.text.windows import cut_windows, outline_windows
 
 
 def census(
@@ -38,7 +43,8 @@ def census(
 
     Args:
         model: as for `score`. It may be None if every document is a finished run.
-        data: a text file, an EPUB, a `Document`, or a finished census or its folder.
+        data: a text file, an EPUB, a `Document`, or a finished census or its folder. Or several
+            documents: a folder, a glob, or a list of `Path`s and `Document`s.
         controls: a matched document that the model never saw. Without one, nothing is claimed.
         pairs: instead of those two, several (document, control) pairs, or a table of them.
         exclude: a table, or mappings, of a `start`, an `end` and a `reason` for each range.
@@ -47,72 +53,124 @@ def census(
     """
     if (data is None) == (pairs is None) or (pairs is not None and controls is not None):
         raise JaxmemError("census needs either data, with or without controls, or pairs")
-    members, indices = _members([(data, controls)] if pairs is None else read_pairs(pairs))
-    if training_corpus is not None and len(members) == 1:
+    members, indices = _members(_pairs(data, controls, pairs, out))
+    if training_corpus is not None and all(member.role == CANDIDATE for member in members):
         raise JaxmemError("training_corpus is searched for controls, and there are none")
-    study = Study(model, revision, members, CensusOptions, options, _cut)
-    documents: dict[Member, Document] = {}
-    for number, member in enumerate(members):
-        if not member.finished:
-            name = f"{'document' if member.role == CANDIDATE else CONTROL} {number + 1}"
-            member.data = documents[member] = Document.read(
-                member.data, study.options.text_column, name
-            )
-        elif study.options.show_text:
-            documents[member] = original_document(member.finished.scores, [])
+    study = Study(model, revision, members, CensusOptions, options, _prepare)
+    if study.options.triage:
+        _check_triage(study.options)
+    for number, member in enumerate(members, 1):
+        if member.finished:
+            _check_finished(member.finished, study.options)
+        elif path_of(member.data) is None:  # a file is read whenever it is needed, and not held
+            name = f"{'document' if member.role == CANDIDATE else CONTROL} {number}"
+            member.data = Document.read(member.data, study.options.text_column, name)
 
     exclusions = read_exclusions(exclude)
-    for member in members:
-        if member.finished and member.role == CONTROL and member.outline.data["sampled"]:
-            raise JaxmemError(f"{member.finished.name} was sampled, so it cannot be a control")
     with resuming(out) as launch:
         study.prepare(exclusions, training_corpus, progress)
         if finished := launch.begin(plan_of(Census.command, study.subjects, indices)):
             groups = finished.groups
         else:
-            scored = zip(members, study.run(launch.journal, progress), strict=True)
-            groups = tuple(g if m.finished else _with_lines(g, documents[m]) for m, g in scored)
-        texts = {
-            g.name: documents[m].text
-            for m, g in zip(members, groups, strict=True)
-            if study.options.show_text
-        }
-        return launch.save(Census(groups, indices, texts))
+            groups = study.run(launch.journal, progress, functools.partial(_score, study, progress))
+        result = Census(tuple(groups), indices)
+        if study.options.show_text:
+            given = {
+                g: [] if m.finished else [m.data] for g, m in zip(groups, members, strict=True)
+            }
+            result = result.with_texts(lambda g: original_document(g.scores, given[g]).text)
+        return launch.save(result)
 
 
-def _cut(data: Any, role: str, language: Language, options: CensusOptions) -> Sequences:
-    # A sample of the control would lower τ, and so inflate every claim.
-    sample = options.sample if role == CANDIDATE else None
-    return cut_windows(Document.read(data, options.text_column, role), language, options, sample)
+def _pairs(data: Any, controls: Any, pairs: Data | None, out: Any) -> list[tuple[Any, Any]]:
+    """Each document with its control. A folder's documents all get the same."""
+    listed = [(data, controls)] if pairs is None else read_pairs(pairs)
+    if not listed or (len(listed) > 1 and any(control is None for _, control in listed)):
+        raise JaxmemError("pairs must list at least one document, and a control for each")
+    return [
+        (document, control)
+        for each, control in listed
+        for document in (
+            [each] if path_of(each) and is_run(each) else find_documents(each, [control, out])
+        )
+    ]
 
 
 def _members(
     pairs: list[tuple[Any, Any]],
 ) -> tuple[list[Member], tuple[tuple[int, int | None], ...]]:
     """One member for each document, and one for each control, however many pairs share it."""
-    members: dict[Any, Member] = {}
+    members: list[Member] = []
+    places: dict[Any, int] = {}
 
     def index(role: str, data: Any) -> int:
-        key = os.fspath(data) if isinstance(data, str | os.PathLike) else id(data)
-        if (role, key) not in members:
-            members[role, key] = Member(role, data)
+        key = role, os.fspath(data) if isinstance(data, str | os.PathLike) else id(data)
+        if key not in places:
+            places[key] = len(members)
+            members.append(Member(role, data))
         elif role == CANDIDATE:
             raise JaxmemError(f"{str(data)[:120]} is in more than one pair")
-        return list(members).index((role, key))
+        return places[key]
 
-    if not pairs or (len(pairs) > 1 and any(control is None for _, control in pairs)):
-        raise JaxmemError("pairs must list at least one document, and a control for each")
     indices = tuple(
         (index(CANDIDATE, d), None if c is None else index(CONTROL, c)) for d, c in pairs
     )
-    return list(members.values()), indices
+    return members, indices
 
 
-def _with_lines(group: Group, document: Document) -> Group:
+def _check_triage(options: CensusOptions) -> None:
+    """A bad rank foretells a score of zero only where every token must be in some top k."""
+    if options.epsilon:
+        raise JaxmemError("triage takes no epsilon: an edit can replace a badly ranked token")
+    for decoding in (each for each in options.decodings if not each.greedy):
+        if decoding.top_k is None:
+            raise JaxmemError(f"triage needs top_k in every decoding, and {decoding.name} has none")
+        if decoding.top_k > options.triage_rank:
+            raise JaxmemError(
+                f"triage_rank={options.triage_rank} would skip windows that {decoding.name} can "
+                "produce; set it to several times top_k"
+            )
+
+
+def _check_finished(group: Group, options: CensusOptions) -> None:
+    if group.role == CONTROL and (group.triaged or group.scores.data.get("sampled")):
+        how = "triaged" if group.triaged else "sampled"
+        raise JaxmemError(f"{group.name} was {how}, so it cannot be a control")
+    if options.show_text:
+        original_document(group.scores, [])  # fails now rather than after the scoring
+
+
+def _prepare(data: Any, role: str, language: Language, options: CensusOptions) -> Sequences:
+    document = Document.read(data, options.text_column, role)
+    if role == CANDIDATE:
+        return outline_windows(document, language, options, options.sample)
+    # A control is never sampled or triaged: that would lower τ, and so inflate every claim.
+    return cut_windows(document, language, options, None)
+
+
+def _score(study: Study, progress: bool, member: Member, journal: Journal) -> Scores:
+    """Only the candidate at hand has its text and its windows in memory."""
+    from jaxmem.api.job import score_sequences
+    from jaxmem.api.triage import score_triaged
+
+    model, options, windows = study.model, study.options, study.sequences(member)
+    document = Document.read(member.data, options.text_column, member.role)
+    if document.describe()["fingerprint"] != windows.data["fingerprint"]:
+        raise JaxmemError(f"{document.name} changed while the census was running")
+    if progress and len(study.members) > 2 and hosts.is_first():
+        place = f"{study.members.index(member) + 1:,} of {len(study.members):,}"
+        print(f"{place}: {document.name}", file=sys.stderr)
+    if member.role == CANDIDATE:
+        windows = cut_windows(document, model, options, options.sample)
+    if member.role == CANDIDATE and options.triage:
+        scores = score_triaged(model, document, windows, options, journal, progress=progress)
+    else:
+        scores = score_sequences(model, windows, options, journal, progress=progress)
+    return _with_lines(scores, document)
+
+
+def _with_lines(scores: Scores, document: Document) -> Scores:
     """Adds each suffix's line number, so that a run can place passages without the text."""
     breaks = np.flatnonzero(np.frombuffer(document.text.encode("utf-32-le"), "<u4") == ord("\n"))
-    table = group.scores.table
-    lines = np.searchsorted(breaks, table["start"].to_numpy()) + 1
-    return dataclasses.replace(
-        group, scores=group.scores.revised(table.append_column("line", [lines]))
-    )
+    lines = np.searchsorted(breaks, scores.table["start"].to_numpy()) + 1
+    return scores.revised(scores.table.append_column("line", [lines]))

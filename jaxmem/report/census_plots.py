@@ -6,14 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from jaxmem.report import plots
+from jaxmem.report.census_summary import at_least, short_names
 from jaxmem.results.reading import Reading, left_out
 from jaxmem.stats.census import LOG_10
 from jaxmem.stats.extraction import log10_queries
-from jaxmem.stats.verdicts import VERDICTS, verdict_codes
+from jaxmem.stats.verdicts import EXTRACTABLE, MEMORIZED, NO_CLAIM, VERDICTS, verdict_codes
 
 _BINS = 1000
+_MOST_BARS = 15
 
 
 def _lowest(reading: Reading) -> float:
@@ -23,7 +26,10 @@ def _lowest(reading: Reading) -> float:
 def _heading(reading: Reading) -> str:
     group = reading.book.group
     model = group.scores.provenance["model"]["name"]
-    return f"{plots.shortened(group.name, 34)} in {plots.shortened(model, 32)}"
+    triaged = " (triaged)" * group.triaged
+    return (
+        f"{plots.shortened(group.name, 34 - len(triaged))} in {plots.shortened(model, 32)}{triaged}"
+    )
 
 
 def heat_map(readings: Sequence[Reading]) -> Figure:
@@ -86,6 +92,28 @@ def coverage_curves(readings: Sequence[Reading]) -> Figure:
         plots.label_powers_of_ten(ax, "threshold on the score")
         plots.label_percent(ax, "coverage")
         _add_budget_axis(ax, reading.confidence)
+    return plots.add_legend(figure)
+
+
+def library_chart(ranked: Sequence[Reading]) -> Figure:
+    """A bar for each of the first documents: its coverage, or else its share within budget."""
+    shown, scores = ranked[:_MOST_BARS], ranked[0].book.group.scores
+    figure, (ax,) = plots.panels([str(shown[0].book.measure)], scores.provenance["model"]["name"])
+    figure.set_size_inches(10, 1.7 + 0.22 * len(shown))
+    shares = {NO_CLAIM: [each.reachable for each in shown]}
+    if controlled := any(each.control for each in shown):
+        shares = {
+            code: [each.coverage(budget=budget) if each.control else 0 for each in shown]
+            for code, budget in {MEMORIZED: None, EXTRACTABLE: shown[0].budget}.items()
+        }
+    for code, widths in shares.items():
+        ax.barh(range(len(shown)), widths, color=plots.VERDICT_COLOURS[code], label=VERDICTS[code])
+    names = [plots.shortened(name, 34) for name in short_names(ranked)[:_MOST_BARS]]
+    ax.set_yticks(range(len(shown)), names, fontsize=9, parse_math=False)
+    what = "coverage" if controlled else "share within the budget"
+    ax.set(xlim=(0, max(ax.get_xlim()[1], 0.01)), ylim=(len(shown) - 0.5, -0.5))
+    ax.set_xlabel(what + " (a lower bound)" * bool(at_least(*shown)))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
     return plots.add_legend(figure)
 
 

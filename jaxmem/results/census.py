@@ -1,8 +1,8 @@
 """The result of `jaxmem.census`."""
 
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -10,17 +10,21 @@ import numpy as np
 import pyarrow as pa
 
 from jaxmem.errors import JaxmemError
-from jaxmem.report import terminal
-from jaxmem.results.groups import CONTAMINATED, Findings, Group, stack
-from jaxmem.results.reading import Reading, Survey, left_out
+from jaxmem.report.census_summary import census_summary
+from jaxmem.results.groups import CONTAMINATED, TRIAGE, Findings, Group, stack
+from jaxmem.results.reading import Reading, Survey, left_out, triage_figures, triage_loss
 from jaxmem.results.result import Result
 from jaxmem.results.scores import Measure
+from jaxmem.stats.audit import Loss
 from jaxmem.stats.census import LOG_10, margin, merge_spans
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from jaxmem.report.page import Page
+
+_MOST_IN_FULL = 5  # documents; more are a library, which is reported as a table
+_MOST_FEATURED = 10  # documents of a library that also get a heat map
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,27 +35,67 @@ class Census(Result):
     groups: tuple[Group, ...]
     pairs: tuple[tuple[int, int | None], ...]  # indices into the groups
     texts: Mapping[str, str] = field(default_factory=dict)  # by name, if they may be shown
+    _read: dict[Measure, list[Reading]] = field(default_factory=dict, init=False)
+
+    def across(self, **which: Any) -> list[Reading]:
+        """Every document's reading under one measure."""
+        measure = self.groups[0].scores.measure(**which)
+        if measure not in self._read:
+            surveys = [Survey(group, measure) for group in self.groups]
+            self._read[measure] = [
+                _reading(surveys[book], None if control is None else surveys[control])
+                for book, control in self.pairs
+            ]
+        return self._read[measure]
 
     @functools.cached_property
     def readings(self) -> list[Reading]:
-        return [self._reading(p, m) for p in self.pairs for m in self.groups[0].scores.measures]
-
-    def _reading(self, pair: tuple[int, int | None], measure: Measure) -> Reading:
-        book, control = (None if i is None else Survey(self.groups[i], measure) for i in pair)
-        assert book
-        if control and not len(control.windows.places):
-            control = None
-        options = book.group.scores.options
-        return Reading(book, control, options.budget, options.confidence)
+        by_measure = (self.across(**each._asdict()) for each in self.groups[0].scores.measures)
+        return [reading for book in zip(*by_measure, strict=True) for reading in book]
 
     def reading(self, document: str | None = None, **which: Any) -> Reading:
         """The threshold, heat map and passages of one document; by default, of the first."""
-        measure = self.groups[0].scores.measure(**which)
-        for pair in self.pairs:
-            name = self.groups[pair[0]].name
-            if document is None or str(document) in (name, PurePath(name).name):
-                return self._reading(pair, measure)
-        raise JaxmemError(f"there is no document {document}")
+        readings = self.across(**which)
+        if document is None:
+            return readings[0]
+        ending = PurePath(document).parts
+        named = [each for each in readings if each.book.group.name == str(document)] or [
+            each
+            for each in readings
+            if PurePath(each.book.group.name).parts[-len(ending) :] == ending
+        ]
+        if not named:
+            raise JaxmemError(f"there is no document {document}")
+        if len(named) > 1:
+            raise JaxmemError(f"{len(named)} documents are named {document}; add the folder")
+        return named[0]
+
+    def ranked(self, **which: Any) -> list[Reading]:
+        """Every document's reading, by falling coverage, and then by the share within budget."""
+        return sorted(
+            self.across(**which),
+            key=lambda each: (-each.coverage() if each.control else 0, -each.reachable),
+        )
+
+    @property
+    def is_library(self) -> bool:
+        return len(self.pairs) > _MOST_IN_FULL
+
+    @functools.cached_property
+    def featured(self) -> list[Reading]:
+        """The documents that the report shows one by one, under its first measure."""
+        which = self.groups[0].scores.headline_measures[0]._asdict()
+        if not self.is_library:
+            return self.across(**which)
+        ranked = self.ranked(**which)
+        found = [each for each in ranked if (each.passages if each.control else each.reachable)]
+        return found[:_MOST_FEATURED] or ranked[:1]
+
+    def with_texts(self, read: Callable[[Group], str]) -> "Census":
+        """With the texts that the report shows. A library's others are never read."""
+        surveys = (survey for each in self.featured for survey in (each.book, each.control))
+        groups = dict.fromkeys(survey.group for survey in surveys if survey)
+        return replace(self, texts={group.name: read(group) for group in groups})
 
     def coverage(self, margin: float = 0, budget: float | None = None, **which: Any) -> float:
         return self.reading(**which).coverage(margin, budget)
@@ -65,14 +109,19 @@ class Census(Result):
 
     def log_global_threshold(self, **which: Any) -> float:
         """log τ(global), the largest over the pairs."""
-        measure = self.groups[0].scores.measure(**which)
-        alike = [each for each in self.readings if each.book.measure == measure]
-        alike = alike or [self._reading(pair, measure) for pair in self.pairs]
+        alike = self.across(**which)
         return max(each.threshold.log for each in [r for r in alike if r.control] or alike)
+
+    def triage_loss(
+        self, document: str | None = None, *, above_zero: bool = False, **which: Any
+    ) -> Loss:
+        """How many windows above τ triage skipped; by default, in all the documents together."""
+        readings = self.across(**which) if document is None else [self.reading(document, **which)]
+        return triage_loss(readings, above_zero=above_zero)
 
     @functools.cached_property
     def table(self) -> pa.Table:
-        """Every document's windows. A candidate's have a margin and a verdict."""
+        """Every document's windows. A candidate's scored ones have a margin and a verdict."""
         findings = {group: Findings(group, ["margin", "verdict"]) for group in self.groups}
         for each in self.readings:
             windows = each.book.windows
@@ -104,8 +153,13 @@ class Census(Result):
                 level = self.log_global_threshold(**each.book.measure._asdict())
                 figures[-1]["log10_global_threshold"] = round(level / LOG_10, 9)
                 figures[-1]["global_coverage"] = float(each.heat.coverage(level))
+        totals = {}
+        if any(group.triaged for group in self.groups):
+            measures = (each._asdict() for each in self.groups[0].scores.measures)
+            totals[TRIAGE] = [which | triage_figures(self.across(**which)) for which in measures]
         return self.table, {
             "figures": figures,
+            **totals,
             "removals": self.removals,
             "provenance": self.groups[0].scores.provenance,
             "pairs": self.pairs,
@@ -124,4 +178,10 @@ class Census(Result):
         return census_page(self)
 
     def __repr__(self) -> str:
-        return terminal.census_summary(self)
+        return census_summary(self)
+
+
+def _reading(book: Survey, control: Survey | None) -> Reading:
+    options = book.group.scores.options
+    usable = control if control and len(control.windows.places) else None
+    return Reading(book, usable, options.budget, options.confidence)

@@ -15,6 +15,7 @@ from jaxmem.stats.verdicts import VERDICTS
 from jaxmem.text.lists import Exclusion
 
 CONTAMINATED = "contaminated"  # the column that says where in the corpus a near-duplicate is
+TRIAGE = "triage"  # the column of each window's fate, and the entry that marks a triaged document
 TOP_CONTROLS = 10  # listed for review
 
 
@@ -27,6 +28,10 @@ class Group:
     @property
     def name(self) -> str:
         return self.scores.data.get("name") or self.scores.data["path"] or f"the {self.role}s"
+
+    @property
+    def triaged(self) -> bool:
+        return TRIAGE in self.scores.data
 
     @functools.cached_property
     def reasons(self) -> pa.Array:
@@ -52,10 +57,16 @@ class Group:
         return Scores(table.filter(pc.invert(removed)), self.scores.provenance | {"data": data})
 
     def select(self, measure: Measure, *, with_removed: bool = False) -> "Selection":
+        """The rows that have a score: never one that triage skipped."""
         places = self.scores.places(*measure)
-        kept = with_removed | self.reasons.is_null().to_numpy(zero_copy_only=False)[places]
-        log_q, lower = (self.scores.log_probs(*measure, bound=b)[kept] for b in (None, "lower"))
+        scored = self.scores.table["log_prob"].is_valid().to_numpy()[places]
+        kept = scored & (with_removed | self.takes_part(places))
+        bounds = "lower" if self.triaged else None, "lower"  # an exact score is its own bound
+        log_q, lower = (self.scores.log_probs(*measure, bound=b)[kept] for b in bounds)
         return Selection(self.scores.table, places[kept], log_q, lower)
+
+    def takes_part(self, places: np.ndarray) -> np.ndarray:
+        return self.reasons.is_null().to_numpy(zero_copy_only=False)[places]
 
     def annotated(self, columns: dict[str, Any]) -> pa.Table:
         table = self.scores.with_queries()

@@ -3,6 +3,7 @@
 import bisect
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from jaxmem.errors import JaxmemError
-from jaxmem.results.groups import Group, Selection
+from jaxmem.results.groups import TRIAGE, Group, Selection
 from jaxmem.results.scores import Measure
+from jaxmem.stats.audit import AUDITED, Audit, Loss, estimate_loss
 from jaxmem.stats.census import LOG_10, HeatMap, Threshold, book_threshold, margin, merge_spans
 from jaxmem.stats.extraction import least_log_prob
 from jaxmem.stats.verdicts import EXTRACTABLE, MEMORIZED, NO_CLAIM, VERDICTS, verdict_codes
@@ -36,7 +38,13 @@ class Survey:
 
     @functools.cached_property
     def windows(self) -> Selection:
+        """Those that have a score, and were not removed."""
         return self.group.select(self.measure)
+
+    @functools.cached_property
+    def every_log_q(self) -> np.ndarray:
+        """With those of the removed windows."""
+        return self.group.select(self.measure, with_removed=True).log_q
 
     @functools.cached_property
     def characters(self) -> int:
@@ -44,10 +52,23 @@ class Survey:
         start, end = merge_spans(*gaps.reshape(-1, 2).T)
         return max(self.group.scores.data["characters"] - int((end - start).sum()), 1)
 
-    @property
+    @functools.cached_property
     def removed(self) -> int:
         """How many windows take no part."""
-        return len(self.group.scores.places(*self.measure)) - len(self.windows.places)
+        return int((~self.group.takes_part(self.group.scores.places(*self.measure))).sum())
+
+    @functools.cached_property
+    def skipped(self) -> int:
+        """How many of the others triage left without a score."""
+        every = len(self.group.scores.places(*self.measure))
+        return every - self.removed - len(self.windows.places)
+
+    def audit(self, log_threshold: float) -> Audit:
+        """What triage did, where a window is worth scoring if it is above the threshold."""
+        log_q = self.windows.log_q
+        sample = log_q[self.windows[TRIAGE] == AUDITED] if self.group.triaged else log_q[:0]
+        found = int((sample > log_threshold).sum())
+        return Audit(len(log_q) - len(sample), len(sample), self.skipped, found)
 
     @functools.cached_property
     def heat(self) -> HeatMap:
@@ -112,6 +133,13 @@ class Reading:
         return least_log_prob(self.budget, self.confidence)
 
     @functools.cached_property
+    def reachable(self) -> float:
+        """The share of characters within the budget, whatever the threshold."""
+        windows = self.book.windows
+        heat = self.book.paint(windows.where(windows.log_lower >= self.log_reach))
+        return float(heat.coverage(-math.inf))
+
+    @functools.cached_property
     def passages(self) -> list[dict[str, Any]]:
         """Each separate range of characters above τ, with its best score, margin and verdict."""
         if self.control is None:
@@ -135,16 +163,17 @@ class Reading:
             "document": self.book.group.name,
             **self.book.measure._asdict(),
             "characters": self.book.characters,
-            "windows": len(self.book.windows.places),
+            "windows": len(self.book.windows.places) + self.book.skipped,
             "coverage_curve": {
                 "log10_threshold": levels.tolist(),
                 "coverage": self.heat.coverage(levels * LOG_10).tolist(),
             },
         }
+        if self.book.group.triaged:
+            figures[TRIAGE] = triage_figures([self])
         if self.control is None:
             return figures
-        everything = self.control.group.select(self.control.measure, with_removed=True)
-        before = book_threshold(everything.log_q, self.budget, self.confidence)
+        before = book_threshold(self.control.every_log_q, self.budget, self.confidence)
         covered, extractable = self.coverage(), self.coverage(budget=self.budget)
         shares = {NO_CLAIM: 1 - covered, MEMORIZED: covered - extractable, EXTRACTABLE: extractable}
         return figures | {
@@ -158,3 +187,19 @@ class Reading:
             "coverage_by_margin": {str(each): self.coverage(each) for each in (1, 2, 5, 10)},
             "passages": self.passages,
         }
+
+
+def triage_loss(readings: Sequence[Reading], *, above_zero: bool = False) -> Loss:
+    """The skipped windows that would score above τ; or above zero, if asked or if there is no τ."""
+    return estimate_loss(
+        each.book.audit(each.threshold.log if each.control and not above_zero else -math.inf)
+        for each in readings
+    )
+
+
+def triage_figures(readings: Sequence[Reading]) -> dict[str, Any]:
+    losses = {"above_zero": triage_loss(readings, above_zero=True)}
+    if all(each.control for each in readings):
+        losses["above_threshold"] = triage_loss(readings)
+    figures = {name: loss._asdict() for name, loss in losses.items()}
+    return {"coverage_is_lower_bound": True, **figures}

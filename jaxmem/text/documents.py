@@ -4,12 +4,15 @@ import hashlib
 import itertools
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from jaxmem.errors import JaxmemError
-from jaxmem.storage import locate
+from jaxmem.storage import is_remote, locate
 from jaxmem.text.epub import read_epub
+from jaxmem.text.files import find_files
 from jaxmem.text.source import Data, Source
 
 MOST_CHARACTERS = 50_000_000
@@ -38,9 +41,9 @@ class Document:
         """From a text file, an EPUB, a table of one row, or a string of several lines."""
         if isinstance(data, Document):
             return data
-        if isinstance(data, str) and "\n" in data:
+        path = path_of(data)
+        if isinstance(data, str) and path is None:
             data = [data]
-        path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         too_long = JaxmemError(f"{path or name} has over {MOST_CHARACTERS:,} characters; split it")
         if path and path.lower().endswith(".epub"):
             sections = read_epub(locate(path), MOST_CHARACTERS)
@@ -52,7 +55,7 @@ class Document:
         first, *others = itertools.islice(Source(data, text_column), 2)
         if others or not isinstance(first.content, str):
             raise JaxmemError(
-                f"{path or name} is not one text; list several documents with --pairs"
+                f"{path or name} is not one text; give several as a folder, or with --pairs"
             )
         if len(first.content) > MOST_CHARACTERS:
             raise too_long
@@ -84,6 +87,37 @@ class Document:
             "chapters": [list(chapter) for chapter in self.chapters],
             "fingerprint": hashlib.sha256(self.text.encode()).hexdigest(),
         }
+
+
+def path_of(data: Any) -> str | None:
+    """The path that `data` is, if any. A string of several lines is a text."""
+    is_path = isinstance(data, os.PathLike) or (isinstance(data, str) and "\n" not in data)
+    return os.fspath(data) if is_path else None
+
+
+def find_documents(data: Any, besides: Iterable[Any] = ()) -> list[Any]:
+    """Those of a folder, a glob, or a list of paths and `Document`s. Anything else is one.
+
+    A folder or glob leaves out those of the files and folders in `besides` that lie within it.
+    """
+    if isinstance(data, list | tuple) and data:
+        several = all(isinstance(each, Document | os.PathLike) for each in data)
+        return list(data) if several else [data]
+    if (pattern := path_of(data)) is None:
+        return [data]
+    root, files = find_files(pattern)
+    if files == [locate(pattern)]:
+        return [data]
+    others = [_resolved(locate(path)) for path in filter(None, map(path_of, besides))]
+    others = [path for path in others if not _resolved(root).is_relative_to(path)]
+    found = [file for file in files if not any(map(_resolved(file).is_relative_to, others))]
+    if not found:
+        raise JaxmemError(f"{pattern} has no document besides the control and the output")
+    return list(map(str, found))
+
+
+def _resolved(path: Path) -> Path:
+    return Path(str(path)) if is_remote(path) else path.resolve()
 
 
 def _label(section: str, number: int) -> str:

@@ -5,8 +5,12 @@ mid-word soon falls into step with the whole document's tokens, and from there o
 same. So only its first few characters are tokenised, and the rest is copied.
 """
 
+import functools
 import hashlib
+import itertools
+from array import array
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from tokenizers import Encoding
@@ -16,24 +20,40 @@ from jaxmem.errors import JaxmemError
 from jaxmem.options import CensusOptions
 from jaxmem.text.documents import Document
 from jaxmem.text.sequences import Language, Sequences, check_ids, check_length
+from jaxmem.text.spool import Spool
 from jaxmem.text.tokenizer import END, ID, START, Tokenizer, Tokens, located
 
 _LEADS = (24, 96)  # characters tokenised in search of the join, before giving up on it
 _BATCH = 2048
 
+_no_tokens = functools.cache(Spool)  # one for all outlines, since each spool holds a file open
+
+
+def outline_windows(
+    document: Document, language: Language, options: CensusOptions, sample: int | None
+) -> Sequences:
+    """Checks and describes a document, but cuts no window, so that many can wait their turn."""
+    check_length(options.length, language, "prefix and suffix")
+    (first, last), tokenizer = document.body, language.tokenizer
+    (head,) = tokenizer.heads([document.text[:last]], options.length, options.bos, [first])
+    if len(head) < options.length:
+        raise _too_short(document, options)
+    if tokenizer.backend.get_vocab_size() > language.vocabulary:
+        check_ids(tokenizer.whole([document.text[:last]])[0][:, ID], language, document.name)
+    sampled = sample is not None and sample < len(range(first, last, options.stride))
+    data = document.describe() | {"sampled": sampled}
+    return Sequences(options.suffix, data, _no_tokens(), tokenised=True, ids=[document.name])
+
 
 def cut_windows(
     document: Document, language: Language, options: CensusOptions, sample: int | None
 ) -> Sequences:
-    check_length(options.length, language, "prefix and suffix")
+    sequences = replace(outline_windows(document, language, options, sample), spool=Spool(), ids=[])
     first, last = document.body
     starts = np.arange(first, last, options.stride)
-    if sampled := sample is not None and sample < len(starts):
+    if sequences.data["sampled"]:
         starts = np.sort(np.random.default_rng(options.seed).choice(starts, sample, replace=False))
 
-    sequences = Sequences(
-        options.suffix, document.describe() | {"sampled": sampled}, tokenised=True
-    )
     sequences.key = hashlib.sha256(b"key" + document.text.encode()).digest()
     cutter = WindowCutter(language.tokenizer, document.text[:last], options.length, options.bos)
     check_ids(cutter.tokens[:, ID], language, document.name)
@@ -42,8 +62,31 @@ def cut_windows(
             document.name, (start - first) // options.stride, start, tokens, options.prefix
         )
     if not sequences.ids or sequences.spool.lengths.max() < options.length:
-        raise JaxmemError(f"{document.name} is too short for a window of {options.length} tokens")
+        raise _too_short(document, options)
     return sequences
+
+
+def select_windows(windows: Sequences, chosen: np.ndarray) -> Sequences:
+    def picked(values: Sequence[int]) -> array:
+        return array("q", np.reshape(values, (len(chosen), -1))[chosen].tobytes())
+
+    spool = Spool()
+    return replace(
+        windows,
+        spool=spool,
+        indices=array(
+            "q", (spool.add(windows.spool[i], windows.key) for i in picked(windows.indices))
+        ),
+        ids=list(itertools.compress(windows.ids, chosen)),
+        rows=picked(windows.rows),
+        offsets=picked(windows.offsets),
+        starts=picked(windows.starts),
+        ends=picked(windows.ends),
+    )
+
+
+def _too_short(document: Document, options: CensusOptions) -> JaxmemError:
+    return JaxmemError(f"{document.name} is too short for a window of {options.length} tokens")
 
 
 class WindowCutter:

@@ -1,0 +1,152 @@
+"""A census in tables and a few sentences, for the terminal and for the page."""
+
+import math
+import re
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from jaxmem.report.terminal import Rows, aligned, side_by_side
+from jaxmem.report.words import counted, power_of_ten, probability
+from jaxmem.results.reading import Reading, triage_loss
+from jaxmem.stats.audit import Loss
+from jaxmem.stats.rates import percent
+
+if TYPE_CHECKING:
+    from jaxmem.results.census import Census
+
+_MOST_PRINTED = 20  # documents of a library
+
+
+def at_least(*readings: Reading) -> str:
+    """The words before a share that unscored windows could only raise."""
+    groups = (each.book.group for each in readings)
+    return "at least " * any(group.triaged or group.scores.data["sampled"] for group in groups)
+
+
+def _lost(loss: Loss) -> str:
+    return f"{loss.lost:,.0f} (95% interval {loss.low:,} to {loss.high:,})"
+
+
+def triage_statement(readings: Sequence[Reading]) -> str:
+    """What triage skipped and what that cost, over these documents."""
+    loss, nonzero = triage_loss(readings), triage_loss(readings, above_zero=True)
+    if not loss.skipped:
+        return "Triage left no window without a score, so nothing was lost."
+    bar, found = "zero", f"{nonzero.found:,} scored above zero"
+    if any(each.control for each in readings):
+        bar, found = "τ", f"{found} and {loss.found:,} above τ"
+    return (
+        f"Triage skipped {loss.skipped:,} of {loss.kept + loss.audited + loss.skipped:,} windows, "
+        f"so coverage is a lower bound. Of {loss.audited:,} more that it rejected, drawn at random "
+        f"and scored, {found}. That puts the skipped windows above {bar} at {_lost(loss)}."
+    )
+
+
+def _triage_facts(reading: Reading) -> dict[str, str]:
+    if not reading.book.group.triaged:
+        return {}
+    loss = triage_loss([reading])
+    return {
+        "windows skipped": f"{loss.skipped:,} of {reading.figures['windows']:,}",
+        f"of them above {'τ' if reading.control else 'zero'}, by estimate": _lost(loss),
+    }
+
+
+def reading_facts(reading: Reading) -> dict[str, str]:
+    figures, bound = reading.figures, at_least(reading)
+    if reading.control is None:
+        curve = figures["coverage_curve"]
+        points = dict(zip(curve["log10_threshold"], curve["coverage"], strict=True))
+        shares = {f"coverage above 1e{n}": bound + percent(points[n]) for n in (-20, -10, -5, -1)}
+        return {
+            "characters": f"{figures['characters']:,}",
+            **shares,
+            "verdict": "no claim: no control",
+            **_triage_facts(reading),
+        }
+    threshold = power_of_ten(figures["log10_threshold"])
+    if not figures["threshold_measured"]:
+        threshold += " (set by the budget: no control window scores above zero)"
+    if figures["log10_threshold_before_removals"] != figures["log10_threshold"]:
+        threshold += (
+            f" ({power_of_ten(figures['log10_threshold_before_removals'])} before removals)"
+        )
+    return {
+        "characters / control's": f"{figures['characters']:,} / {figures['control_characters']:,}",
+        "threshold τ": threshold,
+        "coverage": bound + percent(figures["coverage"]),
+        "separate passages": f"{len(reading.passages):,}",
+        "extractable": bound + percent(figures["coverage_by_verdict"]["extractable"]),
+        "memorized, beyond the budget": percent(figures["coverage_by_verdict"]["memorized"]),
+        **_triage_facts(reading),
+    }
+
+
+def short_names(readings: Sequence[Reading]) -> list[str]:
+    """The documents' names, without the folder that they share."""
+    names = [each.book.group.name for each in readings]
+    folders = (names[0][: found.end()] for found in re.finditer(r"[/\\]", names[0]))
+    shared = max((len(f) for f in folders if all(name.startswith(f) for name in names)), default=0)
+    return [name[shared:] for name in names]
+
+
+def library_rows(ranked: Sequence[Reading]) -> Rows:
+    levels = {each.threshold.log for each in ranked if each.control}
+
+    def facts(reading: Reading) -> dict[str, str]:
+        row, bound = {"characters": f"{reading.book.characters:,}"}, "≥ " * bool(at_least(reading))
+        if reading.control:
+            row["coverage"] = bound + percent(reading.coverage())
+            row["extractable"] = bound + percent(reading.coverage(budget=reading.budget))
+            row["passages"] = f"{len(reading.passages):,}"
+            if len(levels) > 1:
+                row["τ"] = probability(reading.threshold.log)
+                row["above τ(global)"] = bound + percent(reading.heat.coverage(max(levels)))
+        else:
+            row["within the budget"] = bound + percent(reading.reachable)
+        row["best score"] = bound + probability(reading.heat.best.max(initial=-math.inf))
+        if reading.book.group.triaged:
+            loss = triage_loss([reading])
+            row["skipped"] = f"{loss.skipped:,}"
+            row["lost (95%)"] = f"{loss.lost:,.0f} ({loss.low:,} to {loss.high:,})"
+        return row
+
+    header, *rows = side_by_side({str(n): facts(each) for n, each in enumerate(ranked)})
+    named = ([name, *row[1:]] for name, row in zip(short_names(ranked), rows, strict=True))
+    return [["document", *header[1:]], *named]
+
+
+def _document_summary(census: "Census", reading: Reading) -> str:
+    facts, book = reading_facts(reading), reading.book
+    if reading.control and len(census.pairs) > 1:
+        level = census.log_global_threshold(**book.measure._asdict())
+        covered = at_least(reading) + percent(reading.heat.coverage(level))
+        facts["τ(global)"] = f"{probability(level)}, coverage {covered}"
+    return f"{book.group.name}: {book.measure}\n{aligned(list(facts.items()))}"
+
+
+def _library_summary(census: "Census", ranked: Sequence[Reading]) -> str:
+    measure, rest = ranked[0].book.measure, len(ranked) - _MOST_PRINTED
+    control = "no control, so no claim"
+    if any(each.control for each in ranked):
+        level = probability(census.log_global_threshold(**measure._asdict()))
+        control = f"{sum(bool(each.passages) for each in ranked):,} above τ; τ(global) is {level}"
+    table = aligned(library_rows(ranked)[: _MOST_PRINTED + 1])
+    more = f"\n  and {rest:,} more, listed in the report" * (rest > 0)
+    return f"{measure}: {len(ranked):,} documents, {control}\n{table}{more}"
+
+
+def census_summary(census: "Census") -> str:
+    headline = [each._asdict() for each in census.groups[0].scores.headline_measures]
+    if census.is_library:
+        parts = [_library_summary(census, census.ranked(**which)) for which in headline]
+    else:
+        parts = [_document_summary(census, each) for each in census.readings]
+    if any(group.triaged for group in census.groups):
+        parts.append(textwrap.fill(triage_statement(census.across(**headline[0])), 96))
+    if any(group.scores.data["sampled"] for group in census.groups):
+        parts.append("Only a sample of the windows was scored, so coverage is a lower bound.")
+    if census.removals:
+        parts.append(f"Left out: {counted(len(census.removals), 'range')}, listed in the report.")
+    return "\n\n".join(parts)
