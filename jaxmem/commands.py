@@ -35,7 +35,9 @@ class _Inputs:
         None, "A name on the Hugging Face hub, or a folder, perhaps in a bucket."
     )
     revision: str | None = option(None, "A branch, tag or commit on the hub, such as step1000.")
-    data: str | None = option(None, f"The texts: {_TABLES}. For a census: a text or an EPUB.")
+    data: str | None = option(
+        None, f"The texts: {_TABLES}. For a census: a text, an EPUB, or a folder or glob of them."
+    )
     controls: str | None = option(None, "Like the data, but unseen. Either may be a finished run.")
     pairs: str | None = option(None, "A table of documents, with the columns data and controls.")
     exclude: str | None = option(None, "A table of what to remove: id, or start and end; reason.")
@@ -125,7 +127,7 @@ COMMANDS = {
     ),
     "census": Command(
         _scoring("census"),
-        "Find how much of a document is memorized, against a control document.",
+        "Find how much of a document, or of each in a folder, is memorized, against a control.",
         _fields(_Inputs) + _fields(CensusOptions),
         required=("out",),
     ),

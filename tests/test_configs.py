@@ -1,6 +1,8 @@
 """Configs, their overrides, and dry runs. Nothing here reaches the network or loads weights."""
 
 import random
+import re
+import shlex
 import shutil
 from pathlib import Path
 
@@ -10,7 +12,8 @@ from ml_collections import ConfigDict
 from transformers import LlamaConfig
 
 import jaxmem
-from jaxmem import JaxmemError, cli
+from jaxmem import JaxmemError, cli, flags
+from jaxmem.commands import COMMANDS
 from jaxmem.sweeps.checkpoints import Checkpoint
 from jaxmem.sweeps.config import parse_overrides, read_config
 
@@ -36,6 +39,17 @@ def test_every_config_dry_runs(file, capsys, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_table_of_experiments_has_every_config_and_only_real_flags(monkeypatch):
+    monkeypatch.chdir(FOLDER.parent)
+    page = Path("docs/experiments.md").read_text("utf-8")
+    assert all(file.name in page for file in CONFIGS)
+    for name, *arguments in map(shlex.split, re.findall("`jaxmem (.*? --.*?)`", page)):
+        if name == "sweep":
+            cli.main([name, *arguments, "--dry_run"])
+        else:
+            assert flags.parse(COMMANDS[name].fields, arguments)[0]
+
+
 def test_a_dry_run_sizes_models_from_their_configs_alone(folder, twin, tmp_path):
     (tmp_path / "tiny").mkdir()
     shutil.copy(folder / "config.json", tmp_path / "tiny")
@@ -53,7 +67,7 @@ def test_a_dry_run_sizes_models_from_their_configs_alone(folder, twin, tmp_path)
 
 
 def test_flags_set_any_field():
-    flags = [
+    arguments = [
         "--config.models=lab/a-1b",
         "--config.models=lab/b@step5",
         "--config.revisions=('step1', 'step2')",
@@ -67,7 +81,7 @@ def test_flags_set_any_field():
         "--config.options.show_text",
         "--config.procedures.near.epsilon=2",
     ]
-    grid = jaxmem.sweep(FOLDER / "pythia_scales.py", parse_overrides(flags), dry_run=True).grid
+    grid = jaxmem.sweep(FOLDER / "pythia_scales.py", parse_overrides(arguments), dry_run=True).grid
     assert list(map(str, grid.models)) == ["lab/a-1b@step1", "lab/a-1b@step2", "lab/b@step5"]
     ready, left_out = grid.with_paths()
     assert [task.inputs["data"] for task in ready.tasks] == ["my mail/*.txt", "a.jsonl"]

@@ -24,7 +24,7 @@ FORMULA = '=HYPERLINK("<b>$x$")'
 CONFIG = """
 def get_config():
     return {{
-        "models": ["broken", "tiny/step10", "absent/model/folder", "tiny/step20"],
+        "models": ["broken", "tiny/step10", "absent/model/folder", "tiny/step2000"],
         "data": {{{name!r}: "rows.npy", "later": None}},
         "procedures": {{"top": {{}}, "nucleus": {{"decoding": "top_p=0.9"}}}},
         "options": {{"prefix": 3, "suffix": 2, "budget": 60}},
@@ -54,7 +54,7 @@ def watched_loads():
 def swept(saved, twin, folder, tmp_path_factory):
     """A folder in which the launcher has run the config above, and what that did."""
     home = tmp_path_factory.mktemp("sweep")
-    for name in ("broken", "tiny/step10", "tiny/step20"):
+    for name in ("broken", "tiny/step10", "tiny/step2000"):
         shutil.copytree(folder, home / name)
     (home / "broken/model.safetensors").write_bytes(b"not weights")
     shutil.copytree(saved(num_hidden_layers=3)[1], home / "deeper")
@@ -100,7 +100,7 @@ def test_names_stay_text_and_equal_weights_are_pointed_out(swept):
     assert {row["data"] for row in read_table(out)} == {f"'{FORMULA}"}
     page = (out / "report.html").read_text("utf-8")
     assert "<b>$x$" not in page and "&lt;b&gt;$x$" in page
-    assert "tiny/step10 and tiny/step20 have the same weights" in page
+    assert "tiny/step10 and tiny/step2000 have the same weights" in page
     assert "Left out for want of a path: later." in page
     assert (out / "steps.png").exists()
 
@@ -108,7 +108,7 @@ def test_names_stay_text_and_equal_weights_are_pointed_out(swept):
 def test_adding_a_model_runs_only_its_cells(swept, tmp_path, monkeypatch):
     monkeypatch.chdir(swept[0])
     out = shutil.copytree("runs/grid", tmp_path / "out")
-    changes = {"models": ["tiny/step20", "deeper"], "options.confidence": 0.5}
+    changes = {"models": ["tiny/step2000", "deeper"], "options.confidence": 0.5}
     plan = jaxmem.sweep("grid.py", changes, out=out, dry_run=True)
     waiting = "needs --config.data.later=PATH"
     assert list(plan.states.values()) == ["finished", waiting, "to do", waiting]
@@ -119,7 +119,7 @@ def test_adding_a_model_runs_only_its_cells(swept, tmp_path, monkeypatch):
         result = jaxmem.sweep("grid.py", changes, out=out)
     assert held == [0] and not result.failures and not result.same_weights
     assert before and before == {path: path.stat().st_mtime_ns for path in before}
-    assert [row["model"] for row in result.rows] == ["tiny/step20"] * 2 + ["deeper"] * 2
+    assert [row["model"] for row in result.rows] == ["tiny/step2000"] * 2 + ["deeper"] * 2
     assert (out / "scale.png").exists() and not (out / "steps.png").exists()
 
     changed = jaxmem.sweep("grid.py", changes | {"options.prefix": 2}, out=out)
@@ -159,7 +159,7 @@ def test_two_local_processes_give_the_same_table_once(swept, tmp_path):
     root, programs = Path(__file__).parents[1], Path(sys.executable).parent
     variables = {"PATH": f"{programs}:{os.defpath}", "PYTHONPATH": root, "HOME": tmp_path}
     flags = ["--config=grid.py", "--config.options.confidence=0.5", f"--out={tmp_path}/out"]
-    flags.append("--config.models=('tiny/step10', 'absent/model/folder', 'tiny/step20')")
+    flags.append("--config.models=('tiny/step10', 'absent/model/folder', 'tiny/step2000')")
     done = subprocess.run(
         [root / "launch/local.sh", "2", "sweep", *flags, "--config.options.model_shards=2"],
         cwd=swept[0],

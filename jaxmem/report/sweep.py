@@ -1,6 +1,7 @@
 """The page of a sweep: its figures against scale, training step and the number of queries."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,7 +30,7 @@ def _panels(outcomes: Sequence[Outcome]) -> Panels:
     for each in outcomes:
         task = each.cell.task
         for line in (line for line in each.lines if line.figures):
-            panels[f"{task if several else task.data} ({line.measure})"].append((each, line))
+            panels[f"{task if several else task.data}, {line.measure}"].append((each, line))
     return panels
 
 
@@ -71,7 +72,9 @@ def _label_parameters(ax: Axes, counts: list[int]) -> None:
 def _label_steps(ax: Axes, steps: list[int]) -> None:
     positive = [step for step in steps if step] or [1]
     if positive[-1] > 30 * positive[0]:
-        ax.set_xscale("symlog", linthresh=positive[0], linscale=0.5)  # step 0 has its place too
+        powers = [10**e for e in range(int(math.log10(positive[0])), len(str(positive[-1])))]
+        ax.set_xscale("symlog", linthresh=powers[0], linscale=0.5)  # step 0 has its place too
+        ax.set_xticks([0] * (steps[0] == 0) + powers)
     ax.set_xlabel("training step")
 
 
@@ -79,10 +82,14 @@ def _curves(panels: Panels) -> Figure:
     """A curve for each model; or, with a single model, for each of what would be its panels."""
     entries = [(title, *entry) for title, each in panels.items() for entry in each]
     alone = len({outcome.cell.model for _, outcome, _ in entries}) == 1
+    phrases = {title: title.split(", ") for title in panels}
+    shared = [p for p in phrases[entries[0][0]] if all(p in each for each in phrases.values())]
     curves: dict[tuple[str, float], dict[str, Line]] = defaultdict(dict)
     for title, outcome, line in entries:
-        model = str(outcome.cell.model)
-        panel, name = (model, title) if alone else (title, model)
+        panel, name = title, str(outcome.cell.model)
+        if alone:
+            own = ", ".join(each for each in phrases[title] if each not in shared)
+            panel, name = ", ".join([name, *shared]), own or "rate"
         curves[panel, outcome.cell.task.options.confidence][name] = line
     figure, axes = plots.panels([title for title, _ in curves][: plots.MOST_PANELS])
     colours = _colours()
@@ -111,6 +118,7 @@ def _finished(figure: Figure) -> Figure:
             strict=True,
         )
         ax.set_ylim(min(*lows, -0.03 * max(highs)), max(highs))
+    figure.set_figwidth(10)  # room for the legend, even under one panel
     return plots.add_legend(figure)
 
 
@@ -155,7 +163,7 @@ def _finding(title: str, entries: list[tuple[Outcome, Line]]) -> str:
     span = f"goes from {percent(least)} in {bottom} to {percent(most)} in {top}"
     where = f"in {top}" if len(ranked) == 1 else f"in all {len(ranked)} models"
     stated = span if least < most else f"is {percent(most)} {where}"
-    return f"On {title}, the {name.replace('_', ' ')} {stated}."
+    return f"The {name.replace('_', ' ')} {stated} ({title})."
 
 
 def sweep_page(sweep: Sweep) -> Page:

@@ -115,7 +115,6 @@ def _census_lines(census: Census) -> Iterator[Line]:
             f"{words.power_of_ten(found['log10_threshold'])}; "
             f"{found['characters']:,} characters, against {found['control_characters']:,}"
         )
-        scores = reading.book.group.scores
-        if scores.data["sampled"] or scores.table["log_prob"].null_count:
+        if (data := reading.book.group.scores.data)["sampled"] or "triage" in data:
             note += "; windows were skipped, so a lower bound"
         yield Line(name, figures, details | {"passages": len(reading.passages)}, note)
