@@ -4,10 +4,12 @@ Every process runs the same Python on the same data, and sees every score. So al
 the same next step without a word, and none can be left waiting. Only the first one writes.
 """
 
+import os
 import pickle
 import sys
+import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from jaxmem.errors import JaxmemError, first_line
 
 Value = TypeVar("Value")
 
-_PATIENCE = 15  # seconds that a process which has ended waits for the others to end
+_PATIENCE = 3  # seconds that a failed process waits for the others to fail alike
 
 
 def join_hosts(
@@ -32,7 +34,7 @@ def join_hosts(
     # That service swallows SIGTERM, so a preempted job would run on until it was killed.
     jax.config.update("jax_enable_preemption_service", False)
     try:
-        jax.distributed.initialize(**given, shutdown_timeout_seconds=_PATIENCE)
+        jax.distributed.initialize(**given)
     except (RuntimeError, ValueError) as error:
         advice = "" if given else "; give --coordinator, --num_processes and --process_id"
         raise JaxmemError(f"cannot join the other hosts ({first_line(error)}){advice}") from error
@@ -56,6 +58,18 @@ def _addressed(coordinator: str | None, count: int | None, index: int | None) ->
         "process_id": index,
         "cluster_detection_method": "deactivate",
     }
+
+
+def fail(status: int | str) -> NoReturn:
+    """As `sys.exit`. JAX would wait five minutes for the other processes, and then abort."""
+    if count() == 1:
+        sys.exit(status)
+    if isinstance(status, str):
+        print(status, file=sys.stderr, flush=True)
+    leaving = threading.Thread(target=sys.modules["jax"].distributed.shutdown, daemon=True)
+    leaving.start()
+    leaving.join(_PATIENCE)
+    os._exit(status if isinstance(status, int) else 1)
 
 
 def count() -> int:
@@ -92,12 +106,23 @@ def gather(value: Value) -> list[Value]:
     return [value] if count() == 1 else [_broadcast(value, each) for each in range(count())]
 
 
+def lost(error: Exception) -> JaxmemError:
+    return JaxmemError(
+        f"a step failed, perhaps because another host did ({first_line(error)[:300]}); "
+        "run the same command to go on"
+    )
+
+
 def _broadcast(value: Any, source: int) -> Any:
     from jax.experimental.multihost_utils import broadcast_one_to_all
 
     is_source = index() == source
     data = pickle.dumps(value) if is_source else b""
     # Sizes are powers of two, so that few programs get compiled. Pickle ignores the padding.
-    bits = int(broadcast_one_to_all(np.int32(max(len(data).bit_length(), 12)), is_source))
-    words = np.frombuffer(data.ljust(1 << bits, b"\0"), np.int32)
-    return pickle.loads(broadcast_one_to_all(words, is_source).tobytes())
+    try:
+        bits = int(broadcast_one_to_all(np.int32(max(len(data).bit_length(), 12)), is_source))
+        words = np.frombuffer(data.ljust(1 << bits, b"\0"), np.int32)
+        received = broadcast_one_to_all(words, is_source)
+    except (RuntimeError, ValueError) as error:
+        raise lost(error) from error
+    return pickle.loads(received.tobytes())

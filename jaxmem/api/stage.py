@@ -7,7 +7,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from jaxmem import hosts
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.errors import JaxmemError
 from jaxmem.models.forward import Forward
 from jaxmem.runs.journal import Entry, Journal
 
@@ -64,10 +64,7 @@ def _smaller(forward: Forward, error: Exception, journal: Journal) -> Forward:
     if not (isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)):
         if hosts.count() == 1:
             raise error
-        raise JaxmemError(
-            f"a step failed, perhaps with another host ({first_line(error)[:300]}); "
-            "run the same command to go on"
-        ) from error
+        raise hosts.lost(error) from error
     if forward.halvings >= _MOST_HALVINGS:
         raise JaxmemError(
             "out of device memory with one sequence in a step; raise model_shards"
