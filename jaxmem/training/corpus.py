@@ -11,7 +11,7 @@ import numpy as np
 from jaxmem.errors import JaxmemError
 from jaxmem.results.planting import CONTROLS, FILES, HELD_OUT, MEMBERS
 from jaxmem.text.records import Conversation, Pair, Record
-from jaxmem.text.sequences import Language, Sequences, check_ids
+from jaxmem.text.sequences import Language, Sequences, check_ids, check_length
 from jaxmem.text.source import Source
 from jaxmem.text.spool import Split, Spool
 from jaxmem.text.tokenizer import ID
@@ -98,5 +98,6 @@ def training_tokens(
         elif count and isinstance(content, np.ndarray):
             tokens = content[:count]
         check_ids(tokens, language, f"the text {record.id}")
+        check_length(len(tokens), language, f"the prefix and suffix of {record.id}")
         spool.add(Split(tokens, 1))
     return spool
