@@ -15,7 +15,7 @@ from importlib import metadata
 from typing import Any
 
 import jaxmem
-from jaxmem import flags
+from jaxmem import flags, hosts
 from jaxmem.commands import COMMANDS
 from jaxmem.errors import JaxmemError
 from jaxmem.options import option
@@ -103,6 +103,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
     except (JaxmemError, OSError) as error:
-        sys.exit(f"jaxmem: {' '.join(str(error).splitlines())}")
+        hosts.fail(f"jaxmem: {' '.join(str(error).splitlines())}")
     except KeyboardInterrupt:
-        sys.exit(130)
+        hosts.fail(130)
+    except SystemExit as ended:  # by SIGTERM
+        hosts.fail(ended.code or 0)
