@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from jaxmem.api.census import census as census
     from jaxmem.api.near import check_sampling as check_sampling
     from jaxmem.api.near import continuations as continuations
+    from jaxmem.api.plant import plant as plant
     from jaxmem.api.reanalyse import reanalyse as reanalyse
     from jaxmem.api.score import score as score
     from jaxmem.api.sweep import sweep as sweep
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from jaxmem.results.census import Census as Census
     from jaxmem.results.comparison import Comparison as Comparison
     from jaxmem.results.opening import open_run as open_run
+    from jaxmem.results.planting import Planting as Planting
     from jaxmem.results.scores import Scores as Scores
     from jaxmem.results.sweep import Sweep as Sweep
     from jaxmem.stats.rates import Rate as Rate
@@ -41,6 +43,7 @@ _HOMES = {
     "JaxmemError": "errors",
     "Model": "models.model",
     "Past": "models.own.past",
+    "Planting": "results.planting",
     "Rate": "stats.rates",
     "Scores": "results.scores",
     "Sweep": "results.sweep",
@@ -51,6 +54,7 @@ _HOMES = {
     "join_hosts": "hosts",
     "load": "models.opening",
     "open_run": "results.opening",
+    "plant": "api.plant",
     "reanalyse": "api.reanalyse",
     "save": "models.opening",
     "score": "api.score",

@@ -12,6 +12,7 @@ from jaxmem import hosts
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ANALYSIS_OPTIONS, CalibrateOptions, CensusOptions, ScoreOptions, option
 from jaxmem.storage import is_remote, locate
+from jaxmem.training.options import PlantOptions
 
 _TABLES = "JSONL, Parquet, CSV, TSV, a .npy of token ids, or a folder or glob of text files"
 
@@ -60,9 +61,13 @@ def _fields(kind: type, names: Sequence[str] = ()) -> list[dataclasses.Field]:
     return [field for field in dataclasses.fields(kind) if field.name in names or not names]
 
 
-def _announce(result: Any, out: str) -> None:
+def _show(result: Any) -> None:
     if hosts.is_first():
-        print(f"{result}\n\nThe report is {locate(out) / 'report.html'}")
+        print(result, flush=True)  # a failure on several hosts skips the flush at exit
+
+
+def _announce(result: Any, out: str) -> None:
+    _show(f"{result}\n\nThe report is {locate(out) / 'report.html'}")
 
 
 def _unused_folder(stem: str) -> str:
@@ -98,6 +103,10 @@ def _report(*runs: str, data: str = "", controls: str = "", out: str = "", **giv
     _announce(jaxmem.reanalyse(*runs, originals=originals, out=out, **given), out)
 
 
+def _plant(model: str, **given: Any) -> None:
+    _show(jaxmem.plant(model, progress=True, **given))
+
+
 def _sweep(*arguments: str, config: str | None = None, **given: Any) -> None:
     from jaxmem.sweeps.config import parse_overrides
 
@@ -106,8 +115,8 @@ def _sweep(*arguments: str, config: str | None = None, **given: Any) -> None:
         _announce(result, str(result.out))
         if result.failures:
             raise JaxmemError(f"{len(result.failures)} of {len(result.outcomes)} cells failed")
-    elif hosts.is_first():
-        print(result)
+    else:
+        _show(result)
 
 
 _BASIC = ("model", "revision", "data", "out")
@@ -130,6 +139,12 @@ COMMANDS = {
         "Find how much of a document, or of each in a folder, is memorized, against a control.",
         _fields(_Inputs) + _fields(CensusOptions),
         required=("out",),
+    ),
+    "plant": Command(
+        _plant,
+        "Fine-tune a model on a random part of the texts, to see what it then leaks.",
+        _fields(_Inputs, _BASIC) + _fields(PlantOptions),
+        required=("model", "data", "out"),
     ),
     "sweep": Command(
         _sweep,

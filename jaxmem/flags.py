@@ -11,12 +11,25 @@ from absl import flags
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ScoreOptions, is_repeated, item_type
 
+
+class _Integers(flags.MultiFlag):
+    """Takes `--repeats=1,4` as it takes `--repeats=1 --repeats=4`."""
+
+    def parse(self, arguments: Any) -> None:
+        super().parse(arguments.split(","))
+
+
+def _define_integers(name: str, default: None, help: str, flag_values: flags.FlagValues) -> None:
+    flag = _Integers(flags.IntegerParser(), flags.ArgumentSerializer(), name, default, help)
+    flags.DEFINE_flag(flag, flag_values)
+
+
 _DEFINE: dict[tuple[type, bool], Any] = {
     (bool, False): flags.DEFINE_boolean,
     (float, False): flags.DEFINE_float,
     (int, False): flags.DEFINE_integer,
     (str, False): flags.DEFINE_string,
-    (int, True): flags.DEFINE_multi_integer,
+    (int, True): _define_integers,
     (str, True): flags.DEFINE_multi_string,
 }
 
@@ -50,7 +63,8 @@ def describe(fields: Fields) -> str:
         value = "|".join(typing.get_args(kind)) or {int: "N", float: "X"}.get(kind, "...")
         defaults = field.default if is_repeated(field) else [field.default]
         shown = ", ".join(str(d) for d in defaults if d is not None and kind is not bool)  # type: ignore[union-attr]
-        notes = " May be repeated." * is_repeated(field) + f" Default: {shown}." * bool(shown)
+        several = f" May be repeated{', or joined by commas' * (kind is int)}."
+        notes = several * is_repeated(field) + f" Default: {shown}." * bool(shown)
         entries.append(f"  --{field.name}" + f"={value}" * (kind is not bool))
         entries.append(textwrap.indent(textwrap.fill(field.metadata["help"] + notes, 88), " " * 6))
     return "\n".join(entries)

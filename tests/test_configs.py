@@ -187,6 +187,13 @@ def test_steps_and_sizes_are_read_from_names(checkpoint, step, lineage, series):
     assert (checkpoint.step, checkpoint.lineage, checkpoint.series) == (step, lineage, series)
 
 
+def test_numbers_may_be_joined_by_commas():
+    fields = COMMANDS["plant"].fields
+    assert flags.parse(fields, ["--repeats=1,4", "--repeats=16"]) == ({"repeats": [1, 4, 16]}, [])
+    with pytest.raises(JaxmemError, match="repeats"):
+        flags.parse(fields, ["--repeats=1,x"])
+
+
 def test_a_census_refuses_a_second_prefix():
     with pytest.raises(SystemExit, match="only one --prefix"):
         cli.main(["census", "--out=run", "--prefix=10", "--prefix=20"])
