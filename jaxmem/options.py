@@ -253,8 +253,10 @@ class CensusOptions(ScoreOptions):
     def of(cls, keywords: dict[str, Any]) -> Self:
         for name in sorted(keywords.keys() & field_names(ScoreOptions) - field_names(cls)):
             raise JaxmemError(f"a census takes no {name}; that is for score and calibrate")
-        if isinstance(lengths := keywords.get("prefix"), list | tuple) and len(lengths) > 1:
-            raise JaxmemError("a census takes one prefix length")
+        if isinstance(lengths := keywords.get("prefix"), list | tuple):
+            if len(lengths) != 1:
+                raise JaxmemError("a census takes one prefix length")
+            keywords = keywords | {"prefix": lengths[0]}
         return super().of(keywords)
 
     def __post_init__(self) -> None:

@@ -1,6 +1,6 @@
 """Rates by group and by prefix length: their plots, and their sections of a page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -26,7 +26,7 @@ def _largest(sizes: Sequence[int]) -> list[int]:
 
 
 def _draw(
-    ax: Axes, name: str, labels: Sequence[str], series: dict[str, Bars], colours: Sequence[Any]
+    ax: Axes, name: str, labels: Sequence[str], series: Mapping[str, Bars], colours: Sequence[Any]
 ) -> None:
     width, places = 0.8 / len(series), np.arange(len(labels))
     for number, (label, bars) in enumerate(series.items()):
@@ -41,8 +41,8 @@ def _draw(
             label=label,
         )
     shown = [words.label(each, 18) for each in labels]
-    slanted = {"rotation": 30, "ha": "right"} if sum(map(len, shown)) > 40 else {}
-    ax.set_xticks(places, shown, parse_math=False, **slanted)
+    rotation, anchor = (30, "right") if sum(map(len, shown)) > 40 else (0, "center")
+    ax.set_xticks(places, shown, parse_math=False, rotation=rotation, ha=anchor)
     ax.set_xlabel(words.label(name), parse_math=False)
     ax.grid(False, axis="x")
 

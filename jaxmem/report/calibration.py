@@ -92,7 +92,8 @@ def _findings(calibration: Calibration) -> list[str]:
     findings += [
         _finding(each, options) for each in others if (each.measure, each.lengths) == verbatim
     ]
-    findings += terminal.prompt_notes(calibration, first.measure.suffix)
+    if notes := terminal.prompt_notes(calibration, first.measure):
+        findings.append(" ".join(notes))
     return findings + [words.blind_verdict(blind)] * blind.get("distinguishable", True)
 
 

@@ -6,7 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from jaxmem.options import ScoreOptions
-from jaxmem.report.words import blind_verdict, counted, label, power_of_ten, probability, prompting
+from jaxmem.report.words import (
+    blind_verdict,
+    counted,
+    label,
+    power_of_ten,
+    probability,
+    prompting,
+    within_budget,
+)
 from jaxmem.stats.conformal import controls_needed
 from jaxmem.stats.rates import Estimate, percent
 
@@ -139,14 +147,20 @@ def group_test_rows(stratum: "Stratum", name: str) -> Rows:
     return rows
 
 
-def prompt_notes(calibration: "Calibration", suffix: int | None) -> list[str]:
-    figures = calibration.prompting(suffix)
-    return [
+def prompt_notes(calibration: "Calibration", measure: "Measure") -> list[str]:
+    figures = calibration.prompting(measure.suffix)
+    notes = [
         sentence
         for name, by_role in figures.items()
         for role, value in by_role.items()
         for sentence in prompting({name: value}, role)
     ]
+    # Such prompts draw out unseen text too, and these two rates show how much.
+    if notes and (rates := calibration.within_budget(measure)):
+        shares = " and ".join(f"{percent(rate)} of the {role}s" for role, rate in rates.items())
+        budget = within_budget(calibration.candidates.scores.options)
+        notes.append(f"Before calibration, {shares} come out {budget} ({measure}).")
+    return notes
 
 
 def calibration_summary(calibration: "Calibration") -> str:
@@ -158,9 +172,10 @@ def calibration_summary(calibration: "Calibration") -> str:
     for measure in scores.headline_measures if scores.parts else ():
         tables = _breakdowns(calibration.candidates.kept, measure)
         parts += [f"{measure}: candidates, not calibrated\n{table}" for table in tables]
-    for suffix in (suffixes := dict.fromkeys(each.suffix for each in scores.measures)):
-        heading = f"{suffix}-token suffix. " * (len(suffixes) > 1)
-        parts += [textwrap.fill(heading + each, 96) for each in prompt_notes(calibration, suffix)]
+    for suffix in dict.fromkeys(each.suffix for each in scores.measures):
+        leading = next(each for each in scores.headline_measures if each.suffix == suffix)
+        if said := prompt_notes(calibration, leading):
+            parts.append(textwrap.fill(" ".join(said), 96))
     short = (f"{g.scores.too_short():,} {g.role}s" for g in calibration.groups)
     notes = f"Too short: {', '.join(short)}. Removed: {len(calibration.removals):,}."
     return "\n\n".join(

@@ -14,8 +14,9 @@ from jaxmem.results.labels import Grouping
 from jaxmem.results.result import Result
 from jaxmem.results.scores import Measure
 from jaxmem.runs.table import CONTAINS_TARGET
+from jaxmem.stats import extraction
 from jaxmem.stats.conformal import ConformalTest, conformal_test, q_values
-from jaxmem.stats.rates import Estimate
+from jaxmem.stats.rates import Estimate, Rate
 from jaxmem.stats.verdicts import EXTRACTABLE, verdict_codes
 
 if TYPE_CHECKING:
@@ -186,6 +187,16 @@ class Calibration(Result):
             ]
         return listed
 
+    def within_budget(self, measure: Measure) -> dict[str, Rate]:
+        """The share of candidates, and of controls, that can be extracted. Not calibrated."""
+        options = self.candidates.scores.options
+        scores = {group.role: group.select(measure).log_lower for group in self.groups}
+        return {
+            role: extraction.rate(log_q, options.budget, options.confidence)
+            for role, log_q in scores.items()
+            if len(log_q)
+        }
+
     def prompting(self, suffix: int | None = None) -> dict[str, dict[str, Any]]:
         """Each figure of `Scores.prompting`, for candidates and for controls."""
         figures: dict[str, dict[str, Any]] = {}
@@ -217,6 +228,10 @@ class Calibration(Result):
             "alpha": self.alpha,
             "figures": figures,
             "blind_baseline": self.blind_baseline,
+            "within_budget": [
+                m._asdict() | {role: rate.to_dict() for role, rate in self.within_budget(m).items()}
+                for m in self.candidates.scores.measures
+            ],
             "removals": self.removals,
             "extraction": list(self.candidates.kept.figures.values()),
             "provenance": self.candidates.scores.provenance,

@@ -1,5 +1,6 @@
 """The table of scores: a row for each sequence, decoding and suffix length, in input order."""
 
+import itertools
 from collections.abc import Callable, Iterable
 
 import numpy as np
@@ -123,9 +124,8 @@ class TableBuilder:
             scores = self._per_token[index][: known + self.lengths[index, slot], decoding]
             return np.split(scores, [known])
 
-        before, after = zip(
-            *map(parts, prompts, self._length, self._decoding, prefix - 1), strict=True
-        )
+        rows = np.column_stack([prompts, self._length, self._decoding, prefix - 1])
+        before, after = zip(*itertools.starmap(parts, rows), strict=True)
         return {
             "prefix_log_probs": pa.array(before, pa.list_(pa.float64())),
             "token_log_probs": pa.array(after, pa.list_(pa.float64())),
@@ -138,7 +138,8 @@ class TableBuilder:
             return self._sequences.spool[natural].cut(suffix).bare
 
         suffixes = self._sequences.lengths[self._natural]
-        splits = list(map(scored, prompts, self._length, self._natural[0], suffixes))
+        rows = np.column_stack([prompts, self._length, self._natural[0], suffixes])
+        splits = list(itertools.starmap(scored, rows))
         columns = {"tokens": pa.array([split.tokens for split in splits])}
         if decode:
             columns["prefix_text"] = pa.array(decode(s.tokens[: s.prefix]) for s in splits)

@@ -44,7 +44,7 @@ class TokenCounter:
     def counts(self) -> dict[str, int]:
         """By the sequence's hash, for those that occur."""
         counts = self._counts[self._owners]
-        return {self._cuts.hash(each): int(counts[each]) for each in np.flatnonzero(counts)}
+        return {self._cuts.hash(each): count for each, count in enumerate(counts.tolist()) if count}
 
 
 class MatchCounter:
