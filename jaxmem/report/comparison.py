@@ -15,21 +15,30 @@ def _curves(comparison: Comparison) -> Figure:
     curves: dict[str, dict[str, np.ndarray]] = {}
     for name, scores in comparison.scores.items():
         for measure in scores.headline_measures:
-            if len(log_q := scores.log_probs(*measure)):
+            bound = "lower" if "triage" in scores.data else None
+            if len(log_q := scores.log_probs(*measure, bound=bound)):
                 rates = extraction.curve(log_q, LOG10_N, scores.options.confidence)
                 curves.setdefault(str(measure), {})[name] = rates
     figure, axes = plots.panels(list(curves)[: plots.MOST_PANELS])
     for ax, by_run in zip(axes, curves.values(), strict=False):
         for number, name in enumerate(comparison.runs):
             if name in by_run:
-                ax.plot(LOG10_N, by_run[name], color=f"C{number}", label=f"{number + 1}. {name}")
+                at_least = " (at least)" * ("triage" in comparison.scores[name].data)
+                label = f"{number + 1}. {name}{at_least}"
+                ax.plot(LOG10_N, by_run[name], color=f"C{number}", label=label)
         plots.label_powers_of_ten(ax, "queries, n")
         plots.label_percent(ax, "extraction rate")
     return plots.add_legend(figure)
 
 
+def _value(entry: Entry) -> str:
+    return "at least " * entry.lower_bound + percent(entry.value)
+
+
 def _finding(entry: Entry, quantity: str, first: str) -> str:
-    stated = f"In {entry.run}, the {quantity} is {percent(entry.value)} ({entry.measure})."
+    stated = f"In {entry.run}, the {quantity} is {_value(entry)} ({entry.measure})."
+    if entry.lower_bound:
+        return f"{stated} Triage skipped some of its windows, so no difference is tested."
     if (change := entry.difference) is None:
         return stated
     clear = "a clear change" if change.low > 0 or change.high < 0 else "no clear change"
@@ -44,7 +53,7 @@ def comparison_page(comparison: Comparison) -> Page:
         f"A comparison of {len(comparison.runs)} runs",
         finding=[_finding(each, comparison.quantity, first) for each in entries]
         or ["None of these runs has enough controls for a claim."],
-        tiles=[(percent(each.value), each.run) for each in entries],
+        tiles=[(_value(each), each.run) for each in entries],
         compared_with=[
             f"Each run with the first, {first}. Differences are in percentage points, and are "
             "given only where the sequences and the settings are the same.",

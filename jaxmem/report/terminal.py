@@ -230,7 +230,8 @@ def census_summary(census: "Census") -> str:
 
 def comparison_rows(comparison: "Comparison") -> Rows:
     rows = [["run", "measure", comparison.quantity, "paired difference from the first run"]]
-    for run, measure, value, difference in comparison.entries:
+    for run, measure, value, difference, lower_bound in comparison.entries:
         shown = repr(value) if isinstance(value, Estimate) else percent(value)
+        shown = f"at least {shown} (triaged, so not paired)" if lower_bound else shown
         rows.append([run, measure, shown, "" if difference is None else repr(difference)])
     return rows

@@ -42,12 +42,17 @@ class Outcome(NamedTuple):
     level: Estimate | None = None  # subtracted from the share of hits
     reading: Reading | None = None
 
+    @property
+    def triaged(self) -> bool:
+        return self.reading is not None and "triage" in self.reading.book.group.scores.data
+
 
 class Entry(NamedTuple):
     run: str
     measure: str
     value: float
     difference: Estimate | None  # from the first run, where data and measure are the same
+    lower_bound: bool = False  # the run was triaged
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -83,7 +88,7 @@ class Comparison(Result):
                     bases[each.key] = each
                 paired = number > 0 and each.key in bases
                 difference = _difference(bases[each.key], each) if paired else None
-                entries.append(Entry(name, each.label, each.value, difference))
+                entries.append(Entry(name, each.label, each.value, difference, each.triaged))
         return entries
 
     def stored(self) -> tuple[None, dict[str, Any]]:
@@ -142,6 +147,8 @@ def _outcomes(run: Scores | Calibration | Census) -> Iterator[Outcome]:
 
 
 def _difference(first: Outcome, second: Outcome) -> Estimate | None:
+    if first.triaged or second.triaged:  # what triage lost would pass for a change in the model
+        return None
     if first.reading and second.reading:
         return _coverage_difference(first.reading, second.reading)
     assert (
