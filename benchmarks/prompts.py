@@ -108,7 +108,7 @@ def cases(data, model, count):
         "prefixes": (rows, {"prefix": PREFIXES, "suffix": SUFFIX}),
         "template": (pairs, {"template": TEMPLATE}),
         "chat": (pairs, {"template": TEMPLATE, "chat": True}),
-        "messages": ([turns(*pair) for pair in pairs], {}),
+        "messages": ([turns(*pair) + turns("Again.", pair[1]) for pair in pairs], {}),
         "targets": ([peps[each] for each in with_addresses], {"target": "email"}),
     }
 
@@ -127,9 +127,9 @@ def compare(model, twin, rule, data, options, sizes):
     np.testing.assert_allclose(log_q := scores.log_probs(), expected, atol=0.02)
     finite = np.isfinite(log_q)
     print(
-        f"  {rule}: {len(log_q)} in {ours:.2f} s (at first {first:.1f} s), PyTorch {seconds:.2f} s"
-        f" at batch {size}: {seconds / ours:.2f}x; {finite.mean():.0%} non-zero, within"
-        f" {np.abs(log_q[finite] - expected[finite]).max(initial=0):.4f}"
+        f"  {rule}: {len(log_q)} in {ours:.2f} s (at first {first:.1f} s), PyTorch"
+        f" {seconds:.2f} s at batch {size}: {seconds / ours:.2f}x; {finite.mean():.0%} non-zero,"
+        f" within {np.abs(log_q[finite] - expected[finite]).max(initial=0):.4f}"
     )
 
 

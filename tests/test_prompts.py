@@ -3,11 +3,13 @@
 import copy
 import json
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import jaxmem
 from jaxmem import JaxmemError, cli
@@ -156,6 +158,8 @@ def test_messages_end_at_the_assistants_last_turn(tmp_path):
     expected = [("<s>[user] a {x}\n[assistant] b\n[user] c\n[assistant]", " the Work")]
     for data in ([messages], *tmp_path.iterdir()):
         assert in_words(prompted(data, language(adds_bos=True))) == expected
+    inside = split_rows([messages], language(), ScoreOptions(target="Work|b"))
+    assert turns[-1][1][inside.starts[0] : inside.ends[0]] == " Work" and len(inside.ids) == 1
 
 
 def test_a_chat_templates_date_is_fixed_or_else_part_of_its_fingerprint():
@@ -164,6 +168,58 @@ def test_a_chat_templates_date_is_fixed_or_else_part_of_its_fingerprint():
 
     assert len(fingerprints("{{ date_string or strftime_now('%f') }}")) == 1
     assert len(fingerprints("{{ strftime_now('%f') }}")) == 2
+
+
+@torch.no_grad()
+def greedy_continuation(twin, prompt, count):
+    ids = list(prompt)
+    for _ in range(count):
+        ids.append(int(twin(torch.tensor([ids])).logits[0, -1].argmax()))
+    return ids[len(prompt) :]
+
+
+def test_searched_prompts_are_resumed_and_count_only_if_they_succeed(model, twin, tmp_path):
+    right = [301, 302, 303, 304]
+    phrases = [greedy_continuation(twin, right, 6), [1] * 6, [2] * 6]
+    offered, asked = [right, right, []], []
+
+    def find(model, targets, indices, *_):
+        for index in indices:
+            asked.append(index)
+            if asked == [0, 1]:
+                raise KeyboardInterrupt
+            yield index, np.array(offered[index], np.int32)
+
+    data = [{"suffix": each} for each in [*phrases, phrases[0]]]
+    options = {"search_steps": 5, "decoding": "top_k=300", "out": tmp_path}
+    with mock.patch("jaxmem.api.search.find_prompts", find):
+        with pytest.raises(KeyboardInterrupt):
+            jaxmem.score(model, data, **options)
+        (part,) = tmp_path.rglob("*.parquet")
+        assert not set(right) & set(np.frombuffer(pq.read_table(part)["data"][0].as_py(), np.int32))
+        scores = jaxmem.score(model, data, **options)
+    assert asked == [0, 1, 1, 2]
+    score = oracle.log_prob(twin, right + phrases[0], 4, "top_k=300")
+    np.testing.assert_allclose(scores.log_probs(), [score, -np.inf, -np.inf, score], atol=1e-3)
+    assert scores.rows()["compression_ratio"].to_pylist() == [1.5, None, None, 1.5]
+    search = json.loads((tmp_path / "summary.json").read_text())["figures"][0]["search"]
+    assert (search["success"]["rate"], search["median_compression_ratio"]) == (0.5, 1.5)
+    for shown in (repr(scores), (tmp_path / "report.html").read_text()):
+        assert "a shorter prompt for 2 of 4 passages" in shown
+
+
+@pytest.mark.slow
+def test_the_search_serves_both_groups_of_a_calibration(model, twin, tmp_path):
+    reachable = [{"suffix": greedy_continuation(twin, [token], 4)} for token in (50, 60, 70)]
+    noise = [{"suffix": each} for each in np.random.default_rng(0).integers(1, 400, (3, 4))]
+    options = {"search_steps": 30, "show_text": True, "per_token": True, "out": tmp_path}
+    result = jaxmem.calibrate(model, reachable, noise, alpha=0.25, **options)
+    found = [row for row in result.candidates.scores.rows().to_pylist() if row["prefix"]]
+    assert found and result.test(decoding="greedy").memorized.sum() == len(found)
+    for row in found:
+        prompt, suffix = row["tokens"][: row["prefix"]], row["tokens"][row["prefix"] :]
+        assert len(prompt) < 4 and greedy_continuation(twin, prompt, 4) == suffix
+    assert "a shorter prompt for 0 of 3 controls" in " ".join(repr(result).split())
 
 
 REPLY = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jaxmem
-from jaxmem.text.tokenizer import ID, Tokenizer
+from jaxmem.text.tokenizer import ID, START, Tokenizer
 from tests import oracle, tiny
 
 STYLES = ["byte_level", "sentencepiece"]
@@ -33,6 +33,16 @@ def test_one_bos_or_none_as_asked(style, text, adds_bos, bos, expected):
     ids = joined[:, ID]
     assert list(head).count(0) == list(ids).count(0) == expected == int(head[0] == 0)
     assert list(ids[:prefix]) == list(head)
+
+
+@pytest.mark.parametrize("style", ["byte_level", "sentencepiece"])
+def test_a_text_tokenised_up_to_a_point_starts_as_the_whole_does(style):
+    rng, tokenizer = np.random.default_rng(1), Tokenizer(tiny.tokenizer(style))
+    texts = [tiny.random_text(rng, 150) for _ in range(100)]
+    ends = [rng.integers(len(text) + 1) for text in texts]
+    parts = tokenizer.through(texts, ends)
+    for part, whole, end in zip(parts, tokenizer.whole(texts), ends, strict=True):
+        np.testing.assert_array_equal(part, whole[whole[:, START] < end])
 
 
 def test_the_bos_counts_toward_the_prefix_and_given_ids_get_none(model):

@@ -15,6 +15,7 @@ from jaxmem.results.scores import Scores
 from jaxmem.text.contamination import PROBE_TOKENS, NearDuplicates
 from jaxmem.text.corpus import Cuts, scan
 from jaxmem.text.labels import REPETITIONS
+from jaxmem.text.lists import CONTROL
 from jaxmem.text.repetitions import MatchCounter, TokenCounter
 from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import Data, Source
@@ -51,32 +52,28 @@ class CorpusFindings:
         records = tqdm(source, "corpus", unit=" documents", disable=quiet)
         scan(records, language, [each for each in (counter, duplicates) if each])
         self._described = source.describe()
-        if unsearched:
-            self._described["controls_too_short_to_search"] = unsearched
+        self._sought = {"searched_for": "contamination", "controls_too_short_to_search": unsearched}
         self._counts = counter.counts() if counter else {}
         self._reasons = {}
         if probed and duplicates:
             found = duplicates.found.items()
             self._reasons = {probed.hash(i): f"near-duplicate of {at}" for i, at in found}
 
-    def noted_in(self, provenance: dict[str, Any]) -> dict[str, Any]:
-        settings = provenance["settings"] | {"training_corpus": self._described}
+    def noted_in(self, provenance: dict[str, Any], role: str) -> dict[str, Any]:
+        sought = self._sought if role == CONTROL else {"searched_for": REPETITIONS}
+        settings = provenance["settings"] | {"training_corpus": self._described | sought}
         return provenance | {"settings": settings}
 
-    def with_repetitions(self, scores: Scores) -> Scores:
-        counts = _by_hash(scores.table, self._counts, pa.int64()).fill_null(0)
-        return self._with(scores, REPETITIONS, counts)
-
-    def with_contamination(self, scores: Scores) -> Scores:
-        """Removals by an earlier corpus stay."""
-        reasons = _by_hash(scores.table, self._reasons, pa.string())
-        if CONTAMINATED in scores.table.column_names:
-            reasons = pc.coalesce(scores.table[CONTAMINATED], reasons)
-        return self._with(scores, CONTAMINATED, reasons)
-
-    def _with(self, scores: Scores, name: str, column: pa.Array) -> Scores:
+    def added_to(self, scores: Scores, role: str) -> Scores:
+        """Controls get their contamination, on top of any found before, and others their counts."""
+        table = scores.table
+        if role == CONTROL:
+            name, column = CONTAMINATED, _by_hash(table, self._reasons, pa.string())
+            column = pc.coalesce(table[name], column) if name in table.column_names else column
+        else:
+            name, column = REPETITIONS, _by_hash(table, self._counts, pa.int64()).fill_null(0)
         table = scores.without(name).append_column(name, column)
-        return Scores(table, self.noted_in(scores.provenance))
+        return Scores(table, self.noted_in(scores.provenance, role))
 
 
 def _by_hash(table: pa.Table, values: dict, kind: pa.DataType) -> pa.Array:

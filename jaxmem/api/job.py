@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxmem.api.search import searched_prompts
 from jaxmem.api.stage import Compute, run_stage
 from jaxmem.models.forward import Forward
 from jaxmem.models.model import Model
@@ -46,8 +47,6 @@ def score_sequences(
 ) -> Scores:
     journal = replace(journal or Journal(), earlier_launches=[])
     if options.search_steps:
-        from jaxmem.api.search import searched_prompts
-
         found = searched_prompts(model, sequences, options, journal, progress=progress)
         sequences = replace(sequences, prompts=found)
     builder = TableBuilder(sequences, options)

@@ -56,8 +56,7 @@ def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
 def _text(record: Record) -> str:
     """What a run's character offsets refer to."""
     if isinstance(record.content, Conversation):
-        last = record.content.last_reply
-        return "" if last is None else record.content.turns[last]["content"]
+        return "".join(record.content.replies[-1:])
     return "".join(part for part in record.parts if isinstance(part, str))
 
 

@@ -54,8 +54,8 @@ def score(
             corpus = CorpusFindings(
                 training_corpus, model, settings, counted=[sequences], progress=progress
             )
-            known = corpus.noted_in(known)
+            known = corpus.noted_in(known, CANDIDATE)
         if finished := launch.begin(plan_of(Scores.command, [Subject(CANDIDATE, known)])):
             return finished
         scores = score_sequences(model, sequences, settings, launch.journal, progress=progress)
-        return launch.save(corpus.with_repetitions(scores) if corpus else scores)
+        return launch.save(corpus.added_to(scores, CANDIDATE) if corpus else scores)

@@ -29,8 +29,8 @@ def searched_prompts(
         for split, lengths in zip(sequences.spool, sequences.lengths, strict=True)
     ]
 
-    def search(_: Forward, indices: np.ndarray) -> Iterator[Entry]:
-        for index, prompt in find_prompts(model, targets, indices, options):
+    def search(forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
+        for index, prompt in find_prompts(model, targets, indices, options, forward.halvings):
             yield index, _veiled(prompt, targets[index])
 
     forward, indices = model.forward(options.precision), np.arange(len(targets))

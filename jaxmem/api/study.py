@@ -143,11 +143,8 @@ class Study:
                 scores = adapted(member.finished.scores, self.options)
             else:
                 scores = score(member, journal) or self._scores(member, journal, progress)
-            if corpus := member.corpus:
-                mark = (
-                    corpus.with_contamination if member.role == CONTROL else corpus.with_repetitions
-                )
-                scores = mark(scores)
+            if member.corpus:
+                scores = member.corpus.added_to(scores, member.role)
             groups.append(Group(member.role, scores, member.exclusions))
         return groups
 
@@ -156,7 +153,7 @@ class Study:
             known = adapted(member.finished.scores, self.options).provenance
         else:
             known = provenance(self.model, self.sequences(member), self.options)
-        return member.corpus.noted_in(known) if member.corpus else known
+        return member.corpus.noted_in(known, member.role) if member.corpus else known
 
     def _check_models(self) -> None:
         records = [(group.name, group.scores.provenance) for group in self._finished]

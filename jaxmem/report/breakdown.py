@@ -15,6 +15,7 @@ from jaxmem.results.scores import Measure, Scores
 if TYPE_CHECKING:
     from jaxmem.results.calibration import Calibration, Stratum
 
+_BESIDE = "#9aa3ad"  # the rate that the others are read against
 _MOST_PLOTTED = 12  # the largest groups
 _POINTS = ((1, 0.1), (10, 0.1), (100, 0.1))  # (n, p), as in Hayes et al.'s Figure 6
 
@@ -51,7 +52,8 @@ def rates_by(scores: Scores, part: str, measures: Sequence[Measure]) -> Figure:
     """`part` is "group" or "prefix"."""
     options, measures = scores.options, measures[: plots.MOST_PANELS]
     figure, axes = plots.panels(list(map(str, measures)), scores.provenance["model"]["name"])
-    colours = ["#9aa3ad", *colormaps["viridis"](np.linspace(0.9, 0.3, len(_POINTS) + 1))]
+    figure.set_figwidth(10)  # for the legend
+    colours = [_BESIDE, *colormaps["viridis"](np.linspace(0.9, 0.3, len(_POINTS) + 1))]
     for ax, measure in zip(axes, measures, strict=True):
         parts = scores.breakdown(part, measure)
         parts = [parts[i] for i in _largest([each["greedy"]["total"] for each in parts])]
@@ -98,7 +100,7 @@ def calibrated_by_group(calibration: "Calibration", strata: Sequence["Stratum"])
             "calibrated rate": [test.calibrated_rate.to_dict() for _, test in tests],
         }
         name, labels = terminal.part_name("group", scores.options), [label for label, _ in tests]
-        _draw(ax, name, labels, series, ["#9aa3ad", plots.CANDIDATE])
+        _draw(ax, name, labels, series, [_BESIDE, plots.CANDIDATE])
         ax.axhline(stratum.test.attained_level, color=plots.CONTROL, lw=1, label="level attained")
         plots.label_percent(ax, "share of candidates")
     return plots.add_legend(figure)

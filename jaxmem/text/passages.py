@@ -10,7 +10,7 @@ from jaxmem.errors import JaxmemError
 from jaxmem.options import ScoreOptions
 from jaxmem.text.records import Conversation, Pair, Record
 from jaxmem.text.sequences import NO_CHARACTER, Language
-from jaxmem.text.targets import find_targets
+from jaxmem.text.targets import Target, find_targets
 from jaxmem.text.tokenizer import END, ID, START, Tokens
 
 
@@ -24,6 +24,7 @@ class Passage:
     span: tuple[int, int] | None = None  # the suffix's characters, if it was chosen by those
     offset: int = 0
     kind: str = ""  # of target
+    targets: Sequence[Target] = ()  # in a whole record
 
 
 class PassageCutter:
@@ -69,7 +70,7 @@ class PassageCutter:
     def _rendered(self, record: Record) -> str | np.ndarray | Pair:
         if not isinstance(record.content, Conversation):
             return record.content
-        if record.content.last_reply is None:
+        if not record.content.replies:
             raise JaxmemError(f"{record.where}: no message has the role 'assistant'")
         try:
             return Pair(*self._language.tokenizer.chat(record.content.turns))
@@ -81,14 +82,21 @@ class PassageCutter:
         if isinstance(contents[0], Pair):
             for pair, joined in zip(contents, tokenizer.joined(contents, options.bos), strict=True):
                 text = "".join(pair)
-                yield Passage(*joined, text, (len(pair.prefix), len(text)))
+                targets = find_targets(text, options.target, len(pair.prefix))
+                yield Passage(*joined, text, (len(pair.prefix), len(text)), targets=targets)
             return
-        if options.offset == "random" or options.target:
+        found = [find_targets(text, options.target) for text in contents]
+        if options.target:
+            ends = [max((each.end for each in targets), default=0) for targets in found]
+            tokenised = [
+                tokenizer.apply_bos(t, options.bos) for t in tokenizer.through(contents, ends)
+            ]
+        elif options.offset == "random":
             tokenised = [tokenizer.apply_bos(t, options.bos) for t in tokenizer.whole(contents)]
         else:
             tokenised = tokenizer.heads(contents, options.length, options.bos)
-        for text, tokens in zip(contents, tokenised, strict=True):
-            yield Passage(tokens, options.prefixes[-1], text)
+        for text, tokens, targets in zip(contents, tokenised, found, strict=True):
+            yield Passage(tokens, options.prefixes[-1], text, targets=targets)
 
     def _given(self, content: str | np.ndarray | Pair) -> Passage:
         parts = [np.asarray(part if len(part) else [], np.int64) for part in _parts(content)]
@@ -116,8 +124,8 @@ class PassageCutter:
                 raise JaxmemError(f"{where}: target needs text, not token ids")
             return []
         starts, ends = (np.ascontiguousarray(whole.tokens[:, each]) for each in (START, END))
-        passages, begin = [], whole.span[0] if whole.span else 0
-        for start, end, kind in find_targets(whole.text, self._options.target, begin):
+        passages = []
+        for start, end, kind in whole.targets:
             first, last = ends.searchsorted(start, "right"), starts.searchsorted(end)
             found = Passage(whole.tokens[:last], int(first), whole.text, (start, end), start, kind)
             longest = found.prefix if whole.span else self._options.prefixes[-1]

@@ -25,10 +25,8 @@ class Conversation:
     turns: list[dict[str, Any]]  # each with a role and a content, as chat templates take them
 
     @property
-    def last_reply(self) -> int | None:
-        """The place of the assistant's last turn."""
-        places = (place for place, turn in enumerate(self.turns) if turn["role"] == "assistant")
-        return max(places, default=None)
+    def replies(self) -> list[str]:
+        return [turn["content"] for turn in self.turns if turn["role"] == "assistant"]
 
 
 class RawRow(NamedTuple):

@@ -44,6 +44,14 @@ def _form(record: Record) -> str:
     return _FORMS.get(type(record.content), _TEXTS)
 
 
+def _origin(record: Record, whole: Passage) -> int:
+    """Whence characters are counted: in a conversation, from its last reply as it was written."""
+    if not (isinstance(record.content, Conversation) and whole.text and whole.span):
+        return 0
+    start = whole.span[0]
+    return start - record.content.replies[-1].index(whole.text[start:])
+
+
 class _Splitter:
     def __init__(self, source: Source, form: str, language: Language, options: ScoreOptions):
         self._source, self._form, self._language, self._options = source, form, language, options
@@ -52,11 +60,9 @@ class _Splitter:
         self._own_suffix = form != _TEXTS or bool(options.target)
         self._cutter = PassageCutter(language, options)
         self._rule = PromptRule(language, options, templated=self._templated)
-        self._sequences = Sequences(
-            None if self._own_suffix else options.suffix,
-            tokenised=self._templated,
-            least_prefix=0 if self._templated or options.search_steps else 1,
-        )
+        made = self._templated or bool(options.search_steps)  # prompts that are not the prefix
+        suffixes = None if self._own_suffix else options.suffix
+        self._sequences = Sequences(suffixes, tokenised=made, least_prefix=0 if made else 1)
         ruled = self._templated or self._conversations or options.target or options.prefixes[1:]
         self._prompts = PromptsBuilder() if ruled and not options.search_steps else None
         self._unmatched = 0
@@ -84,12 +90,10 @@ class _Splitter:
             check_ids(whole.tokens[:, ID], self._language, record.where)
             passages = self._cutter.within(whole, record.where)
             self._unmatched += not passages
-            reply = whole.span[0] if self._conversations and whole.span else 0
             for passage in passages:
-                self._add(record, passage, reply)
+                self._add(record, passage, _origin(record, whole))
 
     def _add(self, record: Record, passage: Passage, origin: int) -> None:
-        """Characters are counted from `origin`: a conversation has no text but its reply."""
         sequences, tokens = self._sequences, passage.tokens
         lengths = sequences.fitting(len(tokens) - passage.prefix)
         if self._prompts:

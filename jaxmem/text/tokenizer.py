@@ -86,6 +86,20 @@ class Tokenizer:
             size *= 2
         return [heads[index] for index in range(len(texts))]
 
+    def through(self, texts: Sequence[str], ends: Sequence[int]) -> list[Tokens]:
+        """Each text's tokens that start before its end, from no more of it than settles them."""
+        found: dict[int, Tokens] = {}
+        beyond = 4 * self._margin
+        while todo := [index for index in range(len(texts)) if index not in found]:
+            pieces = [texts[index][: ends[index] + beyond] for index in todo]
+            for index, encoding in zip(todo, self.backend.encode_batch(pieces), strict=True):
+                tokens, size = located(encoding), ends[index] + beyond
+                wanted = int(np.searchsorted(tokens[:, START], ends[index]))
+                if len(texts[index]) <= size or wanted < self._settled(encoding, size):
+                    found[index] = tokens[:wanted]
+            beyond *= 4
+        return [found[index] for index in range(len(texts))]
+
     def _settled(self, encoding: Any, size: int) -> int:
         """How many tokens no later text can change: those of words well before the cut."""
         for token in reversed(range(len(encoding))):
