@@ -74,8 +74,9 @@ def time_the_rest(model, books, characters):
 
 
 def time_triage(model, documents, stride):
-    """Triage goes first, and so pays for the compilation that the two share."""
     model.forward("auto")
+    cold, _ = timed(jaxmem.census, model, documents[0], stride=stride, triage=True)
+    print(f"triage of {documents[0].name} with nothing compiled: {cold:.1f} s")
     for document in documents:
         fast, triaged = timed(jaxmem.census, model, document, stride=stride, triage=True)
         slow, exact = timed(jaxmem.census, model, document, stride=stride)
@@ -129,7 +130,7 @@ def main():
     if names := arguments.triage or arguments.loss:
         texts = ((arguments.data / name).read_text()[: arguments.characters] for name in names)
         run = time_triage if arguments.triage else measure_loss
-        run(model, map(jaxmem.Document, names, texts), arguments.stride)
+        run(model, list(map(jaxmem.Document, names, texts)), arguments.stride)
     else:
         time_the_rest(model, arguments.data / "books", arguments.characters)
 

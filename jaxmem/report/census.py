@@ -25,7 +25,8 @@ _MANY = " Among many documents, some will pass it by chance, and long ones more 
 _UNCONTROLLED = "That any of it was memorized: that takes a control."
 _TRIAGED = (
     "Anything about the windows that triage skipped. They have no score and no verdict, and the "
-    "gaps that they leave can split one passage in two. Every score that is shown is exact."
+    "gaps that they leave can split one passage in two. Every score that is shown is exact, and no "
+    "control is triaged."
 )
 _LOST = (
     " “Skipped” counts the windows that triage left without a score. “Lost” estimates how many of "

@@ -23,9 +23,7 @@ class Stretches:
         size = min(2 * options.length, language.context)
         bos = language.tokenizer.starts_with_bos(options.bos)
         self.targets = size // 2
-        self._lead = (
-            size - self.targets - bos
-        )  # the document's first tokens, which are only context
+        self._lead = size - self.targets - bos  # the first tokens, which are only ever context
         padded = np.pad(self._ids, (bos, size))
         firsts = np.arange(0, max(len(self._ids) - self._lead, 1), self.targets)
         self.rows = sliding_window_view(padded, size)[firsts]
