@@ -171,3 +171,28 @@ def test_two_local_processes_give_the_same_table_once(swept, tmp_path):
     alone, shared = read_table(swept[0] / "runs/grid")[1:], read_table(tmp_path / "out")
     assert [row | {"folder": ""} for row in shared] == [row | {"folder": ""} for row in alone]
     assert jaxmem.open_run(shared[0]["folder"]).provenance["device"]["hosts"] == 2
+
+
+@pytest.mark.slow
+def test_the_documented_sweep_of_a_planted_model(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("corpus.npy", np.random.default_rng(0).integers(1, tiny.VOCABULARY, (120, 9)))
+    flags = ["--prefix=3", "--suffix=6", "--repeats=1,40", "--learning_rate=0.02"]
+    cli.main(["plant", f"--model={folder}", "--data=corpus.npy", "--out=planted", *flags])
+    page = (Path(__file__).parents[1] / "docs/sweeps.md").read_text("utf-8")
+    Path("test.py").write_text(next(each for each in page.split("```") if "planted/" in each)[6:])
+    options = {"prefix": 3, "suffix": 6, "decoding": "temperature=1", "alpha": 0.05}
+    result = jaxmem.sweep("test.py", {"models": [folder, "planted/model"], "options": options})
+    assert not result.failures
+    measure = "temperature=1, 6-token suffix, repeats 40"
+    base, tuned = (row for row in result.rows if row["measure"] == measure)
+    assert base["calibrated_rate_low"] <= 0 < 0.5 < tuned["calibrated_rate_low"]
+
+
+@pytest.mark.slow
+@pytest.mark.pretrained
+def test_the_small_sweep(tmp_path):
+    rows = jaxmem.sweep(out=tmp_path).rows
+    small, medium, large = (row["rate"] for row in rows if row["data"] == "apache")
+    assert small < medium < large
+    assert [row["rate"] for row in rows if row["data"] == "unseen"] == [0, 0, 0]
