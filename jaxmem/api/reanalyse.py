@@ -87,8 +87,9 @@ def _revise(
     ]
     if isinstance(run, Calibration):
         return Calibration(groups[0], groups[1], alpha or run.alpha, run.blind_baseline)
-    shown = groups if options["show_text"] else []
-    texts = {
-        g.name: run.texts.get(g.name) or original_document(g.scores, files).text for g in shown
-    }
-    return Census(tuple(groups), run.pairs, texts)
+    census = Census(tuple(groups), run.pairs)
+    if not options["show_text"]:
+        return census
+    return census.with_texts(
+        lambda g: run.texts.get(g.name) or original_document(g.scores, files).text
+    )

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from jaxmem.options import ScoreOptions
 from jaxmem.report.words import (
     blind_verdict,
-    counted,
     label,
     power_of_ten,
     probability,
@@ -20,9 +19,7 @@ from jaxmem.stats.rates import Estimate, percent
 
 if TYPE_CHECKING:
     from jaxmem.results.calibration import Calibration, Stratum
-    from jaxmem.results.census import Census
     from jaxmem.results.comparison import Comparison
-    from jaxmem.results.reading import Reading
     from jaxmem.results.scores import Measure, Scores
 
 Rows = list[list[str]]
@@ -181,51 +178,6 @@ def calibration_summary(calibration: "Calibration") -> str:
     return "\n\n".join(
         [*parts, notes, textwrap.fill(blind_verdict(calibration.blind_baseline), 96)]
     )
-
-
-def reading_facts(reading: "Reading") -> dict[str, str]:
-    figures = reading.figures
-    if reading.control is None:
-        curve = figures["coverage_curve"]
-        points = dict(zip(curve["log10_threshold"], curve["coverage"], strict=True))
-        shares = {f"coverage above 1e{each}": percent(points[each]) for each in (-20, -10, -5, -1)}
-        return {
-            "characters": f"{figures['characters']:,}",
-            **shares,
-            "verdict": "no claim: no control",
-        }
-    threshold = power_of_ten(figures["log10_threshold"])
-    if not figures["threshold_measured"]:
-        threshold += " (set by the budget: no control window scores above zero)"
-    if figures["log10_threshold_before_removals"] != figures["log10_threshold"]:
-        threshold += (
-            f" ({power_of_ten(figures['log10_threshold_before_removals'])} before removals)"
-        )
-    return {
-        "characters / control's": f"{figures['characters']:,} / {figures['control_characters']:,}",
-        "threshold τ": threshold,
-        "coverage": percent(figures["coverage"]),
-        "separate passages": f"{len(reading.passages):,}",
-        "extractable": percent(figures["coverage_by_verdict"]["extractable"]),
-        "memorized, beyond the budget": percent(figures["coverage_by_verdict"]["memorized"]),
-    }
-
-
-def census_summary(census: "Census") -> str:
-    parts = []
-    for each in census.readings:
-        facts = reading_facts(each)
-        if each.control and len(census.pairs) > 1:
-            level = census.log_global_threshold(**each.book.measure._asdict())
-            facts["τ(global)"] = (
-                f"{probability(level)}, coverage {percent(each.heat.coverage(level))}"
-            )
-        parts.append(f"{each.book.group.name}: {each.book.measure}\n{aligned(list(facts.items()))}")
-    if any(group.scores.data["sampled"] for group in census.groups):
-        parts.append("Only a sample of the windows was scored, so coverage is a lower bound.")
-    if census.removals:
-        parts.append(f"Left out: {counted(len(census.removals), 'range')}, listed in the report.")
-    return "\n\n".join(parts)
 
 
 def comparison_rows(comparison: "Comparison") -> Rows:
