@@ -18,7 +18,11 @@ from jaxmem.sweeps.checkpoints import Checkpoint
 from jaxmem.sweeps.config import listed
 from jaxmem.text.files import find_files
 
-_OPTIONS = {"score": ScoreOptions, "calibrate": CalibrateOptions, "census": CensusOptions}
+_OPTIONS: dict[str, type[ScoreOptions]] = {
+    "score": ScoreOptions,
+    "calibrate": CalibrateOptions,
+    "census": CensusOptions,
+}
 _SET_BY_THE_SWEEP = ("model", "revision", "out", "progress")
 _LONGEST_NAME = 100
 
