@@ -1,3 +1,3 @@
-from jaxmem.cli import main
+from jaxmem.cli import launch
 
-main()
+launch()

@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import gc
+import importlib
 import io
 import logging
 import os
@@ -50,6 +52,16 @@ def _enable_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def _import_transformers_without_torch() -> None:
+    """transformers looks for PyTorch once, and would then spend seconds on importing it."""
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("transformers").is_torch_available()
+        finally:
+            del sys.modules["torch"]  # SciPy fails on a None there, and a .bin needs the real one
+
+
 @contextlib.contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
     """A preempted run then writes its last part, as it does after Ctrl-C."""
@@ -60,7 +72,7 @@ def _unwinding_on_sigterm() -> Iterator[None]:
         yield
 
 
-def _dispatch(arguments: Sequence[str]) -> None:
+def _dispatch(arguments: Sequence[str], hide_torch: bool) -> None:
     name, *rest = arguments or ["--help"]
     if name == "--version":
         return print(metadata.version("jaxmem"))
@@ -90,21 +102,32 @@ def _dispatch(arguments: Sequence[str]) -> None:
     _join_hosts(**{each.name: given.pop(each.name) for each in host_fields if each.name in given})
     if command.uses_model:
         _enable_compilation_cache()
+        if hide_torch:
+            _import_transformers_without_torch()
     with _unwinding_on_sigterm():
         return command.run(*positional, *passed_on, **given)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main(arguments: Sequence[str] | None = None, *, hide_torch: bool = False) -> None:
     # transformers would otherwise announce that PyTorch is absent, and the hub every request.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal has τ
     try:
-        _dispatch(sys.argv[1:] if arguments is None else arguments)
+        _dispatch(sys.argv[1:] if arguments is None else arguments, hide_torch)
     except (JaxmemError, OSError) as error:
         hosts.fail(f"jaxmem: {' '.join(str(error).splitlines())}")
     except KeyboardInterrupt:
         hosts.fail(130)
     except SystemExit as ended:  # by SIGTERM
         hosts.fail(ended.code or 0)
+
+
+def launch() -> None:
+    """`main` as a whole process, with savings that are too drastic for a caller's own process."""
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
+    try:
+        main(hide_torch=True)
+    finally:
+        gc.freeze()  # spares the collections at exit

@@ -12,6 +12,7 @@ import pytest
 import jaxmem
 from jaxmem import cli, hosts
 from jaxmem.commands import COMMANDS
+from tests import tiny
 
 LAUNCH = Path(__file__).parents[1] / "launch"
 AWKWARD = ["score", "--data=my files/*.txt", '--template=it\'s $HOME; `id` "é"\n{prefix}', ""]
@@ -91,3 +92,17 @@ def test_hosts_are_joined_before_a_command_starts(name, flags, place, monkeypatc
     with pytest.raises(SystemExit, match="jaxmem: in"):
         cli.main([name, *(f"--{flag}=absent" for flag in COMMANDS[name].required), *flags])
     join.assert_called_once_with(**place)
+
+
+@pytest.mark.slow
+def test_the_launcher_leaves_pytorch_alone_but_within_reach(folder, tmp_path):
+    for name, start in (("data", 200), ("controls", 5000)):
+        texts = (tiny.LICENCE[at : at + 100] for at in range(start, start + 2000, 100))
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, texts)))
+    script = (
+        "import sys; from jaxmem import cli; cli.launch(); assert 'torch' not in sys.modules;"
+        "import scipy.stats, torch"
+    )
+    flags = [f"--{name}={tmp_path}/{name}.jsonl" for name in ("data", "controls")]
+    flags += [f"--model={folder}", f"--out={tmp_path}/run", "--prefix=3", "--suffix=2"]
+    subprocess.run([sys.executable, "-c", script, "calibrate", *flags], check=True)
