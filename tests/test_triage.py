@@ -171,6 +171,13 @@ def test_a_triaged_run_is_analysed_again_with_its_nulls(run):
     assert after.triage_loss()[:3] == tuple(map(left.count, ("kept", "audited", "skipped")))
 
 
+def test_a_triaged_run_is_compared_as_a_lower_bound(run, exact):
+    comparison = jaxmem.reanalyse(exact, run)
+    assert [each.lower_bound for each in comparison.entries] == [False, False, True, True]
+    assert all(each.difference is None for each in comparison.entries)
+    assert "at least" in comparison.page().finding[1]
+
+
 def test_only_an_exact_census_serves_as_a_control(model, run):
     alone = jaxmem.census(model, BOOK, **TRIAGE)
     with pytest.raises(JaxmemError, match="book was triaged, so it cannot be a control"):
