@@ -6,53 +6,29 @@ python -m benchmarks.verbatim DATA_FOLDER --model=EleutherAI/pythia-160m --rows=
 import argparse
 import functools
 from pathlib import Path
-from unittest import mock
 
-import jax
 import numpy as np
 
 import jaxmem
 from benchmarks import measure, peer
 from benchmarks.measure import timed
-from jaxmem.scoring.verbatim import score_tokens
 
 EIGHT = [f"top_k={k}" for k in (5, 10, 40, 100)] + [f"top_p={p}" for p in (0.5, 0.8, 0.9, 0.95)]
 # These let the most tokens through. If another were slower alone, the ratio would only be lower.
 SLOWEST = ["top_k=100", "top_p=0.95"]
 
 
-def needed_flops(model, scored):
-    """2 × (layer weights × tokens fed + head weights × targets), to the first impossible one."""
-    layer_weights = sum(x.size for x in jax.tree.leaves(model.decoder.blocks) if x.ndim == 2)
-    head_weights = model.decoder.head.output.weight.size
-    possible = np.array([np.isfinite(log_probs[:, 0].cumsum()).sum() for log_probs in scored])
-    targets = np.minimum(possible + 1, peer.SUFFIX)
-    return 2.0 * (layer_weights * (peer.PREFIX - 1 + targets) + head_weights * targets).sum()
-
-
-def watched_score(model, rows):
-    """`jaxmem.score`, and the token scores that it saw."""
-    seen = []
-
-    def watch(*arguments, **keywords):
-        for index, log_probs in score_tokens(*arguments, **keywords):
-            seen.append(log_probs)
-            yield index, log_probs
-
-    with mock.patch("jaxmem.api.job.score_tokens", watch):
-        return jaxmem.score(model, rows, precision="float32"), seen
-
-
 def compare(model, rows, tuned, generate_rate, ceiling, peer_rows):
     score = functools.partial(jaxmem.score, model, precision="float32")
-    first, (scores, seen) = timed(watched_score, model, rows)
+    first, (scores, seen) = timed(measure.watched_score, model, rows, precision="float32")
     again, _ = timed(score, rows)
     peer_seconds, expected = timed(peer.in_batches, tuned[1], rows[:peer_rows], tuned[2])
     np.testing.assert_allclose(scores.log_probs()[:peer_rows], expected, atol=0.02)
+    share = measure.needed_flops(model, seen) / again / ceiling
     ours, theirs = len(rows) / again, peer_rows / peer_seconds
     print(
         f"  top-40: {ours:.2f}/s (first call {len(rows) / first:.2f}), PyTorch {theirs:.2f}/s:"
-        f" {ours / theirs:.2f}x; {needed_flops(model, seen) / again / ceiling:.0%} of the matmul"
+        f" {ours / theirs:.2f}x; {share:.0%} of the matmul"
         f" rate; {float(scores.max_rate()):.1%} non-zero"
     )
     score(rows[:16], decoding="greedy")

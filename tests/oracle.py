@@ -24,7 +24,7 @@ def parts(decoding):
 
 @torch.no_grad()
 def suffix_logits(model, tokens, prefix):
-    tokens = torch.as_tensor(np.asarray(tokens, np.int64))
+    tokens = torch.as_tensor(np.asarray(tokens, np.int64), device=model.device)
     return model(tokens[None, :-1], logits_to_keep=len(tokens) - prefix).logits[0]
 
 
@@ -51,6 +51,20 @@ def token_log_probs(model, tokens, prefix, decoding):
 
 def log_prob(model, tokens, prefix, decoding):
     return token_log_probs(model, tokens, prefix, decoding).sum()
+
+
+def generate(model, prefixes, count, **settings):
+    """The prefixes and `count` more tokens: greedy, unless the settings hold a sampling scheme."""
+    prefixes = torch.as_tensor(prefixes, device=model.device)
+    tokens = model.generate(
+        prefixes,
+        attention_mask=torch.ones_like(prefixes),
+        max_new_tokens=count,
+        do_sample=any(key.startswith("top_") for key in settings),
+        eos_token_id=None,
+        **settings,
+    )
+    return tokens.cpu().numpy()
 
 
 @torch.no_grad()

@@ -26,7 +26,7 @@ def test_one_host_dies_and_the_run_goes_on_with_the_model_split(command, expecte
     first, second = start_hosts([*command, "--batch_size=2"], tmp_path, pause=0.03)
     wait_for(lambda: recorded(tmp_path / "run"), first, second)
     second.kill()
-    assert exit_codes(first)[0] not in (0, None)
+    assert exit_codes(first) == [1]
     assert "run the same command to go on" in logs(tmp_path)[0]
     done = recorded(tmp_path / "run")
     assert len(set(done)) == len(done) < len(expected)
@@ -82,10 +82,9 @@ def test_hosts_that_disagree_all_say_so(command, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.slow
 def test_bad_input_on_one_host_ends_both(command, tmp_path):
     codes = exit_codes(*start_hosts(lambda i: command + ["--data=absent"] * i, tmp_path))
-    assert not {0, None} & set(codes) and "no file at 'absent'" in logs(tmp_path)[1]
+    assert codes == [1, 1] and "no file at 'absent'" in logs(tmp_path)[1]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from scipy import stats
 import jaxmem
 from jaxmem.models.precision import Precision
 from tests import oracle, tiny
+from tests.oracle import generate
 
 pytestmark = pytest.mark.pretrained
 
@@ -24,18 +25,6 @@ def load_twin(name):
 def licence_rows(name, count):
     ids = np.array(hf.AutoTokenizer.from_pretrained(name)(tiny.LICENCE)["input_ids"])
     return np.stack([ids[at : at + 100] for at in np.linspace(0, len(ids) - 100, count, dtype=int)])
-
-
-def generate(twin, prefixes, count, **sampling):
-    prefixes = torch.as_tensor(prefixes)
-    return twin.generate(
-        prefixes,
-        attention_mask=torch.ones_like(prefixes),
-        max_new_tokens=count,
-        do_sample=bool(sampling),
-        eos_token_id=None,
-        **sampling,
-    ).numpy()
 
 
 @pytest.mark.parametrize(

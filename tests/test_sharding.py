@@ -4,6 +4,7 @@ import dataclasses
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -36,8 +37,8 @@ def rows_for(twin, count=40):
     return rows
 
 
-@pytest.mark.parametrize(("devices", "shards"), [(4, 2), (4, 4)])
-def test_a_split_model_with_early_exit(saved, devices, shards):
+@pytest.mark.parametrize("shards", [2, 4])
+def test_a_split_model_with_early_exit(saved, shards):
     twin, folder = saved(**AWKWARD)
     model, rows = jaxmem.load(folder, model_shards=shards), rows_for(twin)
     scores = jaxmem.score(model, rows, prefix=PREFIX, suffix=SUFFIX, decoding=DECODINGS)
@@ -76,14 +77,21 @@ def test_every_mesh_of_up_to_eight_devices(saved, tmp_path):
         assert_right(jaxmem.open_run(tmp_path / f"{count}-{shards}"), twin, rows)
 
 
-@pytest.mark.parametrize("estimator", ["sample", pytest.param("beam", marks=pytest.mark.slow)])
-def test_trees_do_not_depend_on_the_mesh(saved, estimator):
+@pytest.mark.parametrize(
+    ("estimator", "count", "samples"),
+    [
+        ("sample", 1, 8),
+        pytest.param("sample", 5, 1000, marks=pytest.mark.slow),
+        pytest.param("beam", 5, 1000, marks=pytest.mark.slow),
+    ],
+)
+def test_trees_do_not_depend_on_the_mesh(saved, estimator, count, samples):
     """Over the whole vocabulary, so that draws fall outside the listed tokens too."""
     twin, folder = saved(**AWKWARD)
-    rows = rows_for(twin, 5)[:, : PREFIX + 3]
+    rows = rows_for(twin, 5)[-count:, : PREFIX + 3]
     options = {"prefix": PREFIX, "suffix": 3, "epsilon": 2, "decoding": "temperature=1"}
     whole, split = (
-        jaxmem.score(model, rows, estimator=estimator, **options)
+        jaxmem.score(model, rows, estimator=estimator, samples=samples, **options)
         for model in (
             jaxmem.load(folder, devices=jax.devices()[:1]),
             jaxmem.load(folder, model_shards=2),
@@ -150,3 +158,11 @@ def test_an_accelerators_cache_follows_the_fullest_device():
             return {"bytes_limit": 100, "bytes_in_use": self.used}
 
     assert shapes.free_bytes([Card(10), Card(30)]) == 70
+
+
+def test_llama_70b_fits_eight_cards_and_no_collective_moves_logits():
+    command = [sys.executable, "-m", "benchmarks.sizing", "--compile=Llama-3.1-70B", "--json"]
+    found = json.loads(subprocess.check_output(command, cwd=Path(__file__).parents[1]))
+    assert found["parameters"] == 70_553_706_496  # as the hub lists it
+    assert found["weights"] < found["peak"] < 0.75 * 80e9  # JAX takes three quarters of a card
+    assert 0 < found["widest_collective"] <= 8192 < 128_256 / 8  # the residual stream

@@ -11,7 +11,7 @@ from jaxmem.models.architecture import Architecture
 from jaxmem.models.decoder import Decoder
 
 STEP_TOKENS, HEAD_POSITIONS = 8192, 1024  # an accelerator's largest step, and its logits at once
-_CACHED_TOKENS = 4 * STEP_TOKENS  # enough for survivors to fill a step
+_CACHED_TOKENS = 2 * STEP_TOKENS  # two steps are under way at once
 
 
 class Needs(NamedTuple):

@@ -78,7 +78,10 @@ class Scheduler:
         # Sizes round up, but not past the largest in the input: equal rows need no padding.
         width = min(round_up(self._starts[first], bits=3), int(self._starts[0]))
         height = self._height or ceil_div(self._capacity.prefix_tokens, width)
-        height = min(height, round_up(ceil_div(left, self._lanes)))
+        share = ceil_div(left, self._lanes)
+        if not (first or self._height) and share <= 2 * height:  # one shape compiles, not two
+            height = round_up(share, bits=3)
+        height = min(height, round_up(share))
         if self.cells:
             longest = self._inputs[first : first + height * self._lanes].max()
             height = min(height, int(self.cells // longest))
