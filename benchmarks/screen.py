@@ -85,9 +85,7 @@ def main():
     both = np.isfinite(theirs) & np.isfinite(scores[possible])
     errors = abs(theirs[both] - scores[possible][both]).round(2)
     wrong = np.sum(np.isfinite(theirs) != np.isfinite(scores[possible]))
-    print(
-        f"  PyTorch in bfloat16: {8 / seconds:.2f}/s; {wrong} of 8 wrongly zero or not; {errors=}"
-    )
+    print(f"  PyTorch in bfloat16: {8 / seconds:.2f}/s; {wrong} of 8 wrong about zero; {errors=}")
 
 
 if __name__ == "__main__":

@@ -180,6 +180,12 @@ def test_a_full_disk_ends_in_one_line_and_keeps_what_was_written(
     assert_whole(tmp_path, expected)
 
 
+def test_a_part_holds_no_single_tokens_score(model, rows, scored, tmp_path):
+    interrupt(scored, 50, jaxmem.score, model, rows, out=tmp_path, **SPLIT)
+    (part,) = tmp_path.glob("progress/*.parquet")
+    assert pq.read_table(part)["shape"].to_pylist() == [[1, 2]] * 50  # a sum for each decoding
+
+
 def test_a_damaged_part_is_scored_again(model, rows, expected, scored, tmp_path):
     interrupt(scored, 50, jaxmem.score, model, rows, out=tmp_path, **SPLIT)
     (part,) = tmp_path.glob("progress/*.parquet")

@@ -55,7 +55,7 @@ def score_sequences(
     stage = functools.partial(run_stage, forward=forward, journal=journal, progress=progress)
 
     def verbatim(forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
-        return score_tokens(
+        scored = score_tokens(
             forward,
             spool,
             options.decodings,
@@ -63,6 +63,7 @@ def score_sequences(
             every_token=options.per_token,
             batch_size=options.batch_size,
         )
+        return ((index, builder.kept(index, log_probs)) for index, log_probs in scored)
 
     # The trees are set up first, so that a request that cannot be met fails before any scoring.
     trees = list(_trees(model, forward, spool, builder, options))

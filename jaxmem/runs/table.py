@@ -34,14 +34,23 @@ class TableBuilder:
         self._sequence, self._decoding, self._length = np.nonzero(present)
         self._natural = indices[self._sequence], self._length
 
+    def kept(self, index: int, log_probs: np.ndarray) -> np.ndarray:
+        """What a run keeps of a prompt's (suffix, decodings) scores: their sum at each length.
+
+        Each token's own score would, with the model, spell out the text.
+        """
+        self.check(index, log_probs)
+        lengths = self.lengths[index]
+        sums = log_probs[-lengths.max() :].cumsum(0)[lengths - 1]
+        return np.concatenate([sums, log_probs]) if self._options.per_token else sums
+
     def add_verbatim(self, scored: Iterable[tuple[int, np.ndarray]]) -> None:
-        """Takes each distinct prompt's (suffix, decodings) log-probabilities, in any order."""
-        for index, log_probs in scored:
-            self.check(index, log_probs)
-            lengths = self.lengths[index]
-            self.log_probs[index] = log_probs[-lengths.max() :].cumsum(0)[lengths - 1]
+        """Takes what is `kept` for each distinct prompt, in any order."""
+        slots = self.lengths.shape[1]
+        for index, kept in scored:
+            self.log_probs[index] = kept[:slots]
             if self._options.per_token:
-                self._per_token[index] = log_probs
+                self._per_token[index] = kept[slots:]
 
     def check(self, index: int, log_probs: np.ndarray) -> None:
         if np.isnan(log_probs).any():
