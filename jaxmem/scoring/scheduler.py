@@ -47,6 +47,7 @@ class Scheduler:
         self._inputs, self._starts = inputs[self._order], starts[self._order]
         self._targets = self._starts + 1 - prefixes[self._order]
         self._longest, self._most_targets = int(self._inputs.max()), int(self._targets.max())
+        self._most_left = int((self._inputs - self._starts).max())
         self._started = 0
 
         self.cells = 0
@@ -111,6 +112,8 @@ class Scheduler:
             return None
         context = min(round_up(max(row.inputs for row in waiting)), self._longest)
         width = max(LEAST_STRIDE, round_up(context) // KEYS_PER_TOKEN)
+        # Equal strides, or a short suffix would spend a whole one on its last token or two.
+        width = ceil_div(self._most_left, max(round(self._most_left / width), 1))
         height = self._height or ceil_div(self._capacity.suffix_tokens, width)
         if not partial and min(map(len, self._waiting)) < height:
             return None

@@ -28,7 +28,7 @@ class Capacity:
 
 
 # A CPU is fastest while activations stay in its caches; an accelerator needs large products.
-_CPU = Capacity(512, 256, 64, 128, 32, cache_bytes=3 << 29)
+_CPU = Capacity(512, 256, 64, 128, 8, cache_bytes=3 << 29)
 _ACCELERATOR = Capacity(STEP_TOKENS, 4096, 512, HEAD_POSITIONS, HEAD_POSITIONS, cache_bytes=0)
 
 

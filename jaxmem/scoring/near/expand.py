@@ -103,7 +103,7 @@ class Expander:
         self, branches: np.ndarray, features: np.ndarray
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Runs the head again, for the few branches whose unlisted tokens get drawn."""
-        forward, tile = self._forward, self._capacity.cut_positions
+        forward, tile = self._forward, ceil_div(self._capacity.head_positions, 4)
         for start in range(0, len(branches), tile):
             some = branches[start : start + tile]
             size = min(max(round_up(len(some)), 4), tile) * forward.lanes
