@@ -7,6 +7,7 @@ PyTorch and JAX each get a process, and so the whole card. The weights pass thro
 """
 
 import argparse
+import contextlib
 import multiprocessing
 import tempfile
 import time
@@ -48,10 +49,12 @@ def with_pytorch(name, folder, arguments):
     sizes = [size for size in (16, 32, 64, 128, 256) if size <= len(rows)]
     _, score, size = peer.tuned_scorer(model, rows, sizes, compile=device != "cpu")
     scoring = peer.rate(score, rows[: len(rows) // size * size], size)
-    sampling = max(
-        peer.rate(lambda x: peer.generate(model, x, top_k=40), rows[[0] * size], size)
-        for size in {min(arguments.draws, size) for size in (256, 512)}
-    )
+    sampling = 0
+    with contextlib.suppress(torch.OutOfMemoryError):
+        for draws in sorted({min(arguments.draws, each) for each in (64, 256, 512, 1000)}):
+            copies = rows[[0] * draws]
+            rate = peer.rate(lambda x: peer.generate(model, x, top_k=40), copies, draws)
+            sampling = max(sampling, rate)
     ours = peer.in_batches(peer.scorer(model), rows, size)
 
     # Whole suffixes carry the most error, so half of the checked rows are survivors.
@@ -64,6 +67,7 @@ def with_pytorch(name, folder, arguments):
         for decoding in DECODINGS:
             ranges[decoding].append(oracle.contract_range(*ranked, decoding))
     return {
+        "on_cpu": device == "cpu",
         "scoring": scoring,
         "sampling": sampling,
         "checked": checked,
@@ -87,6 +91,7 @@ def with_jaxmem(name, folder, arguments, theirs):
     import jaxmem
     from benchmarks import measure
 
+    assert theirs["on_cpu"] == (jax.default_backend() == "cpu"), "only one of the two sees a GPU"
     model = jaxmem.load(folder / "model", devices=jax.devices()[:1])
     rows, is_right = np.load(folder / "rows.npy"), True
     print(f"  {measure.describe_machine()}")
@@ -114,9 +119,10 @@ def with_jaxmem(name, folder, arguments, theirs):
     )
     near = {"epsilon": 5, "estimator": "sample", "samples": arguments.draws}
     for _ in range(2):
-        seconds = measure.timed(jaxmem.score, model, rows[: arguments.sampled_rows], **near)[0]
+        seconds, scores = measure.timed(jaxmem.score, model, rows[: arguments.sampled_rows], **near)
+    used = scores.provenance["device"]["precision"]
     ours = arguments.sampled_rows * arguments.draws / seconds
-    print(f"  sampling: {ours:.0f} draws/s, {ours / theirs['sampling']:.1f}x generate")
+    print(f"  sampling in {used}: {ours:.0f} draws/s, {ours / theirs['sampling']:.1f}x generate")
     return is_right
 
 
@@ -130,7 +136,9 @@ def main():
     shapes = ["Pythia-1.4B", "Pythia-12B", "Llama-3.1-8B"]
     parser.add_argument("--models", nargs="+", choices=CONFIGS, default=shapes)
     parser.add_argument("--rows", type=int, default=16_384)
-    parser.add_argument("--sampled_rows", type=int, default=16)
+    parser.add_argument(
+        "--sampled_rows", type=int, default=32, help="over 16, or auto keeps float32"
+    )
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--scratch", help="with room for one model: 24 GB for Pythia-12B")
     arguments, wrong = parser.parse_args(), []

@@ -11,6 +11,7 @@ import signal
 import sys
 import textwrap
 import threading
+import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib import metadata
@@ -21,7 +22,7 @@ from jaxmem import flags, hosts
 from jaxmem.commands import COMMANDS
 from jaxmem.errors import JaxmemError
 from jaxmem.options import option
-from jaxmem.storage import cache_folder
+from jaxmem.storage import cache_folder, is_storage_error
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,8 @@ def _enable_compilation_cache() -> None:
     """Keeps compiled programs in the user's own cache, unless JAX has been given another."""
     import jax
 
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    # Only process 0 would fill it, and GPU hosts that compile together wait for one that need not.
+    if jax.config.values["jax_compilation_cache_dir"] is None and hosts.count() == 1:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
@@ -116,8 +118,12 @@ def main(arguments: Sequence[str] | None = None, *, hide_torch: bool = False) ->
         sys.stdout.reconfigure(errors="replace")  # not every terminal has τ
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments, hide_torch)
-    except (JaxmemError, OSError) as error:
-        hosts.fail(f"jaxmem: {' '.join(str(error).splitlines())}")
+    except Exception as error:
+        if isinstance(error, JaxmemError) or is_storage_error(error):
+            hosts.fail(f"jaxmem: {' '.join(str(error).splitlines())}")
+        if hosts.count() > 1:
+            hosts.fail(traceback.format_exc())
+        raise
     except KeyboardInterrupt:
         hosts.fail(130)
     except SystemExit as ended:  # by SIGTERM

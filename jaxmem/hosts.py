@@ -94,16 +94,15 @@ def on_first(function: Callable[[], Value]) -> Value:
         try:
             outcome = function()
         except Exception as error:
-            _broadcast(JaxmemError(first_line(error)), source=0)
-            raise
-    if isinstance(outcome := _broadcast(outcome, source=0), JaxmemError):
+            outcome = JaxmemError(first_line(error))
+    if isinstance(outcome := _broadcast(outcome, 0, "result"), JaxmemError):
         raise outcome
     return outcome
 
 
-def gather(value: Value) -> list[Value]:
-    """Each process's value, in order."""
-    return [value] if count() == 1 else [_broadcast(value, each) for each in range(count())]
+def gather(value: Value, topic: str) -> list[Value]:
+    """Each process's value, in order. All must be asking about the same topic."""
+    return [value] if count() == 1 else [_broadcast(value, i, topic) for i in range(count())]
 
 
 def lost(error: Exception) -> JaxmemError:
@@ -113,11 +112,11 @@ def lost(error: Exception) -> JaxmemError:
     )
 
 
-def _broadcast(value: Any, source: int) -> Any:
+def _broadcast(value: Any, source: int, topic: str) -> Any:
     from jax.experimental.multihost_utils import broadcast_one_to_all
 
     is_source = index() == source
-    data = pickle.dumps(value) if is_source else b""
+    data = pickle.dumps((topic, value)) if is_source else b""
     # Sizes are powers of two, so that few programs get compiled. Pickle ignores the padding.
     try:
         bits = int(broadcast_one_to_all(np.int32(max(len(data).bit_length(), 12)), is_source))
@@ -125,4 +124,8 @@ def _broadcast(value: Any, source: int) -> Any:
         received = broadcast_one_to_all(words, is_source)
     except (RuntimeError, ValueError) as error:
         raise lost(error) from error
-    return pickle.loads(received.tobytes())
+    theirs, value = pickle.loads(received.tobytes())
+    if theirs != topic:
+        cause = RuntimeError(f"process {source} sent its {theirs}, and not its {topic}")
+        raise lost(cause) from cause
+    return value

@@ -10,12 +10,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
 
+import filelock
+
 from jaxmem.errors import JaxmemError, first_line
+
+_CLIENTS = ("aiohttp", "botocore", "gcsfs", "google", "s3fs")
 
 
 def is_remote(name: object) -> bool:
     scheme, found, _ = str(name).partition("://")
     return bool(found) and scheme.isalnum()
+
+
+def is_storage_error(error: Exception) -> bool:
+    """Clients of object storage raise errors of their own, besides `OSError`."""
+    return isinstance(error, OSError) or type(error).__module__.partition(".")[0] in _CLIENTS
 
 
 def locate(name: str | os.PathLike) -> Path:
@@ -49,7 +58,12 @@ def on_disk(path: Path, copy: Path | None = None) -> Path:
         return path
     if not (copy := copy or mirror(path)).exists():
         cache_folder("files").mkdir(0o700, parents=True, exist_ok=True)
-        _copy(path, copy)
+        # A host's processes all want the same file.
+        with filelock.FileLock(cache_folder("files") / ".lock"):
+            for abandoned in copy.parent.glob(".*.partial"):
+                abandoned.unlink()
+            if not copy.exists():
+                _copy(path, copy)
     return copy
 
 
@@ -61,7 +75,7 @@ def upload(folder: Path, target: Path, *, last: str) -> None:
 
 
 def _copy(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(target.parent)
     with source.open("rb") as reading, atomically(target) as writing:
         shutil.copyfileobj(reading, writing, 1 << 24)
 
@@ -85,6 +99,11 @@ def create(path: Path, data: bytes) -> None:
     """Writes a new file whole. Object storage, which has no locks, refuses all but the first."""
     with path.open("xb") if is_remote(path) else atomically(path) as stream:
         stream.write(data)
+
+
+def make_folder(path: Path) -> None:
+    if not is_remote(path):  # object storage has no folders, and would make a missing bucket
+        path.mkdir(parents=True, exist_ok=True)
 
 
 def remove_tree(path: Path) -> None:

@@ -76,9 +76,10 @@ def test_a_lack_of_memory_ends_the_run_which_resumes_smaller(command, expected, 
     assert_whole(tmp_path / "run", expected)
 
 
-def test_hosts_that_disagree_all_say_so(command, tmp_path):
-    assert exit_codes(*start_hosts(lambda i: [*command, f"--seed={i}"], tmp_path)) == [1, 1]
-    assert all("process 1, the run differs: seed was 0, and is 1" in log for log in logs(tmp_path))
+@pytest.mark.parametrize("name", ["seed", "batch_size"])
+def test_hosts_that_disagree_all_say_so(command, tmp_path, name):
+    assert exit_codes(*start_hosts(lambda i: [*command, f"--{name}={i + 1}"], tmp_path)) == [1, 1]
+    assert all(f"1, the run differs: {name} was 1, and is 2" in log for log in logs(tmp_path))
     assert not (tmp_path / "run").exists()
 
 

@@ -18,6 +18,11 @@ from tests.test_models import load
 NAME, COMMIT = "lab/tiny", "c0" * 20
 
 
+def _stored(name, data):
+    details = {"sha256": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 1}
+    return {"lfs": details} if name.endswith(".safetensors") else {}
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, name = self.server, self.path.split("?")[0].rsplit("/", 1)[1]
@@ -27,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
         elif "/revision/" in self.path:
             headers["X-Error-Code"] = "RevisionNotFound"
         elif self.path.startswith("/api/"):
-            siblings = [{"rfilename": file} for file in hub.files]
+            siblings = [{"rfilename": name} | _stored(name, x) for name, x in hub.files.items()]
             body = json.dumps({"id": NAME, "sha": COMMIT, "siblings": siblings}).encode()
         elif hub.gated:
             headers["X-Error-Code"] = "GatedRepo"
@@ -98,3 +103,8 @@ def test_each_failure_says_what_to_do(hub):
     for name in (NAME, "lab/other"):
         with pytest.raises(JaxmemError, match="out of reach; connect, or give a folder"):
             load(name)
+
+
+def test_a_fingerprint_needs_no_download(hub):
+    files = as_model(NAME, None).describe()["files"]
+    assert files == load(FLAX / "gpt2").describe()["files"] and hub.served == {"config.json"}

@@ -14,6 +14,7 @@ import jaxmem
 from jaxmem import JaxmemError
 from jaxmem.api import job
 from jaxmem.models.forward import Forward
+from jaxmem.models.precision import Precision
 from jaxmem.models.pretrained import Pretrained
 from jaxmem.runs import journal
 from jaxmem.storage import locate
@@ -180,6 +181,17 @@ def test_a_full_disk_ends_in_one_line_and_keeps_what_was_written(
     assert_whole(tmp_path, expected)
 
 
+@pytest.mark.parametrize("beside", [[], ["summary.json"]])
+def test_a_users_own_folder_called_progress_is_left_alone(model, rows, tmp_path, beside):
+    (tmp_path / "progress").mkdir()
+    for name in ["progress/notes.txt", *beside]:
+        (tmp_path / name).write_text("mine")
+    before = contents(tmp_path)
+    with pytest.raises(JaxmemError, match=r"is in the way|not a finished run"):
+        jaxmem.score(model, rows, out=tmp_path, **SPLIT)
+    assert contents(tmp_path) == before
+
+
 def test_a_part_holds_no_single_tokens_score(model, rows, scored, tmp_path):
     interrupt(scored, 50, jaxmem.score, model, rows, out=tmp_path, **SPLIT)
     (part,) = tmp_path.glob("progress/*.parquet")
@@ -202,7 +214,7 @@ def test_a_second_launch_cannot_corrupt_the_first(model, rows, expected, tmp_pat
 
     def barge_in(out, *arguments, **keywords):
         monkeypatch.undo()
-        for suffix in (9, 10):
+        for suffix in (9, 9, 10):
             try:
                 jaxmem.score(model, rows, out=out, **SPLIT | {"suffix": suffix})
                 outcomes.append("ran")
@@ -215,7 +227,7 @@ def test_a_second_launch_cannot_corrupt_the_first(model, rows, expected, tmp_pat
         jaxmem.score(model, rows, out=out, **SPLIT)
         assert_whole(out, expected)
     differs = "it already holds a run that differs: suffix was 10, and is 9"
-    assert outcomes == [*["another run is writing to it"] * 2, differs, "ran"]
+    assert outcomes == [*["another run is writing to it"] * 3, differs, differs, "ran"]
 
 
 def test_trees_and_both_groups_resume(model, rows, tmp_path, monkeypatch):
@@ -269,6 +281,21 @@ def test_a_lack_of_memory_lowers_the_batch(model, rows, expected, scored, monkey
     most = 0
     with pytest.raises(JaxmemError, match="out of device memory with one sequence"):
         jaxmem.score(model, rows, batch_size=batch_size, **SPLIT)
+
+
+def test_the_trial_of_float16_also_takes_smaller_steps(model, rows, monkeypatch):
+    features, refused = Forward.features, []
+
+    def cramped(self, step, *arguments):
+        if len(step.tokens) > 8:
+            refused.append(self.precision)
+            raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
+        return features(self, step, *arguments)
+
+    monkeypatch.setattr(Forward, "features", cramped)
+    monkeypatch.setattr(Precision, "resolve", lambda *_: Precision.FLOAT16)
+    assert len(jaxmem.score(model, rows[:17], **SPLIT).log_probs()) == 17
+    assert refused[0] is Precision.FLOAT16
 
 
 def test_a_real_failure_to_allocate_is_taken_for_one(model, rows, expected, monkeypatch):

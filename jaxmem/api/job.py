@@ -4,16 +4,18 @@ import functools
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from importlib import metadata
 
 import numpy as np
 
 from jaxmem.api.search import searched_prompts
-from jaxmem.api.stage import Compute, run_stage
+from jaxmem.api.stage import STEP_ERRORS, Compute, run_stage, smaller
 from jaxmem.models.forward import Forward
 from jaxmem.models.model import Model
 from jaxmem.options import ScoreOptions
 from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Entry, Journal
+from jaxmem.runs.plan import check_hosts_agree
 from jaxmem.runs.provenance import launch_record, provenance
 from jaxmem.runs.table import TableBuilder
 from jaxmem.scoring.decoding import Decoding
@@ -27,7 +29,15 @@ from jaxmem.text.spool import Spool
 
 def forward_for(model: Model, spool: Spool, options: ScoreOptions) -> Forward:
     forward = model.forward(options.precision)
-    return vet_precision(forward, spool) if options.precision == "auto" else forward
+    # With any of these unequal, hosts would wait for each other in steps of different shapes.
+    shapes = {"batch_size": options.batch_size, "the mesh": forward.mesh.devices.shape}
+    check_hosts_agree(shapes | {"the version of jaxmem": metadata.version("jaxmem")})
+    while options.precision == "auto":
+        try:
+            return vet_precision(forward, spool, options.batch_size)
+        except STEP_ERRORS as error:
+            forward = smaller(forward, error, "trial", Journal())
+    return forward
 
 
 def search_for(model: Model, options: ScoreOptions, decoding: Decoding) -> Search:

@@ -9,7 +9,7 @@ from jaxmem import hosts
 from jaxmem.results.opening import Run, open_run
 from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Journal
-from jaxmem.runs.plan import Plan, Subject, check_same_plan, plan_of
+from jaxmem.runs.plan import Plan, Subject, check_hosts_agree, plan_of
 from jaxmem.runs.progress import Progress, holding
 from jaxmem.storage import locate
 from jaxmem.text.lists import CANDIDATE
@@ -26,9 +26,7 @@ class Launch:
 
     def begin(self, plan: Plan) -> Any:
         """The result, if the folder already holds it. Refuses a folder with another plan."""
-        first, *others = hosts.gather(plan)
-        for number, other in enumerate(others, 1):
-            check_same_plan(first, other, f"from process 0 to process {number}, the run differs")
+        check_hosts_agree(plan)
         self._plan = plan
         if (finished := self._finished()) is None and self._progress:
             self.journal = self._progress.begin(plan)
@@ -44,7 +42,7 @@ class Launch:
         if (progress := self._progress) is None or not progress.is_finished():
             return None
         run = hosts.on_first(lambda: open_run(progress.folder))
-        progress.check(_plan_of(run), self._plan)
+        progress.accept_finished(_plan_of(run), self._plan)
         return run
 
 

@@ -13,6 +13,7 @@ from jaxmem.runs.journal import Entry, Journal
 
 Compute = Callable[[Forward, np.ndarray], Iterator[Entry]]
 
+STEP_ERRORS = (RuntimeError, ValueError, MemoryError)
 _MOST_HALVINGS = 13  # by then a step is one sequence
 
 
@@ -42,7 +43,7 @@ def run_stage(
     bar = tqdm(
         None, name, len(indices), initial=done, unit=" sequences", smoothing=0, disable=quiet
     )
-    forward = replace(forward, halvings=journal.halvings())
+    forward = replace(forward, halvings=journal.halvings(_scope(name, forward)))
     with bar, journal.recording() as record:
         while left.any():
             try:
@@ -52,11 +53,16 @@ def run_stage(
                     left[index] = False
                     bar.update()
                 return
-            except (RuntimeError, ValueError, MemoryError) as error:
-                forward = _smaller(forward, error, journal)
+            except STEP_ERRORS as error:
+                forward = smaller(forward, error, name, journal)
 
 
-def _smaller(forward: Forward, error: Exception, journal: Journal) -> Forward:
+def _scope(name: str, forward: Forward) -> str:
+    """What steps fitted before says nothing about another kind of step, or other devices."""
+    return f"{name} {forward.mesh.devices.shape} {forward.mesh.devices.flat[0].device_kind}"
+
+
+def smaller(forward: Forward, error: Exception, name: str, journal: Journal) -> Forward:
     """Takes any error of a step, and raises it again unless smaller steps might avoid it."""
     signs = ("RESOURCE_EXHAUSTED", "Out of memory")
     if isinstance(error, JaxmemError):
@@ -70,7 +76,7 @@ def _smaller(forward: Forward, error: Exception, journal: Journal) -> Forward:
             "out of device memory with one sequence in a step; raise model_shards"
         ) from error
     if hosts.count() > 1:  # the others are in mid-step, and cannot be told to start it again
-        journal.note_halving(forward.halvings + 1)
+        journal.note_halvings(_scope(name, forward), forward.halvings + 1)
         advice = "the same command" if journal.folder else "again with a lower batch_size"
         raise JaxmemError(
             f"out of device memory; run {advice} to go on in smaller steps"

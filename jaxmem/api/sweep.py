@@ -75,7 +75,7 @@ def _run_cell(cell: Cell, models: dict[int | None, Pretrained], progress: bool) 
     except (JaxmemError, OSError) as error:
         fault = _message(error)
     # One host may lack a file that the others have.
-    if fault := next(filter(None, hosts.gather(fault)), None):
+    if fault := next(filter(None, hosts.gather(fault, "readiness")), None):
         return Outcome.failure(cell, fault)
 
     try:

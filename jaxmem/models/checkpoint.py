@@ -16,22 +16,21 @@ WEIGHTS = (orbax.FOLDER, "model.safetensors", "flax_model.msgpack", "pytorch_mod
 class Checkpoint:
     repository: Repository
     files: list[str]
-    tensors: Tensors
 
     @classmethod
-    def open(cls, repository: Repository, choices: Sequence[str] = WEIGHTS) -> "Checkpoint":
-        """Opens the first of `choices` that the repository has, whole or in shards."""
+    def choose(cls, repository: Repository, choices: Sequence[str] = WEIGHTS) -> "Checkpoint":
+        """The first of `choices` that the repository has, whole or in shards."""
         for choice in choices:
-            if choice == orbax.FOLDER:
-                if files := repository.files_under(choice):
-                    for file in files:
-                        repository.fetch(file)
-                    assert repository.local
-                    return cls(repository, files, orbax.open_orbax(repository.local / choice))
-            elif files := _files(repository, choice):
-                opened = [open_file(repository.fetch(file)) for file in files]
-                return cls(repository, files, {n: t[n] for t in opened for n in t})
+            is_orbax = choice == orbax.FOLDER
+            if files := repository.files_under(choice) if is_orbax else _files(repository, choice):
+                return cls(repository, files)
         raise JaxmemError(repository.lacks(f"weights ({', '.join(choices)})"))
+
+    def open(self) -> Tensors:
+        paths = [self.repository.fetch(file) for file in self.files]
+        if self.repository.local and self.files[0].startswith(f"{orbax.FOLDER}/"):
+            return orbax.open_orbax(self.repository.local / orbax.FOLDER)
+        return {name: read for path in paths for name, read in open_file(path).items()}
 
 
 def _files(repository: Repository, whole: str) -> list[str]:

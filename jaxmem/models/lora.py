@@ -40,7 +40,9 @@ class Adapter:
 
     @functools.cached_property
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint.open(self._repository, ("adapter_model.safetensors", "adapter_model.bin"))
+        return Checkpoint.choose(
+            self._repository, ("adapter_model.safetensors", "adapter_model.bin")
+        )
 
     def locate_base(self) -> Repository:
         if not (name := self.config.get("base_model_name_or_path")):
@@ -55,7 +57,7 @@ class Adapter:
     def merge_into(self, tensors: Tensors, family: Family) -> None:
         stored = {
             name.removeprefix("base_model.model.").replace(".base_layer.", "."): read
-            for name, read in self.checkpoint.tensors.items()
+            for name, read in self.checkpoint.open().items()
         }
         # Modules that were trained whole replace the base's.
         tensors |= family.standardise({n: r for n, r in stored.items() if not _FACTOR.fullmatch(n)})

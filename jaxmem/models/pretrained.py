@@ -81,7 +81,7 @@ class Pretrained(Model):
     def decoder(self) -> Decoder:
         mesh = self.mesh  # refuses a model that cannot fit, before any download
         with self._reading("weights"), ThreadPoolExecutor(1) as pool:
-            tensors = self._checkpoint.tensors
+            tensors = self._checkpoint.open()
             hashing = pool.submit(lambda: self._digests)
             decoder = load_decoder(self._family, self.architecture, tensors, self._adapter, mesh)
             hashing.result()
@@ -89,7 +89,7 @@ class Pretrained(Model):
 
     @functools.cached_property
     def _checkpoint(self) -> Checkpoint:
-        return Checkpoint.open(self._base)
+        return Checkpoint.choose(self._base)
 
     @functools.cached_property
     def _digests(self) -> dict[str, str]:
@@ -103,7 +103,10 @@ class Pretrained(Model):
         return DecoderForward(self.mesh, resolved, self.vocabulary, self.decoder)
 
     def describe(self) -> dict[str, Any]:
-        _ = self.mesh
+        with self._reading("weights"):
+            must_download = any(map(self._base.must_download_to_hash, self._checkpoint.files))
+        if must_download:
+            _ = self.mesh  # refuses a model that cannot fit
         with self._reading("weights"):
             digests = self._digests
         described = {

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class Repository:
     files: frozenset[str]
     offline: bool = False  # then `files` are those in the hub's cache
     local: Path | None = None  # the folder, or the place for copies from object storage
+    digests: dict[str, str] = field(default_factory=dict)  # the hub's SHA-256 of its large files
 
     @classmethod
     def locate(cls, name: str, revision: str | None) -> "Repository":
@@ -42,7 +43,9 @@ class Repository:
             raise JaxmemError(f"no folder at {name}")
         snapshot = _cached_snapshot(name, revision)
         try:
-            info = huggingface_hub.model_info(name, revision=revision, timeout=_PATIENCE)
+            info = huggingface_hub.model_info(
+                name, revision=revision, timeout=_PATIENCE, files_metadata=True
+            )
         except Exception as error:  # network errors are those of whichever client the hub uses
             if snapshot:
                 return cls(name, snapshot.name, _listing(snapshot), offline=True)
@@ -51,7 +54,8 @@ class Repository:
         anchors = [file for file in _ANCHORS if file in files]
         if anchors and (snapshot is None or snapshot.name != info.sha):
             _download(name, anchors[0], revision)  # so that the cache knows the revision's commit
-        return cls(name, info.sha, files)
+        digests = {each.rfilename: each.lfs.sha256 for each in info.siblings or () if each.lfs}
+        return cls(name, info.sha, files, digests=digests)
 
     def fetch(self, file: str) -> Path:
         """The file on this machine, downloaded if need be."""
@@ -85,7 +89,15 @@ class Repository:
     def lacks(self, what: str) -> str:
         return f"no {what} in the cache, and {_OFFLINE}" if self.offline else f"it has no {what}"
 
+    def must_download_to_hash(self, file: str) -> bool:
+        if self.local:
+            return not (self.local / file).exists()
+        cached = huggingface_hub.try_to_load_from_cache(self.name, file, revision=self.commit)
+        return file not in self.digests and not cached
+
     def sha256(self, file: str) -> str:
+        if file in self.digests:
+            return self.digests[file]
         path = self.fetch(file).resolve()
         # The hub's cache names large files by this digest.
         if self.commit and path.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", path.name):

@@ -73,7 +73,7 @@ def free_bytes(devices: Iterable[Any]) -> int:
     else:
         statistics = [device.memory_stats() for device in local]
         free = min(each["bytes_limit"] - each["bytes_in_use"] for each in statistics)
-    return min(hosts.gather(free))
+    return min(hosts.gather(free, "memory"))
 
 
 def choose_shards(

@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import hashlib
+import io
 import json
 import threading
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from jaxmem import hosts
 from jaxmem.runs.folder import writing_to
-from jaxmem.storage import atomically
+from jaxmem.storage import atomically, make_folder
 
 Entry = tuple[int, np.ndarray]  # a sequence's index, and what was found for it
 
@@ -37,14 +37,14 @@ class Journal:
 
     def within(self, *names: object) -> "Journal":
         """The journal of one piece of the work. Whatever decides its results belongs in `names`."""
-        described = json.dumps([self.key, *names], default=str, sort_keys=True)
-        return replace(self, key=hashlib.sha256(described.encode()).hexdigest()[:24])
+        return replace(self, key=_digest([self.key, *names]))
 
     def entries(self) -> Iterator[Entry]:
         """What has been recorded. Launches that overlapped may have left an index twice."""
         if (folder := self.folder) is None:
             return
-        for name in hosts.on_first(lambda: self._names("parquet")):
+        pattern = f"{self.key}-*.parquet"
+        for name in hosts.on_first(lambda: sorted(path.name for path in folder.glob(pattern))):
             if (part := hosts.on_first(functools.partial(_read, folder / name))) is None:
                 continue
             if (launch := json.loads(part.schema.metadata[b"launch"])) not in self.earlier_launches:
@@ -80,21 +80,18 @@ class Journal:
                 ending.set()
         writer.result()
 
-    def halvings(self) -> int:
-        """How often running out of memory has ended this work, on the host where it did most."""
-        return max(hosts.gather(len(self._names("halved")))) if self.folder else 0
+    def halvings(self, scope: str) -> int:
+        """How often a lack of memory has ended such work in this run, on any host."""
+        noted = len(list(self.folder.glob(f"{_digest(scope)}-*.halved"))) if self.folder else 0
+        return max(hosts.gather(noted, "halvings"))
 
-    def note_halving(self, count: int) -> None:
+    def note_halvings(self, scope: str, count: int) -> None:
         """Any process may call this, since no other may know."""
         if self.folder:
             with writing_to(self.folder):
-                self.folder.mkdir(parents=True, exist_ok=True)
+                make_folder(self.folder)
                 for number in range(count):
-                    (self.folder / f"{self.key}-{number}.halved").write_bytes(b"")
-
-    def _names(self, extension: str) -> list[str]:
-        assert self.folder
-        return sorted(path.name for path in self.folder.glob(f"{self.key}-*.{extension}"))
+                    (self.folder / f"{_digest(scope)}-{number}.halved").write_bytes(b"")
 
     def _write(self, entries: list[Entry]) -> None:
         if not (entries and self.folder):
@@ -108,15 +105,21 @@ class Journal:
             },
             metadata={"launch": json.dumps(self.launch)},
         )
-        path = self.folder / f"{self.key}-{uuid.uuid4().hex}.parquet"
+        pq.write_table(part, data := io.BytesIO(), compression="zstd")
+        path = self.folder / f"{self.key}-{_checksum(data.getvalue())}.parquet"
         with writing_to(self.folder.parent), atomically(path) as stream:
-            pq.write_table(part, stream, compression="zstd", write_page_checksum=True)
+            stream.write(data.getvalue())
+
+
+def _digest(value: Any) -> str:
+    return _checksum(json.dumps(value, default=str, sort_keys=True).encode())
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]
 
 
 def _read(path: Path) -> pa.Table | None:
     """None for a part that was damaged after it was written: its work is simply done again."""
-    data = pa.BufferReader(path.read_bytes())
-    try:
-        return pq.ParquetFile(data, page_checksum_verification=True).read()
-    except (pa.ArrowException, OSError):
-        return None
+    data = path.read_bytes()
+    return pq.ParquetFile(io.BytesIO(data)).read() if path.stem.endswith(_checksum(data)) else None

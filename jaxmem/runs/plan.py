@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from jaxmem import hosts
 from jaxmem.errors import JaxmemError
 from jaxmem.options import CalibrateOptions, CensusOptions
 
@@ -50,6 +51,12 @@ def check_same_plan(earlier: Plan, now: Plan, complaint: str) -> None:
                 key = min(k for k in before.keys() | value.keys() if before.get(k) != value.get(k))
                 name, before, value = f"{key} in {name}", before.get(key), value.get(key)
             raise JaxmemError(f"{complaint}: {name} was {_shown(before)}, and is {_shown(value)}")
+
+
+def check_hosts_agree(facts: Plan) -> None:
+    first, *others = hosts.gather(facts, "plan")
+    for number, other in enumerate(others, 1):
+        check_same_plan(first, other, f"from process 0 to process {number}, the run differs")
 
 
 def _arithmetic(config: dict[str, Any]) -> dict[str, Any]:

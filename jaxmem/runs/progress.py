@@ -7,10 +7,19 @@ from pathlib import Path
 
 from jaxmem import hosts
 from jaxmem.errors import JaxmemError
-from jaxmem.runs.folder import PLAN, PROGRESS, SUMMARY, check_unused, locked, writing_to
+from jaxmem.runs.folder import (
+    PLAN,
+    PROGRESS,
+    REPORT,
+    SCORES,
+    SUMMARY,
+    check_unused,
+    locked,
+    writing_to,
+)
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import Plan, check_same_plan
-from jaxmem.storage import create, remove_tree
+from jaxmem.storage import create, make_folder, remove_tree
 
 
 class Progress:
@@ -18,6 +27,8 @@ class Progress:
 
     def __init__(self, folder: Path):
         self.folder, self.path = folder, folder / PROGRESS
+        self._is_maker = False  # of the plan
+        self._has_begun = False
 
     def is_finished(self) -> bool:
         return hosts.on_first((self.folder / SUMMARY).exists)
@@ -29,6 +40,7 @@ class Progress:
         """Claims the folder for this plan, or goes on with it."""
         claimed = hosts.on_first(lambda: self._claim(plan))
         self.check(claimed, plan)
+        self._has_begun = True
         return Journal(self.path).within(claimed)
 
     def finish(self, write: Callable[[Path], None]) -> None:
@@ -44,13 +56,16 @@ class Progress:
         file = self.path / PLAN
         if not file.exists():
             check_unused(self.folder, besides=PROGRESS)
+            if any(self.path.glob("[!.]*")) and not file.exists():
+                raise JaxmemError(f"{self.path} is in the way; choose another folder")
             with writing_to(self.folder), contextlib.suppress(FileExistsError):
-                self.path.mkdir(parents=True, exist_ok=True)
+                make_folder(self.path)
                 create(file, json.dumps(plan, indent=2).encode())
+                self._is_maker = True
         try:
             return json.loads(file.read_bytes())
         except ValueError as error:
-            raise JaxmemError(f"{file} is damaged; delete it to go on") from error
+            raise JaxmemError(f"{file} is damaged; choose another folder") from error
 
     def _clear(self) -> None:
         if self.path.exists():
@@ -58,11 +73,19 @@ class Progress:
         for stray in self.folder.glob(".*.partial"):
             stray.unlink(missing_ok=True)
 
-    def _tidy(self) -> None:
-        """Leaves nothing of a launch that did no work, or of one killed just as it finished."""
+    def tidy(self) -> None:
+        """Leaves nothing of a launch that did no work, or that another beat to the end."""
+        if not self._has_begun:
+            return
         names = {path.name for path in self.path.glob("*")}
-        if names and (names == {PLAN} or (self.folder / SUMMARY).exists()):
+        published = {name for name in (SCORES, REPORT, SUMMARY) if (self.folder / name).exists()}
+        if SUMMARY in published or (self._is_maker and names == {PLAN} and not published):
             self._clear()
+
+    def accept_finished(self, earlier: Plan, plan: Plan) -> None:
+        """Checks a finished run. One that was killed as it finished may have left its parts."""
+        self.check(earlier, plan)
+        self._has_begun |= hosts.is_first() and (self.path / PLAN).exists()
 
 
 @contextlib.contextmanager
@@ -77,4 +100,4 @@ def holding(folder: Path) -> Iterator[Progress]:
         finally:
             if hosts.is_first():
                 with contextlib.suppress(OSError):
-                    progress._tidy()
+                    progress.tidy()

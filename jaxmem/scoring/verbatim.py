@@ -64,7 +64,7 @@ def redoing_overflows(
         yield from run(replace(forward, precision=Precision.FLOAT32), np.array(overflowed))
 
 
-def vet_precision(forward: Forward, spool: Spool) -> Forward:
+def vet_precision(forward: Forward, spool: Spool, batch_size: int | None) -> Forward:
     """Keeps a fast precision only if it agrees with float32 on a spread of the run's own rows.
 
     Models differ: with float16 operands, log q is off by over 0.1 on some small ones.
@@ -74,7 +74,7 @@ def vet_precision(forward: Forward, spool: Spool) -> Forward:
         return exact
     rows = np.linspace(0, len(spool) - 1, _TRIAL_ROWS, dtype=int)
     fast, true = (
-        dict(_run(spool, _UNTRUNCATED, False, None, each, rows)) for each in (forward, exact)
+        dict(_run(spool, _UNTRUNCATED, False, batch_size, each, rows)) for each in (forward, exact)
     )
     # Rows that overflow give NaN here. They do not count, since they get redone in float32.
     errors = [(fast[row] - true[row])[:50] for row in rows]
