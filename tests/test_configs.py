@@ -96,6 +96,21 @@ def test_flags_set_any_field():
     }
 
 
+def test_none_unsets_a_field_of_any_type():
+    options = {"template": "{prefix}!", "target": "phone", "group_by": "a", "sample": 5}
+    unset = ["revisions", "out", "options.template", "options.target", "options.group_by"]
+    arguments = [f"--config.{name}=None" for name in [*unset, "data.target.sample"]]
+    arguments += ["--config.data.target.data=a.jsonl", "--config.data.prefix=b.jsonl"]
+    config = LEAST | {"revisions": "step1", "options": options, "out": "elsewhere"}
+    grid, left_out = jaxmem.sweep(config, parse_overrides(arguments), dry_run=True).grid.with_paths()
+    assert (str(grid.models[0]), grid.out, left_out) == ("lab/model", Path("runs/sweep"), [])
+    assert [(task.inputs["data"], task.keywords) for task in grid.tasks] == [
+        (["a text"], {"sample": 5}),
+        ("a.jsonl", {}),
+        ("b.jsonl", {"sample": 5}),
+    ]
+
+
 def test_references_follow_an_override_and_the_original_stays():
     config = ConfigDict({"options": {"prefix": 5}}).lock()
     with config.unlocked():

@@ -47,7 +47,7 @@ def read_config(config: Config, overrides: Mapping[str, Any] | None = None) -> d
         raise JaxmemError(f"a config has no field {unknown}; its fields are {', '.join(_DEFAULTS)}")
     for name in _LISTS:
         fields[name] = listed(fields[name])
-    return fields
+    return fields | {"out": fields["out"] or defaults["out"]}
 
 
 def listed(value: Any) -> list[Any]:
@@ -60,12 +60,8 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
 
     Types come from the options and not from the config, so any field can be set or repeated.
     """
-    kinds = dict.fromkeys(_LISTS, tuple) | {
-        field.name: tuple if is_repeated(field) else str if item_type(field) is str else object
-        for field in dataclasses.fields(CalibrateOptions)
-    }
     names = [each.partition("=")[0].partition(".")[2] for each in arguments]
-    blanks = {name: placeholder(kinds.get(name.rpartition(".")[2], object)) for name in names}
+    blanks = {name: placeholder(_kind(name)) for name in names}
     values, argv = flags.FlagValues(), ["jaxmem", *arguments]
     try:
         blank = ConfigDict(_overridden({}, blanks))
@@ -73,7 +69,19 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
         values(argv)
     except (flags.Error, LookupError, TypeError, ValueError) as error:
         raise JaxmemError(f"cannot override the config: {first_line(error)}") from error
-    return config_flags.get_override_values(values["config"])
+    given = config_flags.get_override_values(values["config"])
+    # As a text or a list, None would be read as the word itself, or as an item.
+    return {name: None if value in ("None", (None,)) else value for name, value in given.items()}
+
+
+def _kind(name: str) -> type:
+    """A data set or a procedure may have an option's name without being that option."""
+    parent, _, last = name.rpartition(".")
+    if parent not in ("", "data", "procedures"):
+        for field in dataclasses.fields(CalibrateOptions):
+            if field.name == last:
+                return tuple if is_repeated(field) else str if item_type(field) is str else object
+    return tuple if name in _LISTS else object
 
 
 def _overridden(config: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:

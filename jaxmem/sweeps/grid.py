@@ -11,7 +11,7 @@ from typing import Any
 
 import jaxmem
 from jaxmem.errors import JaxmemError
-from jaxmem.options import CalibrateOptions, CensusOptions, ScoreOptions
+from jaxmem.options import CalibrateOptions, CensusOptions, ScoreOptions, field_names
 from jaxmem.runs.folder import is_run
 from jaxmem.storage import locate
 from jaxmem.sweeps.checkpoints import Checkpoint
@@ -23,6 +23,7 @@ _OPTIONS: dict[str, type[ScoreOptions]] = {
     "calibrate": CalibrateOptions,
     "census": CensusOptions,
 }
+_OPTION_NAMES = set().union(*map(field_names, _OPTIONS.values()))
 _SET_BY_THE_SWEEP = ("model", "revision", "out", "progress")
 _LONGEST_NAME = 100
 
@@ -116,9 +117,8 @@ def _tasks(config: dict[str, Any]) -> Iterator[Task]:
     shared = {"command": config["command"]} | _fields(config["options"], "options")
     for data, entry in _fields(config["data"], "data").items():
         given = entry if isinstance(entry, dict) else {"data": entry}
-        missing = tuple(
-            f"data.{data}" + f".{name}" * (given is entry) for name in given if given[name] is None
-        )
+        unset = (name for name in given if given[name] is None and name not in _OPTION_NAMES)
+        missing = tuple(f"data.{data}" + f".{name}" * (given is entry) for name in unset)
         asked = {
             str(name): shared | given | _fields(procedure, f"procedures.{name}")
             for name, procedure in procedures.items()
