@@ -16,6 +16,14 @@ set -euo pipefail
 : "${1:?usage: sbatch launch/slurm.sh COMMAND [flags]}"
 
 export JAX_PLATFORMS="${JAX_PLATFORMS:-cuda,cpu}"
-export XLA_CLIENT_MEM_FRACTION="${XLA_CLIENT_MEM_FRACTION:-0.92}"
+# With no GPU at all, JAX skips CUDA without a word.
+if [[ $JAX_PLATFORMS == cuda* ]] && ! nvidia-smi -L >/dev/null; then
+    echo "slurm.sh: there is no NVIDIA GPU here" >&2
+    exit 1
+fi
+# JAX takes only three quarters of each card by default, and refuses to be given both names.
+if [[ -z ${XLA_PYTHON_CLIENT_MEM_FRACTION:-} ]]; then
+    export XLA_CLIENT_MEM_FRACTION="${XLA_CLIENT_MEM_FRACTION:-0.92}"
+fi
 
 exec srun --kill-on-bad-exit=1 "${JAXMEM:-jaxmem}" "$@" --distributed

@@ -22,6 +22,7 @@ import json, os, sys
 os.write(1, json.dumps(sys.argv[1:]).encode() + b"\\n")
 sys.exit(3 * (os.environ.get("FAILING") in sys.argv))
 """,
+    "nvidia-smi": '#!/bin/bash\nexit "${NO_GPU:-0}"\n',
     "srun": '#!/bin/bash\nwhile [[ $1 == --* ]]; do shift; done\nexec "$@"\n',
     # Like ssh, it hands one string to a shell.
     "gcloud": '#!/bin/bash\n[[ $* == *"ssh pod --zone=here --worker=all "* ]] || exit 9\n'
@@ -60,6 +61,15 @@ def test_arguments_arrive_as_they_were_typed(launch, script, added):
     assert launch(script, *AWKWARD, **pod) == (0, [AWKWARD + added])
     assert launch(script, *AWKWARD, **pod, FAILING="score")[0] == 3
     assert launch(script, **pod) == (1, [])
+
+
+@pytest.mark.parametrize("script", ["gpu.sh", "slurm.sh"])
+def test_a_gpu_script_needs_a_gpu_and_gives_jax_one_memory_fraction(launch, script, tmp_path):
+    assert launch(script, "score", NO_GPU="6") == (1, [])
+    assert launch(script, "score", NO_GPU="6", JAX_PLATFORMS="cpu")[0] == 0
+    (tmp_path / "jaxmem").write_text('#!/bin/bash\necho "[$XLA_CLIENT_MEM_FRACTION]"\n')
+    assert launch(script, "score") == (0, [[0.92]])
+    assert launch(script, "score", XLA_PYTHON_CLIENT_MEM_FRACTION="0.5") == (0, [[]])
 
 
 def test_local_processes_share_a_loopback_coordinator(launch):
