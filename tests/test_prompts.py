@@ -156,7 +156,8 @@ def test_messages_end_at_the_assistants_last_turn(tmp_path):
         'messages\n"{}"'.format(json.dumps(messages).replace('"', '""'))
     )
     expected = [("<s>[user] a {x}\n[assistant] b\n[user] c\n[assistant]", " the Work")]
-    for data in ([messages], *tmp_path.iterdir()):
+    cells = [[{"messages": each}] for each in (json.dumps(messages), np.array(messages))]
+    for data in ([messages], *cells, *tmp_path.iterdir()):
         assert in_words(prompted(data, language(adds_bos=True))) == expected
     inside = split_rows([messages], language(), ScoreOptions(target="Work|b"))
     assert turns[-1][1][inside.starts[0] : inside.ends[0]] == " Work" and len(inside.ids) == 1

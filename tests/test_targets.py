@@ -1,5 +1,6 @@
 """Targets inside a text, rates by group, and repetitions in a corpus."""
 
+import itertools
 import json
 import re
 import tracemalloc
@@ -91,6 +92,24 @@ def test_repetitions_equal_a_plain_count(seed):
         if (count := len(re.findall(f"(?={''.join(map(str, pair[1]))})", spelled)))
     }
     assert counter.counts() == expected and 10 < len(expected) < 60
+
+
+def chat(*texts):
+    roles = itertools.cycle(["user", "assistant"])
+    return [{"role": role, "content": text} for text, role in zip(texts, roles, strict=False)]
+
+
+@pytest.mark.parametrize(
+    ("row", "corpus"),
+    [
+        (("under ", "the Work"), [("under ", "the Work"), ("of th", "e Work")]),
+        (chat("a", "the Work"), [chat("b", "the Work", "c"), chat("b", "c", "of the Work")]),
+    ],
+)
+def test_a_corpus_is_tokenised_as_the_data_are(row, corpus):
+    counter = TokenCounter([split_rows([row], reader := language(), ScoreOptions())])
+    scan(Source(corpus), reader, [counter])
+    assert list(counter.counts().values()) == [2]
 
 
 def test_the_corpus_search_does_not_hold_the_controls_tokens():

@@ -1,12 +1,15 @@
 """One pass over a training corpus, for any number of searches."""
 
+import contextlib
 import functools
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import numpy as np
 
-from jaxmem.text.records import Record
+from jaxmem.errors import JaxmemError
+from jaxmem.text.records import Content, Conversation, Record
 from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import batched
 from jaxmem.text.spool import Split
@@ -22,11 +25,22 @@ class Batch:
 
     @functools.cached_property
     def _documents(self) -> list[np.ndarray]:
-        parts = [part for record in self.records for part in record.parts]
+        documents = list(map(self._as_scored, self.records))
+        parts = [part for document in documents for part in document]
         texts = [part for part in parts if isinstance(part, str)]
         encodings = iter(self._language.tokenizer.backend.encode_batch_fast(texts) if texts else ())
         ids = iter([next(encodings).ids if isinstance(part, str) else part for part in parts])
-        return [np.concatenate([*(next(ids) for _ in r.parts), _GAP]) for r in self.records]
+        return [np.concatenate([*(next(ids) for _ in each), _GAP]) for each in documents]
+
+    def _as_scored(self, record: Record) -> tuple[Content, ...]:
+        """What stands before a suffix decides its first token, so it is joined on here too."""
+        if isinstance(record.content, Conversation) and record.content.replies:
+            turns = record.content.turns
+            later = itertools.takewhile(lambda turn: turn["role"] != "assistant", reversed(turns))
+            with contextlib.suppress(JaxmemError):  # without a template, the bare turns will do
+                rendered = "".join(self._language.tokenizer.chat(turns))
+                return rendered, *reversed([turn["content"] for turn in later])
+        return record.joined
 
     @functools.cached_property
     def tokens(self) -> np.ndarray:

@@ -3,8 +3,6 @@
 import csv
 import io
 import itertools
-import json
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ import pyarrow.parquet as pq
 
 from jaxmem.errors import JaxmemError, first_line
 from jaxmem.storage import on_disk
-from jaxmem.text.records import MESSAGES, TOKEN_COLUMNS, Columns, RawRow, fold
+from jaxmem.text.records import TOKEN_COLUMNS, Columns, RawRow, fold, parse_json
 
 # Takes a file, its text column, and another column that is needed. Any others may be left unread.
 Reader = Callable[[Path, str | None, str | None], Iterator[RawRow]]
@@ -53,18 +51,10 @@ def read_jsonl(path: Path, text_column: str | None, also: str | None = None) -> 
     for number, line in enumerate(lines(path), 1):
         if not line.isspace():
             where = f"{path}, line {number}"
-            value = _parse_json(line, where, "one JSON object on each line")
+            value = parse_json(line, where, "one JSON object on each line")
             if isinstance(value, list) and not all(isinstance(each, int) for each in value):
                 raise JaxmemError(f"{where}: expected one JSON object on each line, not an array")
             yield RawRow(where, value)
-
-
-def _parse_json(text: str, where: str, expected: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        reason = getattr(error, "msg", first_line(error))
-        raise JaxmemError(f"{where}: expected {expected} ({reason})") from error
 
 
 def read_delimited(path: Path, text_column: str | None, also: str | None) -> Iterator[RawRow]:
@@ -75,9 +65,7 @@ def read_delimited(path: Path, text_column: str | None, also: str | None) -> Ite
         for name, cell in row.items():
             if fold(name) in columns.wanted.intersection(TOKEN_COLUMNS):
                 listed = ",".join(cell.strip("[] \n").replace(",", " ").split())
-                row[name] = _parse_json(f"[{listed}]", where, "a list of token ids")
-            elif fold(name) in columns.wanted & {MESSAGES} and re.match(r"\s*\[\s*\{", cell):
-                row[name] = _parse_json(cell, where, "a list of messages in JSON")
+                row[name] = parse_json(f"[{listed}]", where, "a list of token ids")
         yield RawRow(where, row)
 
 

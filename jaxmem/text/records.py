@@ -1,13 +1,15 @@
 """One row of input, whatever it was read from."""
 
 import functools
+import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
+from jaxmem.errors import JaxmemError, first_line
 
 Content = str | np.ndarray  # a text, or token ids
 
@@ -49,6 +51,13 @@ class Record:
         if isinstance(self.content, Conversation):
             return tuple(turn[key] for turn in self.content.turns for key in ("role", "content"))
         return self.content if isinstance(self.content, Pair) else (self.content,)
+
+    @property
+    def joined(self) -> tuple[Content, ...]:
+        """Its parts, with a prefix and its suffix as the one text that they are tokenised as."""
+        if isinstance(pair := self.content, Pair) and isinstance(pair.prefix, str):
+            return (f"{pair.prefix}{pair.suffix}",)
+        return self.parts
 
 
 @dataclass(frozen=True)
@@ -107,6 +116,8 @@ def to_record(row: int, raw: RawRow, columns: Columns | None, label_column: str 
         is_pair = isinstance(value, tuple | list) and len(value) == 2
         cells = list(value) if is_pair and all(map(_has_length, value)) else [value]
     name = str(_content(str(row if name in (None, "") else name), where))
+    if columns and fold(columns.content[0]) == MESSAGES and _is_json_objects(cells[0]):
+        cells = [parse_json(cells[0], where, "a list of messages in JSON")]
     if len(cells) == 1 and _is_conversation(cells[0]):
         return Record(row, name, where, _conversation(cells[0], where), label)
     parts = [_content(cell, where) for cell in cells]
@@ -126,8 +137,21 @@ def _label(value: Any, where: str) -> str:
     return str(_content("" if value is None else str(value).strip(), where))
 
 
+def parse_json(text: str, where: str, expected: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        reason = getattr(error, "msg", first_line(error))
+        raise JaxmemError(f"{where}: expected {expected} ({reason})") from error
+
+
+def _is_json_objects(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.match(r"\s*\[\s*\{", value))
+
+
 def _is_conversation(value: Any) -> bool:
-    return isinstance(value, list | tuple) and len(value) > 0 and isinstance(value[0], Mapping)
+    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    return is_list and len(value) > 0 and isinstance(value[0], Mapping)
 
 
 def _conversation(messages: Iterable[Any], where: str) -> Conversation:

@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxmem.errors import JaxmemError
 from jaxmem.text.corpus import Batch, Cuts
-from jaxmem.text.records import Pair
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.targets import find_targets
 
@@ -57,10 +56,9 @@ class MatchCounter:
 
     def read(self, batch: Batch) -> None:
         for record in batch.records:
-            texts = [part for part in record.parts if isinstance(part, str)]
-            if len(texts) < len(record.parts):
-                raise JaxmemError(f"{record.where}: targets are counted in text, not in token ids")
-            for text in ["".join(texts)] if isinstance(record.content, Pair) else texts:
+            for text in record.joined:
+                if not isinstance(text, str):
+                    raise JaxmemError(f"{record.where}: targets are counted in text, not in ids")
                 matches = (text[start:end] for start, end, _ in find_targets(text, self._kinds))
                 self._counts.update(filter(self._wanted.__contains__, matches))
 
