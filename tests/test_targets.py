@@ -160,6 +160,26 @@ def test_each_group_is_tested_against_all_the_controls(grouped, twin):
     assert {"calibrated_by_group.pdf", "extraction_by_group.png"} <= {p.name for p in run.iterdir()}
 
 
+def test_a_kind_of_target_is_tested_against_its_own_kind(grouped, tmp_path):
+    def scored(group, counts):  # nothing is memorized, but every address is likelier
+        kinds = np.repeat(list(counts), list(counts.values()))
+        log_q = np.where(kinds == "email", -5.0, -50.0) - np.linspace(0, 1, len(kinds)) % 0.1
+        table = group.scores.without("label", "log_prob")
+        for name, values in {"kind": kinds, "log_prob": log_q}.items():
+            table = table.append_column(name, pa.array(np.repeat(values, 2)))
+        return group.scores.revised(table, group_by="kind")
+
+    run = jaxmem.open_run(grouped[0])
+    candidates = scored(run.candidates, {"email": 40, "phone": 40, "rare": 10})
+    controls = scored(run.controls, {"email": 40, "phone": 160})
+    result = jaxmem.calibrate(None, candidates, controls, alpha=0.2, out=tmp_path)
+    tests = [result.test(group=kind) for kind in ("email", "phone", "rare")]
+    assert [len(test.controls) for test in tests] == [40, 160, 0]
+    assert all(test.calibrated_rate.low < 0 < test.calibrated_rate.high for test in tests[:2])
+    assert re.search(r"^  rare +10 +0 +too few controls", repr(result), re.MULTILINE)
+    assert "the controls of its own kind" in (tmp_path / "report.html").read_text()
+
+
 def test_a_finished_run_is_grouped_anew_from_its_file(grouped, tmp_path):
     again = jaxmem.reanalyse(grouped[0], group_by="source", out=tmp_path)
     assert again.candidates.scores.labels == [ODD, "b", "(none)"]
@@ -181,7 +201,7 @@ def test_a_corpus_counts_candidates_in_the_pass_that_removes_controls(model, gro
 
 def test_many_counts_go_in_bins():
     counts = [0, 1, 2, 3, 4, 5, 6, 10, 11, 50, 5000]
-    labels, codes = grouping(pa.table({"repetitions": counts}), "repetitions")
+    labels, codes, _ = grouping(pa.table({"repetitions": counts}), "repetitions")
     assert labels == ["0", "1–5", "6–10", "11–50", "over 1,000"]
     assert np.bincount(codes).tolist() == [1, 5, 2, 2, 1]
 

@@ -48,7 +48,7 @@ def calibrate(
     counted = [] if training_corpus is None else [REPETITIONS]
 
     def split(data: Any, role: str, language: Language, options: CalibrateOptions) -> Sequences:
-        if role == CONTROL:  # every group of candidates is tested against all of them
+        if role == CONTROL:  # they need not have the candidates' column
             options = dataclasses.replace(options, group_by=None)
         return split_rows(data, language, options, counted)
 

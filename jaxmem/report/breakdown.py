@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from jaxmem.report import plots, terminal, words
 from jaxmem.report.page import Section
 from jaxmem.results.scores import Measure, Scores
+from jaxmem.text.labels import KIND
 
 if TYPE_CHECKING:
     from jaxmem.results.calibration import Calibration, Stratum
@@ -93,7 +94,7 @@ def calibrated_by_group(calibration: "Calibration", strata: Sequence["Stratum"])
     scores = calibration.candidates.scores
     figure, axes = plots.panels(list(map(str, strata)), scores.provenance["model"]["name"])
     for ax, stratum in zip(axes, strata, strict=True):
-        tests = list(stratum.by_group.items())
+        tests = [(label, test) for label, test in stratum.by_group.items() if test.has_rates]
         tests = [tests[i] for i in _largest([len(test.candidates) for _, test in tests])]
         series = {
             "raw rate": [test.raw_rate.to_dict() for _, test in tests],
@@ -101,20 +102,23 @@ def calibrated_by_group(calibration: "Calibration", strata: Sequence["Stratum"])
         }
         name, labels = terminal.part_name("group", scores.options), [label for label, _ in tests]
         _draw(ax, name, labels, series, [_BESIDE, plots.CANDIDATE])
-        ax.axhline(stratum.test.attained_level, color=plots.CONTROL, lw=1, label="level attained")
+        levels, edges = [test.attained_level for _, test in tests], np.arange(len(tests) + 1) - 0.5
+        ax.stairs(levels, edges, baseline=None, color=plots.CONTROL, lw=1, label="level attained")
         plots.label_percent(ax, "share of candidates")
     return plots.add_legend(figure)
 
 
 def calibrated_sections(calibration: "Calibration", strata: Sequence["Stratum"]) -> list[Section]:
-    if not (strata := [each for each in strata if each.by_group and each.test.has_rates]):
+    if not (strata := [each for each in strata if each.has_group_rates]):
         return []
     name = terminal.part_name("group", calibration.candidates.scores.options)
+    against = "all the controls, so those must be a fair match for each group"
+    if strata[0].grouping.column == KIND:
+        against = "the controls of its own kind"
     return [
         Section(
             f"The calibrated rate by {name}",
-            "Each group of candidates is tested against all the controls, so those must be a fair "
-            "match for each group. Lines are 95% intervals.",
+            f"Each group of candidates is tested against {against}. Lines are 95% intervals.",
             ("calibrated_by_group", calibrated_by_group(calibration, strata)),
             _stacked({str(each): terminal.group_test_rows(each, name) for each in strata}),
         )

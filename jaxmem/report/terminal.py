@@ -135,12 +135,12 @@ def stratum_facts(stratum: "Stratum") -> dict[str, str]:
 
 
 def group_test_rows(stratum: "Stratum", name: str) -> Rows:
-    rows = [[name, "candidates", "raw rate", "calibrated rate", "memorized"]]
+    rows = [[name, "candidates", "controls", "raw rate", "calibrated rate", "memorized"]]
     for group, test in stratum.by_group.items():
-        rates = percent(test.raw_rate), repr(test.calibrated_rate)
-        rows.append(
-            [label(group), f"{len(test.candidates):,}", *rates, f"{test.memorized.sum():,}"]
-        )
+        sizes = (f"{len(each):,}" for each in (test.candidates, test.controls))
+        rates = [percent(test.raw_rate), repr(test.calibrated_rate)] if test.has_rates else ["", ""]
+        claims = f"{test.memorized.sum():,}" if test.rank else "too few controls"
+        rows.append([label(group), *sizes, *rates, claims])
     return rows
 
 
@@ -164,7 +164,7 @@ def calibration_summary(calibration: "Calibration") -> str:
     scores, parts = calibration.candidates.scores, []
     for each in calibration.strata:
         parts.append(f"{each}\n{aligned(list(stratum_facts(each).items()))}")
-        if each.by_group and each.test.has_rates:
+        if each.has_group_rates:
             parts.append(_first_groups(group_test_rows(each, part_name("group", scores.options))))
     for measure in scores.headline_measures if scores.parts else ():
         tables = _breakdowns(calibration.candidates.kept, measure)

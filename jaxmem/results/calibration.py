@@ -18,6 +18,7 @@ from jaxmem.stats import extraction
 from jaxmem.stats.conformal import ConformalTest, conformal_test, q_values
 from jaxmem.stats.rates import Estimate, Rate
 from jaxmem.stats.verdicts import EXTRACTABLE, verdict_codes
+from jaxmem.text.labels import KIND
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,20 +56,24 @@ class Stratum:
 
     @functools.cached_property
     def by_group(self) -> dict[str, ConformalTest]:
-        """Each group of candidates against all the controls."""
-        labels, codes = self.grouping
-        codes = codes[self.candidates.places] if labels else codes
-        return {
-            labels[code]: _test(
-                self.candidates.where(codes == code), self.controls, self.test.alpha, self.measure
-            )
-            for code in np.unique(codes)
-        }
+        """Each group of candidates against all the controls, or against its own kind of target."""
+        labels, codes, column = self.grouping
+        codes, tests = codes[self.candidates.places] if labels else codes, {}
+        for code in np.unique(codes):
+            candidates, controls = self.candidates.where(codes == code), self.controls
+            if column == KIND:  # an unseen address is far likelier than an unseen number
+                controls = controls.where(controls[KIND] == labels[code])
+            tests[labels[code]] = _test(candidates, controls, self.test.alpha, self.measure)
+        return tests
+
+    @property
+    def has_group_rates(self) -> bool:
+        return any(test.has_rates for test in self.by_group.values())
 
     @property
     def group_figures(self) -> dict[str, Any]:
         listed = [
-            {"group": label, "candidates": len(test.candidates)}
+            {"group": label, "candidates": len(test.candidates), "controls": len(test.controls)}
             | {"memorized": int(test.memorized.sum())}
             | {name: getattr(test, name).to_dict() for name in _RATES if test.has_rates}
             for label, test in self.by_group.items()
@@ -133,7 +138,8 @@ class Calibration(Result):
     ) -> ConformalTest:
         """The threshold, levels, rates and p-values. For pairs, `suffix` picks a stratum.
 
-        With `group`, only those candidates are tested, still against all the controls.
+        With `group`, only those candidates are tested: against all the controls, unless the
+        groups are kinds of target.
         """
         paired = self.candidates.scores.data["unit"] == "pair"
         measure = self.candidates.scores.measure(decoding, None if paired else suffix, epsilon)
@@ -249,7 +255,7 @@ class Calibration(Result):
         from jaxmem.report.breakdown import calibrated_by_group
         from jaxmem.report.calibration import plotted
 
-        if not (strata := [s for s in plotted(self) if s.by_group and s.test.has_rates]):
+        if not (strata := [s for s in plotted(self) if s.has_group_rates]):
             raise JaxmemError("this run has no calibrated rates by group")
         return calibrated_by_group(self, strata)
 

@@ -19,6 +19,7 @@ _BINS = (0, 1, 6, 11, 51, 101, 501, 1001)
 class Grouping(NamedTuple):
     labels: list[str]  # in the order in which they are shown
     codes: np.ndarray  # each row's place in that list
+    column: str | None = None
 
     def code(self, label: Any) -> int:
         if str(label) not in self.labels:
@@ -38,7 +39,7 @@ def grouping(table: pa.Table, group_by: str | None) -> Grouping:
     names = {v: _bin(v) if binned else str(v) or NO_LABEL for v in sorted(values, key=_order)}
     labels = list(dict.fromkeys(names.values()))
     places = np.array([labels.index(names[value]) for value in values], int)
-    return Grouping(labels, places[encoded.indices.to_numpy()])
+    return Grouping(labels, places[encoded.indices.to_numpy()], column)
 
 
 def _order(value: str | int) -> tuple[bool, float, str]:

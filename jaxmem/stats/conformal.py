@@ -100,7 +100,7 @@ class ConformalTest:
         above = 1 + np.count_nonzero(self.controls > self.log_threshold)
         return above / (len(self.controls) + 1) if self.rank or self.greedy else 0.0
 
-    @property
+    @functools.cached_property
     def raw_rate(self) -> Rate:
         """G, the share of candidates above τ."""
         rate = Rate.of(self.candidates > self.log_threshold)
