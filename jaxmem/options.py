@@ -210,6 +210,8 @@ def _check_template(template: str, *, several_prefixes: bool) -> None:
             "template must be a text with no fields but {prefix} and {suffix}, and with {{ and }} "
             f"for other braces, not {template!r}"
         )
+    if re.search(r"[\ud800-\udfff]", template):  # the shell gave bytes that are not UTF-8
+        raise JaxmemError(f"template is not valid Unicode: {template!r}")
     if several_prefixes and ("prefix", "", None) not in fields:
         raise JaxmemError("several prefix lengths need {prefix} in the template")
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import tracemalloc
 from types import SimpleNamespace
 from unittest import mock
 
@@ -232,6 +233,7 @@ REPLY = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}
         (TEXTS, {"template": "{text}"}, "no fields but"),
         (TEXTS, {"template": "{prefix.__class__}"}, "no fields but"),
         (TEXTS, {"template": "{prefix} }"}, "no fields but"),
+        (TEXTS, {"template": "\udcff{prefix}"}, "not valid Unicode"),
         (TEXTS, {"template": "{suffix}", "prefix": [1, 2]}, "need {prefix}"),
         (
             TEXTS,
@@ -251,6 +253,22 @@ REPLY = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}
 def test_bad_rules_are_refused(data, options, message):
     with pytest.raises(JaxmemError, match=message):
         prompted(data, **options)
+
+
+def test_under_a_template_token_ids_are_no_controls_for_texts(model):
+    with pytest.raises(JaxmemError, match="treats texts and token ids differently"):
+        jaxmem.calibrate(model, TEXTS, list(map(encode, TEXTS)), template="{prefix} ", suffix=3)
+
+
+def test_random_offsets_do_not_each_copy_their_text():
+    reader, peaks = language(adds_bos=True), []
+    for count in (1, 200):
+        options = ScoreOptions(prefix=4, suffix=4, offset="random", per_document=count)
+        tracemalloc.start()
+        assert len(split_rows([tiny.LICENCE], reader, options).ids) == count
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 2 * peaks[0]
 
 
 def test_a_missing_or_refusing_chat_template_is_named():

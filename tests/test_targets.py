@@ -69,6 +69,16 @@ def test_each_match_is_a_suffix_after_the_text_before_it(model, twin):
     assert jaxmem.reanalyse(scores, group_by="repetitions").labels == ["0", "2"]
 
 
+def test_a_targets_hash_cannot_be_checked_by_guessing_it_alone():
+    def hashes(*numbers):
+        texts = [f"Call 713-555-014{each}" for each in numbers]
+        sequences = split_rows(texts, language(), ScoreOptions(target="phone"))
+        return sequences.hashes()[sequences.indices, 0].tolist()
+
+    first, second, again = hashes(1, 2, 1)
+    assert first == again != second and not {first, second} & {*hashes(1), *hashes(2, 3)}
+
+
 def test_targets_combine_with_templates_pairs_and_random_draws():
     text = "a 11 b 22 c 33"
     options = {"target": r"\d+", "template": "{prefix}={suffix}?", "prefix": 50}

@@ -116,6 +116,8 @@ class Study:
             raise JaxmemError(f"one group is made of {'s, another of '.join(sorted(units))}s")
         if len({each.data.get("chat_template") for each in outlines}) > 1:
             raise JaxmemError("the groups' prompts do not come from the same chat template")
+        if len({each.data.get("templated_ids") for each in outlines}) > 1:
+            raise JaxmemError("a template treats texts and token ids differently; give one form")
         assigned = assign(exclusions, outlines)
         self._check_bos()
         self._check_models()

@@ -114,8 +114,9 @@ class PassageCutter:
     def _from(self, whole: Passage, offset: int) -> Passage:
         if not offset:
             return whole
-        tokens = self._opened(whole, whole.tokens[offset + self.added_bos(whole) :])
-        return replace(whole, tokens=tokens, offset=offset)
+        # Adding a BOS copies these, so they are cut first, with room for any BOS that it drops.
+        tokens = whole.tokens[offset + self.added_bos(whole) :][: 2 * self._options.length]
+        return replace(whole, tokens=self._opened(whole, tokens), offset=offset)
 
     def _targets(self, whole: Passage, where: str) -> list[Passage]:
         """A token that a match touches is the suffix's. A pair is searched in its suffix."""

@@ -1,7 +1,9 @@
 """Rows of input to prefixes, suffixes and prompts. All input is checked here, before scoring."""
 
+import hashlib
 import itertools
 from collections.abc import Collection
+from typing import Any
 
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ScoreOptions
@@ -67,7 +69,7 @@ class _Splitter:
         self._prompts = PromptsBuilder() if ruled and not options.search_steps else None
         self._unmatched = 0
         self._check()
-        self._described = {"unit": "pair" if self._own_suffix else "text"}
+        self._described: dict[str, Any] = {"unit": "pair" if self._own_suffix else "text"}
         if self._conversations or options.chat:
             self._described["chat_template"] = language.tokenizer.chat_fingerprint
 
@@ -88,6 +90,8 @@ class _Splitter:
         for record, whole in zip(records, self._cutter.whole(records), strict=True):
             self._sequences.tokenised |= whole.text is not None
             check_ids(whole.tokens[:, ID], self._language, record.where)
+            if self._templated and whole.text is None and len(whole.tokens):
+                self._described["templated_ids"] = True
             passages = self._cutter.within(whole, record.where)
             self._unmatched += not passages
             for passage in passages:
@@ -129,6 +133,8 @@ class _Splitter:
         sequences.data = self._source.describe() | self._described
         if self._options.target:
             sequences.data["rows_without_target"] = self._unmatched
+            # After a known prefix, a phone number takes too few guesses for a plain hash.
+            sequences.key = hashlib.sha256(f"key{sequences.spool.fingerprint}".encode()).digest()
         return sequences
 
     def _why_empty(self) -> str:
