@@ -7,7 +7,8 @@ import transformers as hf
 from rapidfuzz.distance import Levenshtein
 
 from jaxmem import Document, JaxmemError
-from jaxmem.text.contamination import find_near_duplicates
+from jaxmem.text.contamination import NearDuplicates
+from jaxmem.text.corpus import scan
 from jaxmem.text.source import Source
 from jaxmem.text.spool import Split
 from jaxmem.text.tokenizer import END, ID, START, Tokenizer
@@ -131,5 +132,6 @@ def test_near_duplicates_are_those_that_brute_force_finds():
         return any(Levenshtein.distance(probe, run, score_cutoff=5) <= 5 for run in runs)
 
     expected = {index for index, split in enumerate(splits) if nearest(split)}
-    assert set(find_near_duplicates(splits, Source(corpus), None)) == expected
+    scan(Source(corpus), None, [search := NearDuplicates(splits)])
+    assert set(search.found) == expected
     assert 20 < len(expected) < 100

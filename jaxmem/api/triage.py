@@ -12,12 +12,12 @@ from jaxmem.api.stage import run_stage
 from jaxmem.models.forward import Forward
 from jaxmem.models.model import Model
 from jaxmem.options import CensusOptions
-from jaxmem.results.groups import TRIAGE, stack
+from jaxmem.results.groups import stack
 from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Entry, Journal
 from jaxmem.runs.table import TableBuilder
 from jaxmem.scoring.ranks import rank_tokens
-from jaxmem.stats.audit import AUDITED, FATES, KEPT, SKIPPED
+from jaxmem.stats.audit import AUDITED, FATES, KEPT, SKIPPED, TRIAGE
 from jaxmem.text.documents import Document
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.stretches import Stretches

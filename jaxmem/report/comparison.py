@@ -15,7 +15,7 @@ def _curves(comparison: Comparison) -> Figure:
     curves: dict[str, dict[str, np.ndarray]] = {}
     for name, scores in comparison.scores.items():
         for measure in scores.headline_measures:
-            bound = "lower" if "triage" in scores.data else None
+            bound = "lower" if scores.triaged else None
             if len(log_q := scores.log_probs(*measure, bound=bound)):
                 rates = extraction.curve(log_q, LOG10_N, scores.options.confidence)
                 curves.setdefault(str(measure), {})[name] = rates
@@ -23,7 +23,7 @@ def _curves(comparison: Comparison) -> Figure:
     for ax, by_run in zip(axes, curves.values(), strict=False):
         for number, name in enumerate(comparison.runs):
             if name in by_run:
-                at_least = " (at least)" * ("triage" in comparison.scores[name].data)
+                at_least = " (at least)" * comparison.scores[name].triaged
                 label = f"{number + 1}. {name}{at_least}"
                 ax.plot(LOG10_N, by_run[name], color=f"C{number}", label=label)
         plots.label_powers_of_ten(ax, "queries, n")

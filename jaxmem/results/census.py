@@ -11,11 +11,11 @@ import pyarrow as pa
 
 from jaxmem.errors import JaxmemError
 from jaxmem.report.census_summary import census_summary
-from jaxmem.results.groups import CONTAMINATED, TRIAGE, Findings, Group, stack
+from jaxmem.results.groups import CONTAMINATED, Findings, Group, stack
 from jaxmem.results.reading import Reading, Survey, left_out, triage_figures, triage_loss
 from jaxmem.results.result import Result
 from jaxmem.results.scores import Measure
-from jaxmem.stats.audit import Loss
+from jaxmem.stats.audit import TRIAGE, Loss
 from jaxmem.stats.census import LOG_10, margin, merge_spans
 
 if TYPE_CHECKING:
@@ -146,11 +146,11 @@ class Census(Result):
         return listed
 
     def stored(self) -> tuple[pa.Table, dict[str, Any]]:
-        figures = []
+        figures, global_threshold = [], functools.cache(self.log_global_threshold)
         for each in self.readings:
             figures.append(dict(each.figures))
             if each.control and len(self.pairs) > 1:
-                level = self.log_global_threshold(**each.book.measure._asdict())
+                level = global_threshold(**each.book.measure._asdict())
                 figures[-1]["log10_global_threshold"] = round(level / LOG_10, 9)
                 figures[-1]["global_coverage"] = float(each.heat.coverage(level))
         totals = {}

@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
 
     @property
     def triaged(self) -> bool:
-        return self.reading is not None and "triage" in self.reading.book.group.scores.data
+        return self.reading is not None and self.reading.book.group.triaged
 
 
 class Entry(NamedTuple):

@@ -15,7 +15,6 @@ from jaxmem.stats.verdicts import VERDICTS
 from jaxmem.text.lists import Exclusion
 
 CONTAMINATED = "contaminated"  # the column that says where in the corpus a near-duplicate is
-TRIAGE = "triage"  # the column of each window's fate, and the entry that marks a triaged document
 TOP_CONTROLS = 10  # listed for review
 
 
@@ -31,7 +30,7 @@ class Group:
 
     @property
     def triaged(self) -> bool:
-        return TRIAGE in self.scores.data
+        return self.scores.triaged
 
     @functools.cached_property
     def reasons(self) -> pa.Array:

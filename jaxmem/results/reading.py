@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from jaxmem.errors import JaxmemError
-from jaxmem.results.groups import TRIAGE, Group, Selection
+from jaxmem.results.groups import Group, Selection
 from jaxmem.results.scores import Measure
-from jaxmem.stats.audit import AUDITED, Audit, Loss, estimate_loss
+from jaxmem.stats.audit import AUDITED, TRIAGE, Audit, Loss, estimate_loss
 from jaxmem.stats.census import LOG_10, HeatMap, Threshold, book_threshold, margin, merge_spans
 from jaxmem.stats.extraction import least_log_prob
 from jaxmem.stats.verdicts import EXTRACTABLE, MEMORIZED, NO_CLAIM, VERDICTS, verdict_codes

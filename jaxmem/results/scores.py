@@ -18,6 +18,7 @@ from jaxmem.results.result import Result
 from jaxmem.runs.table import COMPRESSION, CONTAINS_TARGET
 from jaxmem.scoring.decoding import GREEDY, Decoding
 from jaxmem.stats import extraction
+from jaxmem.stats.audit import TRIAGE
 from jaxmem.stats.rates import Rate
 
 if TYPE_CHECKING:
@@ -53,8 +54,8 @@ class Scores(Result):
 
     Methods take `decoding=` and `suffix=` to choose among several (by default, the first given),
     `epsilon=` for fewer edits than the run allowed, and `distinct=True` to count equal sequences
-    once. `group=` takes one of the `labels`, and `prefix=` one of several prefix lengths, in place
-    of their best.
+    once. For scores and rates, `group=` takes one of the `labels`, and `prefix=` one of several
+    prefix lengths, in place of their best.
     """
 
     command = "score"
@@ -70,6 +71,10 @@ class Scores(Result):
     @property
     def data(self) -> dict[str, Any]:
         return self.provenance["data"]
+
+    @property
+    def triaged(self) -> bool:
+        return TRIAGE in self.data
 
     @property
     def measures(self) -> list[Measure]:
@@ -106,17 +111,25 @@ class Scores(Result):
         self, *which: Any, distinct: bool = False, group: Any = None, **named: Any
     ) -> np.ndarray:
         """Where one measure's rows are in the table."""
-        measure = self.measure(*which, **named)
-        chosen = pc.equal(self.table["decoding"], measure.decoding)
-        if measure.suffix:
-            chosen = pc.and_(chosen, pc.equal(self.table["suffix"], measure.suffix))
-        places = np.flatnonzero(chosen.to_numpy())
+        places = self._places[self.measure(*which, **named)[:2]]
         if group is not None:
             places = places[self.grouping.codes[places] == self.grouping.code(group)]
         if distinct:
             hashes = self.table["hash"].take(places).combine_chunks().dictionary_encode()
             places = places[np.unique(hashes.indices.to_numpy(), return_index=True)[1]]
         return places
+
+    @functools.cached_property
+    def _places(self) -> dict[tuple[str, int | None], np.ndarray]:
+        """By decoding and suffix length. Each of up to a thousand groups asks for them."""
+        found = {}
+        for decoding, suffix in {each[:2] for each in self.measures}:
+            chosen = pc.equal(self.table["decoding"], decoding)
+            if suffix:
+                chosen = pc.and_(chosen, pc.equal(self.table["suffix"], suffix))
+            found[decoding, suffix] = np.flatnonzero(chosen.to_numpy())
+            found[decoding, suffix].flags.writeable = False
+        return found
 
     def rows(self, *which: Any, **named: Any) -> pa.Table:
         """The table's rows for one decoding and suffix length, in input order."""

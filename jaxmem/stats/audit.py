@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+TRIAGE = "triage"  # the column of each window's fate, and the entry that marks a triaged document
 KEPT, AUDITED, SKIPPED = FATES = ("kept", "audited", "skipped")  # of a window under triage
 
 

@@ -4,14 +4,12 @@ Of any six separate pieces of a probe, five edits leave at least one whole. So t
 for the six rarest pieces of each, and edit distances are computed only around the hits.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jaxmem.text.corpus import Batch, scan
-from jaxmem.text.records import Record
-from jaxmem.text.sequences import Language
+from jaxmem.text.corpus import Batch
 from jaxmem.text.spool import Split
 
 PROBE_TOKENS, EDITS = 50, 5
@@ -51,14 +49,6 @@ class NearDuplicates:
             for owner, _, at in suspects[:, _distances(probes, text, suspects[1]) <= EDITS].T:
                 self.found.setdefault(int(owner), batch.where(at))
                 self._is_found[owner] = True
-
-
-def find_near_duplicates(
-    splits: Sequence[Split], corpus: Iterable[Record], language: Language
-) -> dict[int, str]:
-    """For each split whose probe is within five edits of some text, where that text is."""
-    scan(corpus, language, [search := NearDuplicates(splits)])
-    return search.found
 
 
 def _hashes(tokens: np.ndarray) -> np.ndarray:
