@@ -154,6 +154,21 @@ def test_commands_mix_in_object_storage(folder, tmp_path):
     assert (locate(out) / "report.html").exists()
 
 
+def test_a_sweep_keeps_each_runs_caveats(folder, tmp_path):
+    texts = [tiny.LICENCE[start : start + 300] for start in range(200, 2600, 300)]
+    book, later = (jaxmem.Document(name, text) for name, text in zip("ab", texts, strict=False))
+    parrot = {"template": "{suffix}", "offset": "random", "per_document": 2, "alpha": 0.25}
+    data = {
+        "book": {"command": "census", "data": book, "controls": later, "sample": 5},
+        "parrot": {"command": "calibrate", "data": texts[:4], "controls": texts[4:], **parrot},
+    }
+    config = {"models": folder, "data": data, "options": {"prefix": 3, "suffix": 2}}
+    with mock.patch("jaxmem.report.page.Page.write"):
+        result = jaxmem.sweep(config, out=tmp_path)
+    assert result.page().finding[0].startswith("The coverage is at least ")
+    assert result.rows[-1]["note"].endswith("no level is certified; prompts contain their targets")
+
+
 @pytest.mark.slow
 def test_two_local_processes_give_the_same_table_once(swept, tmp_path):
     root, programs = Path(__file__).parents[1], Path(sys.executable).parent

@@ -160,9 +160,10 @@ def _finding(title: str, entries: list[tuple[Outcome, Line]]) -> str:
     name = next(iter(entries[0][1].figures))
     ranked = sorted((line.figures[name], str(outcome.cell.model)) for outcome, line in entries)
     (least, bottom), (most, top) = ranked[0], ranked[-1]
-    span = f"goes from {percent(least)} in {bottom} to {percent(most)} in {top}"
+    low, high = (entries[0][1].bound + percent(each) for each in (least, most))
+    span = f"goes from {low} in {bottom} to {high} in {top}"
     where = f"in {top}" if len(ranked) == 1 else f"in all {len(ranked)} models"
-    stated = span if least < most else f"is {percent(most)} {where}"
+    stated = span if least < most else f"is {high} {where}"
     return f"The {name.replace('_', ' ')} {stated} ({title})."
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxmem.report import terminal, words
+from jaxmem.report.census_summary import at_least
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.census import Census
 from jaxmem.results.opening import Run
@@ -27,6 +28,7 @@ class Line:
     details: dict[str, Any] = field(default_factory=dict)  # for the file only
     note: str = ""
     curve: np.ndarray | None = None  # the extraction rate at each of LOG10_N
+    bound: str = ""  # the words before a figure that is only a lower bound
 
 
 def lines_of(run: Run) -> list[Line]:
@@ -67,27 +69,32 @@ def _score_line(scores: Scores, measure: Measure, **part: Any) -> Line:
     }
     notes = [f"of {rows['rate'].total:,}"]
     notes += [f"the {name} may be higher" for name, rate in rows.items() if not rate.resolved]
-    if scores.figures[measure].get(CONTAINS_TARGET, {}).get("count"):
-        notes.append("prompts contain their targets")
     name = str(measure) + "".join(_part(scores, *each) for each in part.items())
     curve = extraction.curve(scores.log_probs(**which), LOG10_N, p)
-    return Line(name, dict(rows), details, "; ".join(notes), curve)
+    return Line(name, dict(rows), details, "; ".join(notes) + _given_away(scores, measure), curve)
+
+
+def _given_away(scores: Scores, measure: Measure) -> str:
+    contain = scores.prompting(measure.suffix).get(CONTAINS_TARGET)
+    return "; prompts contain their targets" if contain and contain["count"] else ""
 
 
 def _calibration_lines(calibration: Calibration) -> Iterator[Line]:
-    matched = not calibration.blind_baseline.get("distinguishable")
+    scores = calibration.candidates.scores
+    unmatched = bool(calibration.blind_baseline.get("distinguishable"))
     for stratum in calibration.strata:
-        yield _test_line(str(stratum), stratum.test, matched)
+        doubts = "; the controls are not well matched" * unmatched
+        doubts += _given_away(scores, stratum.measure)
+        yield _test_line(str(stratum), stratum.test, doubts)
         for group, test in stratum.by_group.items():
-            name = str(stratum) + _part(calibration.candidates.scores, "group", group)
-            yield _test_line(name, test, matched)
+            yield _test_line(str(stratum) + _part(scores, "group", group), test, doubts)
 
 
-def _test_line(name: str, test: ConformalTest, matched: bool) -> Line:
+def _test_line(name: str, test: ConformalTest, doubts: str) -> Line:
     details = {"sequences": len(test.candidates), "controls": len(test.controls)}
     note = f"of {len(test.candidates):,}, against {len(test.controls):,}"
     note += f"; no claim: α needs {controls_needed(test.alpha):,} controls" * (not test.rank)
-    note += "; the controls are not well matched" * (not matched)
+    note += "; no level is certified" * (test.certified_level is None) + doubts
     if not test.has_rates:
         return Line(name, {}, details, note)
     figures: dict[str, float] = {"calibrated_rate": test.calibrated_rate, "raw_rate": test.raw_rate}
@@ -115,6 +122,5 @@ def _census_lines(census: Census) -> Iterator[Line]:
             f"{words.power_of_ten(found['log10_threshold'])}; "
             f"{found['characters']:,} characters, against {found['control_characters']:,}"
         )
-        if (data := reading.book.group.scores.data)["sampled"] or "triage" in data:
-            note += "; windows were skipped, so a lower bound"
-        yield Line(name, figures, details | {"passages": len(reading.passages)}, note)
+        note += "; windows were skipped, so a lower bound" * bool(bound := at_least(reading))
+        yield Line(name, figures, details | {"passages": len(reading.passages)}, note, bound=bound)
