@@ -102,7 +102,9 @@ def test_none_unsets_a_field_of_any_type():
     arguments = [f"--config.{name}=None" for name in [*unset, "data.target.sample"]]
     arguments += ["--config.data.target.data=a.jsonl", "--config.data.prefix=b.jsonl"]
     config = LEAST | {"revisions": "step1", "options": options, "out": "elsewhere"}
-    grid, left_out = jaxmem.sweep(config, parse_overrides(arguments), dry_run=True).grid.with_paths()
+    grid, left_out = jaxmem.sweep(
+        config, parse_overrides(arguments), dry_run=True
+    ).grid.with_paths()
     assert (str(grid.models[0]), grid.out, left_out) == ("lab/model", Path("runs/sweep"), [])
     assert [(task.inputs["data"], task.keywords) for task in grid.tasks] == [
         (["a text"], {"sample": 5}),
