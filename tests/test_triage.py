@@ -251,6 +251,11 @@ def test_a_library_reports_every_document_and_holds_only_the_texts_shown(model, 
     assert len(find_documents(library, [library / "run", library.parent])) == 7
 
 
+def test_one_documents_text_is_never_shown_for_another(model):
+    with pytest.raises(JaxmemError, match="two documents are named book"):
+        jaxmem.census(model, [BOOK, Document("book", CONTROL.text)], show_text=True, **EXACT)
+
+
 def test_every_document_is_checked_before_any_is_scored(model, tmp_path, monkeypatch):
     (tmp_path / "a.txt").write_text(BOOK.text)
     (tmp_path / "b.txt").write_text("a")

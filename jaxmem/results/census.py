@@ -95,6 +95,10 @@ class Census(Result):
         """With the texts that the report shows. A library's others are never read."""
         surveys = (survey for each in self.featured for survey in (each.book, each.control))
         groups = dict.fromkeys(survey.group for survey in surveys if survey)
+        fingerprints = {group.name: group.scores.data["fingerprint"] for group in groups}
+        for group in groups:
+            if fingerprints[group.name] != group.scores.data["fingerprint"]:
+                raise JaxmemError(f"two documents are named {group.name}; rename one to show text")
         return replace(self, texts={group.name: read(group) for group in groups})
 
     def coverage(self, margin: float = 0, budget: float | None = None, **which: Any) -> float:
