@@ -42,6 +42,7 @@ def test_the_added_family_matches_transformers(tmp_path, monkeypatch):
         ("models.md", "save("),
         ("near-verbatim.md", "score("),
         ("own-model.md", "wrap("),
+        ("prompts.md", "score("),
         ("scoring.md", "score("),
     ],
 )
