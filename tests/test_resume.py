@@ -192,6 +192,15 @@ def test_a_users_own_folder_called_progress_is_left_alone(model, rows, tmp_path,
     assert contents(tmp_path) == before
 
 
+def test_a_run_inside_its_datas_folder_is_not_read_as_data(model, scored, tmp_path):
+    for number, text in enumerate(tiny.LICENCE.split("\n\n")[5:8]):
+        (tmp_path / f"{number}.txt").write_text(text)
+    interrupt(scored, 1, jaxmem.score, model, tmp_path, out=tmp_path / "run", **SPLIT)
+    for _ in range(2):
+        scores = jaxmem.score(model, tmp_path, out=tmp_path / "run", **SPLIT)
+        assert scores.rows()["id"].to_pylist() == ["0.txt", "1.txt", "2.txt"]
+
+
 def test_a_part_holds_no_single_tokens_score(model, rows, scored, tmp_path):
     interrupt(scored, 50, jaxmem.score, model, rows, out=tmp_path, **SPLIT)
     (part,) = tmp_path.glob("progress/*.parquet")

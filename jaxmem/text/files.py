@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jaxmem.errors import JaxmemError
+from jaxmem.runs.folder import PLAN, PROGRESS, REPORT, SUMMARY
 from jaxmem.storage import is_remote, locate
 from jaxmem.text.formats import TABLE_READERS, extension, lines
 from jaxmem.text.records import RawRow
@@ -15,7 +16,13 @@ from jaxmem.text.records import RawRow
 def find_files(pattern: str) -> tuple[Path, list[Path]]:
     """The files in order, and the folder that holds them all. Wildcards skip hidden ones."""
     root, found = _search_remote(pattern) if is_remote(pattern) else _search_local(pattern)
-    if not (files := sorted(path for path in found if path.is_file())):
+    # A failed request makes a remote file seem absent. So it stays, and fails when it is read.
+    files = sorted(p for p in found if (not p.is_dir() if is_remote(p) else p.is_file()))
+    if len(files) > 1:  # a run inside the folder of its own data must not become data
+        runs = {p.parent.parent for p in files if p.parts[-2:] == (PROGRESS, PLAN)}
+        runs |= {p.parent for p in files if p.name == SUMMARY and p.with_name(REPORT).exists()}
+        files = [path for path in files if (runs - {root}).isdisjoint(path.parents)]
+    if not files:
         raise JaxmemError(f"no file at {pattern[:120]!r} (in Python, give texts in a list)")
     if root is None:
         root = next(p for p in files[0].parents if all(f.is_relative_to(p) for f in files))
