@@ -121,7 +121,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds books/pride_and_prejudice.txt")
     parser.add_argument("--model", default="EleutherAI/pythia-70m")
-    parser.add_argument("--steps", type=int, default=4)
+    parser.add_argument("--steps", type=int, default=3, help="of the search")
+    parser.add_argument("--updates", type=int, default=7)
     parser.add_argument("--peer_batches", type=int, nargs="+", default=[12, 32, 128])
     arguments = parser.parse_args()
 
@@ -133,7 +134,7 @@ def main():
         "  matmul:", ", ".join(f"{name} {rate / 1e9:.0f} GFLOP/s" for name, rate in rates.items())
     )
     book = (arguments.data / "books" / "pride_and_prejudice.txt").read_text("utf-8")
-    rows = measure.text_rows(book[:50_000], model, 8 * (arguments.steps + 1))
+    rows = measure.text_rows(book[:50_000], model, 8 * (arguments.updates + 1))
     compare_searches(model, twin, rows[0, :12], 10, 128, arguments.steps, arguments.peer_batches)
     compare_updates(model, twin, rows.reshape(-1, 8, 100))  # last, since it changes the peer
 

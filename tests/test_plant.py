@@ -12,8 +12,7 @@ import pytest
 import torch
 
 import jaxmem
-from jaxmem import JaxmemError
-from jaxmem.api.plant import plant
+from jaxmem import JaxmemError, plant
 from jaxmem.models.opening import as_model
 from jaxmem.scoring.loss import Rows, suffix_losses
 from jaxmem.text.source import Source
@@ -23,6 +22,7 @@ from jaxmem.training import corpus, loop
 from jaxmem.training.options import PlantOptions
 from jaxmem.training.update import State, Updater
 from tests import test_prompts, tiny
+from tests.launching import exit_codes, start_hosts
 
 PREFIX, SUFFIX, BATCH = 3, 6, 8
 OPTIONS = {"prefix": PREFIX, "suffix": SUFFIX, "repeats": (1, 6, 40), "learning_rate": 0.02}
@@ -64,7 +64,7 @@ def assert_updates_as_pytorch_does(model, twin, update, folder):
             for name, gradient in weights_of(
                 jaxmem.load(folder, devices=jax.devices()[:1])
             ).items():
-                ours = 10 * np.array(state.moments[1].mu[name])[: len(gradient)]
+                ours = 10 * np.array(state.moments.mu[name])[: len(gradient)]
                 np.testing.assert_allclose(ours, gradient, atol=2e-6, err_msg=name)
 
 
@@ -158,6 +158,26 @@ def test_a_checkpoint_moves_to_another_mesh(saved, tmp_path, monkeypatch):
             plant(folder, CORPUS, out=tmp_path / "moved", model_shards=shards, **options)
     moved = plant(folder, CORPUS, out=tmp_path / "moved", model_shards=1, **options)
     np.testing.assert_allclose(moved.losses, whole.losses, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_two_hosts_go_on_from_one(model, folder, planted, tmp_path, monkeypatch):
+    save, out = loop.Checkpoints.save, tmp_path / "run"
+    monkeypatch.setattr(loop.Checkpoints, "save", lambda *given: save(*given) or sys.exit())
+    with pytest.raises(SystemExit):
+        plant(model, CORPUS, out=out, **OPTIONS)
+    np.save(tmp_path / "corpus.npy", CORPUS)
+    flags = OPTIONS | {"repeats": "1,6,40", "checkpoint_steps": 10, "model_shards": 2}
+    flags |= {"model": folder, "data": tmp_path / "corpus.npy", "out": out}
+    command = ["plant", *(f"--{name}={value}" for name, value in flags.items())]
+    assert exit_codes(*start_hosts(command, tmp_path)) == [0, 0]
+    logs = [(tmp_path / f"{host}.log").read_text() for host in range(2)]
+    assert ["jaxmem calibrate" in log for log in logs] == [True, False]
+    loaded = (
+        jaxmem.load(each / "model", devices=jax.devices()[:1]) for each in (out, planted.folder)
+    )
+    ours, expected = (weights_of(each)["head.output.weight"] for each in loaded)
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
 def test_a_finished_run_is_returned_and_a_changed_one_refused(model, planted, monkeypatch):

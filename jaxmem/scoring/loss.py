@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
@@ -61,9 +62,7 @@ def suffix_losses(
     def in_lane(readout: Readout, features: Array, targets: Array, counted: Array) -> tuple:
         def tiled(features: Array, targets: Array) -> tuple[Array, Array]:
             logits = readout.logits(features)
-            chosen = shards.take(logits, targets)
-            peaks = shards.side_by_side(logits.max(-1, keepdims=True))
-            return shards.logsumexp(logits) - chosen, (chosen >= peaks).all(-1)
+            return _cross_entropy(logits, targets), shards.take(logits, targets) >= _peak(logits)
 
         # Of several tiles, the backward pass computes each again, so that none is kept.
         function = tiled if len(features) <= tile else jax.checkpoint(tiled)
@@ -72,3 +71,31 @@ def suffix_losses(
         return losses.sum(-1, where=counted), leads.all(-1, where=counted)
 
     return over_rows(in_lane, mesh, readout, features, rows.targets, rows.counted)
+
+
+def _peak(logits: Float[Array, "positions shard"]) -> Float[Array, "positions 1"]:
+    return shards.side_by_side(logits.max(-1, keepdims=True)).max(-1, keepdims=True)
+
+
+@jax.custom_vjp
+def _cross_entropy(
+    logits: Float[Array, "positions shard"], targets: Int[Array, "positions 1"]
+) -> Float[Array, "positions 1"]:
+    """Its gradient can overwrite the logits. Autodiff would fill two more arrays as large."""
+    return _forward(logits, targets)[0]
+
+
+def _forward(logits: Array, targets: Array) -> tuple[Array, tuple[Array, Array, Array]]:
+    peak = _peak(logits)
+    mass = jnp.exp(logits - peak)
+    total = shards.total(mass.sum(-1, keepdims=True))
+    return peak - shards.take(logits, targets) + jnp.log(total), (mass, total, targets)
+
+
+def _backward(kept: tuple[Array, Array, Array], cotangent: Array) -> tuple[Array, None]:
+    mass, total, targets = kept
+    is_target = shards.token_ids(mass.shape[-1])[None] == targets
+    return mass * (cotangent / total) - jnp.where(is_target, cotangent, 0), None
+
+
+_cross_entropy.defvjp(_forward, _backward)

@@ -25,12 +25,12 @@ BYTES_PER_WEIGHT = 20  # the model's own, the copy that learns, its gradient and
 
 Weights = dict[str, Array]  # as `Decoder.weights` names them
 
-_OPTIMIZER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
+_ADAM = optax.scale_by_adam()
 
 
 class State(NamedTuple):
     weights: Weights
-    moments: optax.OptState
+    moments: optax.ScaleByAdamState
 
     @classmethod
     def of(cls, decoder: Decoder, mesh: Mesh) -> "State":
@@ -38,14 +38,11 @@ class State(NamedTuple):
 
         def start(weights: Weights) -> State:
             copies = {name: jnp.array(x, jnp.float32) for name, x in weights.items()}
-            return cls(copies, _OPTIMIZER.init(copies))
+            return cls(copies, _ADAM.init(copies))
 
         weights = {name: weight[...] for name, weight in decoder.weights().items()}
         places = {name: weight.sharding for name, weight in weights.items()}
-        moments = (
-            optax.EmptyState(),
-            optax.ScaleByAdamState(NamedSharding(mesh, P()), places, places),
-        )
+        moments = optax.ScaleByAdamState(NamedSharding(mesh, P()), places, places)
         return jax.jit(start, out_shardings=cls(places, moments))(weights)
 
 
@@ -100,5 +97,7 @@ def _update(
     updater: Updater, passes: int, state: State, rows: Rows, rate: float
 ) -> tuple[State, Array]:
     loss, gradients = updater.loss_and_gradients(state.weights, rows, passes)
-    directions, moments = _OPTIMIZER.update(gradients, state.moments)
+    # To a norm of at most 1. Optax's own clipping divides, so XLA would store its result.
+    clipped = optax.tree.scale(1 / jnp.maximum(optax.tree.norm(gradients), 1), gradients)
+    directions, moments = _ADAM.update(clipped, state.moments)
     return State(optax.tree.add_scale(state.weights, -rate, directions), moments), loss
