@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+import transformers as hf
 
 import jaxmem
 from jaxmem import JaxmemError
@@ -96,6 +97,19 @@ def test_a_wrapped_model_is_refused():
     )
     with pytest.raises(JaxmemError, match="the search needs"):
         check_searchable(own)
+
+
+@pytest.mark.slow
+@pytest.mark.pretrained
+def test_pythia_has_a_short_prompt_for_a_well_known_address():
+    name, phrase = "EleutherAI/pythia-70m", "http://www.w3.org"
+    search = {"search_steps": 40, "search_width": 64, "search_tokens": 4}
+    model = jaxmem.load(name, devices=jax.devices()[:1])
+    row = jaxmem.score(model, [("", phrase)], **search, show_text=True).table.to_pylist()[0]
+    assert 0 < row["prefix"] < row["suffix"]
+    twin = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    continuation = generated(twin, row["tokens"][: row["prefix"]], row["suffix"])
+    assert model.tokenizer.decode(np.array(continuation)) == phrase
 
 
 class Password:
