@@ -49,6 +49,7 @@ class Scheduler:
         self._longest, self._most_targets = int(self._inputs.max()), int(self._targets.max())
         self._most_left = int((self._inputs - self._starts).max())
         self._started = 0
+        self._heights: dict[int, int] = {}  # by width: a new shape costs more than some padding
 
         self.cells = 0
         if (self._starts < self._inputs).any():
@@ -78,11 +79,7 @@ class Scheduler:
             return None
         # Sizes round up, but not past the largest in the input: equal rows need no padding.
         width = min(round_up(self._starts[first], bits=3), int(self._starts[0]))
-        height = self._height or ceil_div(self._capacity.prefix_tokens, width)
-        share = ceil_div(left, self._lanes)
-        if not (first or self._height) and share <= 2 * height:  # one shape compiles, not two
-            height = round_up(share, bits=3)
-        height = min(height, round_up(share))
+        height = self._heights.setdefault(width, self._even_height(width, left))
         if self.cells:
             longest = self._inputs[first : first + height * self._lanes].max()
             height = min(height, int(self.cells // longest))
@@ -98,6 +95,12 @@ class Scheduler:
         ]
         keep = min(round_up(self._targets[places].max(), bits=2), self._most_targets, width)
         return Batch(rows, height, width, keep, context=None)
+
+    def _even_height(self, width: int, left: int) -> int:
+        """Shares the rows equally among steps, so that the last needs no shape of its own."""
+        most = self._height or ceil_div(self._capacity.prefix_tokens, width)
+        share = ceil_div(left, self._lanes)
+        return min(most, round_up(ceil_div(share, ceil_div(share, most)), bits=3))
 
     def _admit(self, place: int, free: FreeCells) -> Row:
         index = int(self._order[place])
@@ -117,7 +120,9 @@ class Scheduler:
         height = self._height or ceil_div(self._capacity.suffix_tokens, width)
         if not partial and min(map(len, self._waiting)) < height:
             return None
-        height = min(height, round_up(max(map(len, self._waiting))))
+        # The last steps shrink fourfold at a time, so that few shapes get compiled.
+        while height > 1 and 2 * max(map(len, self._waiting)) <= height:
+            height = ceil_div(height, 4)
         width = max(width, self._capacity.free_tokens // height)
         if height * width > self._capacity.free_tokens or self._height:
             width = min(width, round_up(max(row.inputs - row.fed for row in waiting)))
