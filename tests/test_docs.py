@@ -44,6 +44,7 @@ def test_the_added_family_matches_transformers(tmp_path, monkeypatch):
         ("own-model.md", "wrap("),
         ("prompts.md", "score("),
         ("scoring.md", "score("),
+        ("search.md", "score("),
     ],
 )
 def test_examples_that_download(page, call, tmp_path, monkeypatch):

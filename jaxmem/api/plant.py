@@ -21,7 +21,8 @@ from jaxmem.models.opening import as_model
 from jaxmem.models.pretrained import Pretrained
 from jaxmem.models.shards import MODEL
 from jaxmem.results.planting import FILES, MEMBERS, MODEL_FOLDER, Planting
-from jaxmem.runs.folder import PLAN, SUMMARY, write_run
+from jaxmem.run_files import PLAN, SUMMARY
+from jaxmem.runs.folder import write_run
 from jaxmem.runs.plan import Plan, Subject, check_same_plan, plan_of
 from jaxmem.runs.progress import Progress, holding
 from jaxmem.runs.provenance import launch_record, provenance

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
-from jaxmem.runs.folder import REPORT
+from jaxmem.run_files import REPORT
 
 MOST_ROWS = 50
 

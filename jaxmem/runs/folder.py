@@ -14,11 +14,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxmem.errors import JaxmemError, first_line
+from jaxmem.run_files import PLAN, PROGRESS, REPORT, SCORES, SUMMARY
 from jaxmem.storage import is_remote, locate, upload
 
 FORMAT_VERSION = 1
-SCORES, SUMMARY, REPORT = "scores.parquet", "summary.json", "report.html"
-PROGRESS, PLAN = "progress", "plan.json"  # the second is in the first
 
 
 class _Writable(Protocol):

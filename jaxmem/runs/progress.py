@@ -7,16 +7,8 @@ from pathlib import Path
 
 from jaxmem import hosts
 from jaxmem.errors import JaxmemError
-from jaxmem.runs.folder import (
-    PLAN,
-    PROGRESS,
-    REPORT,
-    SCORES,
-    SUMMARY,
-    check_unused,
-    locked,
-    writing_to,
-)
+from jaxmem.run_files import PLAN, PROGRESS, REPORT, SCORES, SUMMARY
+from jaxmem.runs.folder import check_unused, locked, writing_to
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import Plan, check_same_plan
 from jaxmem.storage import create, make_folder, remove_tree

@@ -7,7 +7,7 @@ from jaxmem.errors import JaxmemError
 from jaxmem.models import sizing
 from jaxmem.models.shards import MODEL
 from jaxmem.report import terminal, words
-from jaxmem.runs.folder import PROGRESS, SUMMARY
+from jaxmem.run_files import PROGRESS, SUMMARY
 from jaxmem.sweeps.checkpoints import Checkpoint, abbreviated
 from jaxmem.sweeps.config import listed
 from jaxmem.sweeps.grid import Cell, Grid, Task

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jaxmem.errors import JaxmemError
-from jaxmem.runs.folder import PLAN, PROGRESS, REPORT, SUMMARY
+from jaxmem.run_files import PLAN, PROGRESS, REPORT, SUMMARY
 from jaxmem.storage import is_remote, locate
 from jaxmem.text.formats import TABLE_READERS, extension, lines
 from jaxmem.text.records import RawRow
