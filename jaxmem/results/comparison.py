@@ -154,8 +154,8 @@ def _difference(first: Outcome, second: Outcome) -> Estimate | None:
     assert (
         first.sequences and second.sequences and first.hits is not None and second.hits is not None
     )
-    places = (each["row"] << 32 | each["offset"] for each in (first.sequences, second.sequences))
-    _, ours, theirs = np.intersect1d(*places, return_indices=True)
+    places = [each["row"] << 32 | each["offset"] for each in (first.sequences, second.sequences)]
+    _, ours, theirs = np.intersect1d(places[0], places[1], return_indices=True)
     if not len(ours):
         return None
     before, after = first.hits[ours], second.hits[theirs]

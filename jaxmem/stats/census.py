@@ -82,7 +82,7 @@ class HeatMap:
     def coverage(self, log_threshold: ArrayLike) -> np.ndarray:
         """The share of characters in some suffix that scores strictly above each threshold."""
         scores, covered = self._ranked
-        return covered[np.searchsorted(scores, np.negative(log_threshold))] / self.characters
+        return covered[np.searchsorted(scores, -np.asarray(log_threshold))] / self.characters
 
     def covered_before(self, places: ArrayLike, log_threshold: float) -> np.ndarray:
         """How many characters above the threshold come before each place."""

@@ -11,7 +11,8 @@ def clopper_pearson(
     count: ArrayLike, total: ArrayLike, level: float = 0.95
 ) -> tuple[np.ndarray, np.ndarray]:
     """The exact two-sided interval for a binomial proportion."""
-    hits, misses, tail = np.asarray(count), np.subtract(total, count), (1 - level) / 2
+    hits, tail = np.asarray(count), (1 - level) / 2
+    misses = np.asarray(total) - hits
     low = special.betaincinv(np.maximum(hits, 1), misses + 1, tail)
     high = special.betaincinv(hits + 1, np.maximum(misses, 1), 1 - tail)
     return np.where(hits > 0, low, 0.0), np.where(misses > 0, high, 1.0)

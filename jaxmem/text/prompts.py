@@ -34,7 +34,7 @@ class Prompts:
     def contain_target(self, decode: Callable[[np.ndarray], str] | None) -> np.ndarray:
         """For each sequence and suffix length, whether one of its prompts holds the suffix."""
         contains = np.zeros((len(self.spool) + 1, self.lengths.shape[1]), bool)  # and NO_PROMPT
-        for index, slot in np.argwhere(self.lengths):
+        for index, slot in np.argwhere(self.lengths).tolist():
             contains[index, slot] = _contains_target(self.split(index, slot), decode)
         return contains[self.indices, np.arange(contains.shape[1])].any(1)
 

@@ -84,7 +84,8 @@ class Sequences:
         lengths, digests = self.lengths, self.spool.digests(self.key)
         whole = np.fromiter((each.hex() for each in digests), "S32", len(self.spool))
         hashes = np.repeat(whole[:, None], lengths.shape[1], axis=1)
-        for index, slot in np.argwhere((lengths > 0) & (lengths < lengths.max(1, keepdims=True))):
+        is_cut = (lengths > 0) & (lengths < lengths.max(1, keepdims=True))
+        for index, slot in np.argwhere(is_cut).tolist():
             hashes[index, slot] = self.spool[index].cut(lengths[index, slot]).digest(self.key).hex()
         return hashes
 

@@ -51,7 +51,7 @@ def split_corpus(sequences: Sequences, options: PlantOptions) -> dict[int, Text]
             f"{len(texts)} distinct texts are long enough: too few for a member at each of "
             f"{len(options.repeats)} numbers of repeats, a control and a held-out text"
         )
-    drawn = np.random.default_rng([options.seed, 0]).permutation(list(texts))
+    drawn = np.random.default_rng([options.seed, 0]).permutation(list(texts)).tolist()
     for place, row in enumerate(drawn[:members]):
         texts[row].part, texts[row].repeats = MEMBERS, options.repeats[place % len(options.repeats)]
     for row in drawn[members : members + controls]:

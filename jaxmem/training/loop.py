@@ -46,7 +46,9 @@ def fine_tune(
     with tqdm(None, "training", len(batches), initial=done, unit=" steps", disable=quiet) as bar:
         for batch, rate in zip(batches[done:], rates[done:], strict=True):
             width = min(round_up(inputs[batch].max()), widest)
-            state, loss = update(state, [members[index] for index in batch], width, float(rate))
+            state, loss = update(
+                state, [members[index] for index in batch.tolist()], width, float(rate)
+            )
             losses.append(float(loss))
             if not math.isfinite(losses[-1]):
                 raise JaxmemError(
