@@ -25,7 +25,11 @@ import jaxmem
 from benchmarks import synthetic
 from tests.tiny import LICENCE
 
-TWIN = "import json, sys, jaxmem; getattr(jaxmem, sys.argv[1])(**json.loads(sys.argv[2]))"
+TWIN = """
+import json, sys, jaxmem.cli
+jaxmem.cli.import_transformers_without_torch()  # as in a default install, which has none
+getattr(jaxmem, sys.argv[1])(**json.loads(sys.argv[2]))
+"""
 OTHER_BENCHMARKS = ("prompts", "gradients")  # with `plant`; these have peers of their own
 
 

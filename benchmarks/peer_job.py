@@ -14,7 +14,7 @@ from rapidfuzz.distance import Levenshtein
 
 from benchmarks import peer
 
-_BATCH_TOKENS = 800  # the best of 400 to 3,200 on two cores
+_BATCH_TOKENS = 800  # eight rows of 100, which the verbatim benchmark finds best on a CPU
 _WINDOW_CHARACTERS = 800
 
 

@@ -54,7 +54,7 @@ def _enable_compilation_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
-def _import_transformers_without_torch() -> None:
+def import_transformers_without_torch() -> None:
     """transformers looks for PyTorch once, and would then spend seconds on importing it."""
     if "torch" not in sys.modules:
         sys.modules["torch"] = None  # type: ignore[assignment]
@@ -105,7 +105,7 @@ def _dispatch(arguments: Sequence[str], hide_torch: bool) -> None:
     if command.uses_model:
         _enable_compilation_cache()
         if hide_torch:
-            _import_transformers_without_torch()
+            import_transformers_without_torch()
     with _unwinding_on_sigterm():
         return command.run(*positional, *passed_on, **given)
 

@@ -3,6 +3,7 @@
 import atexit
 import multiprocessing
 import os
+import signal
 import socket
 import sys
 import time
@@ -61,6 +62,7 @@ def _launch(arguments, log, cache, devices, pause, most_rows):
     from jaxmem.models.forward import Forward
     from jaxmem.runs import journal
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     stream = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
     for standard in (sys.stdout, sys.stderr):
         os.dup2(stream, standard.fileno())

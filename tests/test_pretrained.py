@@ -30,7 +30,8 @@ def licence_rows(name, count):
 @pytest.mark.parametrize(
     ("name", "precision"),
     [
-        *((name, "float32") for name in MODELS),
+        *((name, "float32") for name in MODELS[:2]),
+        *(pytest.param(name, "float32", marks=pytest.mark.slow) for name in MODELS[2:]),
         pytest.param("EleutherAI/pythia-1b", "float16", marks=pytest.mark.slow),
         pytest.param("HuggingFaceTB/SmolLM2-135M", "float32", marks=pytest.mark.slow),
         pytest.param("EleutherAI/pythia-1.4b", "float32", marks=pytest.mark.slow),

@@ -80,7 +80,7 @@ def test_every_mesh_of_up_to_eight_devices(saved, tmp_path):
 @pytest.mark.parametrize(
     ("estimator", "count", "samples"),
     [
-        ("sample", 1, 8),
+        ("sample", 1, 40),
         pytest.param("sample", 5, 1000, marks=pytest.mark.slow),
         pytest.param("beam", 5, 1000, marks=pytest.mark.slow),
     ],
@@ -88,8 +88,8 @@ def test_every_mesh_of_up_to_eight_devices(saved, tmp_path):
 def test_trees_do_not_depend_on_the_mesh(saved, estimator, count, samples):
     """Over the whole vocabulary, so that draws fall outside the listed tokens too."""
     twin, folder = saved(**AWKWARD)
-    rows = rows_for(twin, 5)[-count:, : PREFIX + 3]
-    options = {"prefix": PREFIX, "suffix": 3, "epsilon": 2, "decoding": "temperature=1"}
+    rows = rows_for(twin, 5)[-count:, : PREFIX + 2]
+    options = {"prefix": PREFIX, "suffix": 2, "epsilon": 2, "decoding": "temperature=1"}
     whole, split = (
         jaxmem.score(model, rows, estimator=estimator, samples=samples, **options)
         for model in (
