@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import jax
 import numpy as np
@@ -54,11 +55,31 @@ def test_uneven_shares_of_devices(folder, twin, rows, monkeypatch, devices, coun
     assert_right(scores.log_probs(), twin, rows[:count], "top_k=40")
 
 
-@pytest.mark.parametrize(("devices", "cache_bytes"), [(1, 1 << 30), (2, 0), (1, 100_000)])
+@pytest.mark.parametrize("seed", range(20))
+def test_shared_widths_cost_the_least_of_any_choice(seed):
+    rng = np.random.default_rng(seed)
+    lengths, price = rng.integers(1, 9, rng.integers(1, 30)), rng.integers(0, 20)
+
+    def cost(widths):
+        return sum(min(w for w in widths if w >= n) for n in lengths) + price * len(widths)
+
+    choices = (c for k in range(1, 9) for c in itertools.combinations(range(1, 9), k))
+    found = shapes.shared_widths(lengths, price)
+    assert (found >= lengths).all()
+    assert found.sum() + price * len(set(found)) == min(
+        cost(each) for each in choices if max(each) >= lengths.max()
+    )
+
+
+@pytest.mark.parametrize(
+    ("devices", "cache_bytes", "shape_flops"),
+    [(1, 1 << 30, 10**6), (2, 0, 10**11), (1, 100_000, 10**7)],
+)
 def test_rows_of_different_lengths_with_any_room_in_the_cache(
-    folder, twin, rows, monkeypatch, devices, cache_bytes
+    folder, twin, rows, monkeypatch, devices, cache_bytes, shape_flops
 ):
-    monkeypatch.setattr(shapes, "_CPU", dataclasses.replace(shapes._CPU, cache_bytes=cache_bytes))
+    capacity = dataclasses.replace(shapes._CPU, cache_bytes=cache_bytes, shape_flops=shape_flops)
+    monkeypatch.setattr(shapes, "_CPU", capacity)
     rng = np.random.default_rng(devices)
     cuts = [np.sort(rng.choice(np.arange(1, 37), 2, replace=False)) for _ in range(40)]
     pairs = [(row[:a], row[a:b]) for row, (a, b) in zip(rows, cuts, strict=False)]

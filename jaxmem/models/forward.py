@@ -61,6 +61,11 @@ class Forward(abc.ABC):
 
     @property
     @abc.abstractmethod
+    def token_flops(self) -> int:
+        """About what one token costs a device, without its logits."""
+
+    @property
+    @abc.abstractmethod
     def readout(self) -> Readout: ...
 
     @abc.abstractmethod
@@ -105,6 +110,11 @@ class DecoderForward(Forward):
     @property
     def cell_bytes(self) -> int:
         return cell_bytes(self.decoder.architecture, self.mesh.shape[MODEL])
+
+    @property
+    def token_flops(self) -> int:
+        weights = sum(weight.size for weight in jax.tree.leaves(self.decoder.blocks))
+        return 2 * weights // self.mesh.shape[MODEL]
 
     @property
     def readout(self) -> Readout:

@@ -12,7 +12,7 @@ import numpy as np
 from jaxmem.models.forward import Forward
 from jaxmem.scoring.cells import FreeCells, cache_size
 from jaxmem.scoring.rows import Batch, Row
-from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_lane
+from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_lane, shared_widths
 from jaxmem.text.spool import Spool
 
 FIRST_TARGETS = 3  # scored along with the prefix
@@ -49,7 +49,7 @@ class Scheduler:
         self._longest, self._most_targets = int(self._inputs.max()), int(self._targets.max())
         self._most_left = int((self._inputs - self._starts).max())
         self._started = 0
-        self._heights: dict[int, int] = {}  # by width: a new shape costs more than some padding
+        self._plan_shapes(self._lanes * capacity.shape_flops / forward.token_flops)
 
         self.cells = 0
         if (self._starts < self._inputs).any():
@@ -58,6 +58,19 @@ class Scheduler:
             self.cells = cache_size(forward, capacity, least=self._longest, useful=useful)
         self._free = [FreeCells(self.cells) for _ in range(self._lanes)]
         self._waiting: list[deque[Row]] = [deque() for _ in range(self._lanes)]
+
+    def _plan_shapes(self, shape_tokens: float) -> None:
+        """Each new shape costs as much as `shape_tokens`, so some padding is the cheaper."""
+        self._widths = shared_widths(self._starts, shape_tokens)
+        self._heights: dict[int, int] = {}
+        self._least_keep: dict[int, int] = {}
+        self._contexts: set[int] = set()
+        for width in np.unique(self._widths).tolist():
+            group = self._widths == width
+            most = int(self._targets[group].max())
+            is_cheap = (most - self._targets[group]).sum() <= shape_tokens
+            self._least_keep[width] = most if is_cheap else 1
+            self._contexts.add(min(round_up(self._inputs[group].max()), self._longest))
 
     def next_batch(self, *, idle: bool) -> Batch | None:
         """A full batch if there is one. Else, if the devices are `idle`, whatever is left."""
@@ -77,8 +90,7 @@ class Scheduler:
         first, left = self._started, len(self._order) - self._started
         if not left:
             return None
-        # Sizes round up, but not past the largest in the input: equal rows need no padding.
-        width = min(round_up(self._starts[first], bits=3), int(self._starts[0]))
+        width = int(self._widths[first])
         height = self._heights.setdefault(width, self._even_height(width, left))
         if self.cells:
             longest = self._inputs[first : first + height * self._lanes].max()
@@ -93,7 +105,8 @@ class Scheduler:
         rows = [
             [(self._admit(p, free), int(self._starts[p])) for p in share] for share, free in lanes
         ]
-        keep = min(round_up(self._targets[places].max(), bits=2), self._most_targets, width)
+        targets = max(self._targets[places].max(), self._least_keep[width])
+        keep = min(round_up(targets, bits=2), self._most_targets, width)
         return Batch(rows, height, width, keep, context=None)
 
     def _even_height(self, width: int, left: int) -> int:
@@ -113,7 +126,8 @@ class Scheduler:
         waiting = list(itertools.chain(*self._waiting))
         if not waiting:
             return None
-        context = min(round_up(max(row.inputs for row in waiting)), self._longest)
+        longest = max(row.inputs for row in waiting)
+        context = min(each for each in self._contexts if each >= longest)
         width = max(LEAST_STRIDE, round_up(context) // KEYS_PER_TOKEN)
         # Equal strides, or a short suffix would spend a whole one on its last token or two.
         width = ceil_div(self._most_left, max(round(self._most_left / width), 1))

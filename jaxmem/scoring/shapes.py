@@ -2,6 +2,8 @@
 
 from dataclasses import astuple, dataclass, replace
 
+import numpy as np
+
 from jaxmem.models.forward import Forward
 from jaxmem.models.mesh import platform
 from jaxmem.models.sizing import HEAD_POSITIONS, STEP_TOKENS, free_bytes
@@ -17,6 +19,7 @@ class Capacity:
     head_positions: int  # whose logits exist at once
     cut_positions: int  # whose logits are reduced at once
     cache_bytes: int
+    shape_flops: int  # the arithmetic that takes as long as getting a new shape's programs
 
     @classmethod
     def of(cls, forward: Forward) -> "Capacity":
@@ -28,13 +31,36 @@ class Capacity:
 
 
 # A CPU is fastest while activations stay in its caches; an accelerator needs large products.
-_CPU = Capacity(512, 256, 64, 128, 8, cache_bytes=3 << 29)
-_ACCELERATOR = Capacity(STEP_TOKENS, 4096, 512, HEAD_POSITIONS, HEAD_POSITIONS, cache_bytes=0)
+_CPU = Capacity(512, 256, 64, 128, 8, cache_bytes=3 << 29, shape_flops=10**11)
+_ACCELERATOR = Capacity(
+    STEP_TOKENS, 4096, 512, HEAD_POSITIONS, HEAD_POSITIONS, 0, shape_flops=5 * 10**14
+)
 
 
 def rows_in_lane(forward: Forward, batch_size: int | None) -> int | None:
     """A lane's share of the user's batch size, if there is one."""
     return batch_size and ceil_div(batch_size, forward.lanes << forward.halvings)
+
+
+def shared_widths(lengths: np.ndarray, shape_tokens: float) -> np.ndarray:
+    """A width for each length, with the least padding if each width costs `shape_tokens` more.
+
+    Widths round up, so that other inputs can reuse them, but not past the longest: equal rows
+    need no padding.
+    """
+    distinct, places = np.unique(lengths, return_inverse=True)
+    rounded = np.minimum([round_up(each, bits=3) for each in distinct], distinct[-1])[places]
+    widths, kinds, counts = np.unique(rounded, return_inverse=True, return_counts=True)
+    below = np.append(0, counts.cumsum())
+    costs, firsts = [0.0], []  # of the best plan for the first few widths, and its last group
+    for end, width in enumerate(widths, 1):
+        options = costs + (below[end] - below[:end]) * width + shape_tokens
+        costs.append(options.min())
+        firsts.append(options.argmin())
+    chosen, end = widths.copy(), len(widths)
+    while end:
+        chosen[firsts[end - 1] : end], end = widths[end - 1], firsts[end - 1]
+    return chosen[kinds]
 
 
 def round_up(size: int, bits: int = 1) -> int:

@@ -92,6 +92,10 @@ class OwnForward(Forward):
         return sum(part.size * part.dtype.itemsize for part in self.cell)
 
     @property
+    def token_flops(self) -> int:
+        return 2 * sum(array.size for array in jax.tree.leaves(self.function)) or 1
+
+    @property
     def readout(self) -> Readout:
         return Readout(self.head, self.precision)
 
