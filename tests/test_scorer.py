@@ -49,7 +49,9 @@ def test_a_score_does_not_depend_on_its_batch(model, twin, rows, batch_size):
 @pytest.mark.parametrize(("devices", "count"), [(1, 7), (2, 7), (4, 7), (4, 1), (3, 150)])
 def test_uneven_shares_of_devices(folder, twin, rows, monkeypatch, devices, count):
     if count < 10:  # else so few rows would skip early exit
-        monkeypatch.setattr(shapes, "_CPU", dataclasses.replace(shapes._CPU, suffix_tokens=8))
+        monkeypatch.setattr(
+            shapes, "_CPU", dataclasses.replace(shapes._CPU, prefix_tokens=8, suffix_tokens=8)
+        )
     model = jaxmem.load(folder, devices=jax.devices()[:devices])
     scores = jaxmem.score(model, rows[:count], prefix=PREFIX, suffix=SUFFIX)
     assert_right(scores.log_probs(), twin, rows[:count], "top_k=40")

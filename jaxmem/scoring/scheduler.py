@@ -40,7 +40,7 @@ class Scheduler:
         inputs = spool.lengths - 1
         self._prefixes = prefixes = np.ones_like(inputs) if every_token else spool.prefixes
         # An input that fits one step is done sooner than the programs for a second would compile.
-        early_exit &= inputs[indices].sum() > capacity.suffix_tokens * self._lanes
+        early_exit &= inputs[indices].sum() > capacity.prefix_tokens * self._lanes
         starts = np.minimum(prefixes + FIRST_TARGETS - 1, inputs) if early_exit else inputs
         # Longest first: neighbours need little padding, and a lack of memory shows at once.
         self._order = indices[np.argsort(-starts[indices], kind="stable")]
@@ -64,13 +64,13 @@ class Scheduler:
         self._widths = shared_widths(self._starts, shape_tokens)
         self._heights: dict[int, int] = {}
         self._least_keep: dict[int, int] = {}
-        self._contexts: set[int] = set()
         for width in np.unique(self._widths).tolist():
             group = self._widths == width
             most = int(self._targets[group].max())
             is_cheap = (most - self._targets[group]).sum() <= shape_tokens
             self._least_keep[width] = most if is_cheap else 1
-            self._contexts.add(min(round_up(self._inputs[group].max()), self._longest))
+        contexts = shared_widths(self._inputs, KEYS_PER_TOKEN * shape_tokens)
+        self._contexts = {min(round_up(each), self._longest) for each in np.unique(contexts)}
 
     def next_batch(self, *, idle: bool) -> Batch | None:
         """A full batch if there is one. Else, if the devices are `idle`, whatever is left."""

@@ -63,7 +63,8 @@ class Expander:
 
     def expand(self, lanes: Sequence[Sequence[tuple[Walk, Branches]]]) -> dict[Walk, Expansion]:
         rows = [[row for each in lane for row in self._rows(*each)] for lane in lanes]
-        launched = [self._launch(*each) for each in _steps(rows, self._height)]
+        steps = _steps(rows, self._height, least=_BRANCHES_PER_ROW // self._width)
+        launched = [self._launch(*each) for each in steps]
 
         places: dict[Walk, list[np.ndarray]] = defaultdict(list)  # among all the steps' positions
         starts = np.cumsum([0, *(len(step.tokens) for step in launched)])
@@ -116,10 +117,13 @@ def _prefix_row(walk: Walk) -> tuple[Row, int]:
     return Row(walk.index, *walk.split, np.empty(0), walk.cells), len(walk.prefix_cells)
 
 
-def _steps(lanes: Sequence[Sequence], most: int) -> Iterator[tuple[list[Sequence], int]]:
-    """Cuts the lanes into steps whose heights are powers of two, and at most a quarter padding."""
-    start, total = 0, max(map(len, lanes))
+def _steps(
+    lanes: Sequence[Sequence], most: int, least: int = 1
+) -> Iterator[tuple[list[Sequence], int]]:
+    """Cuts the lanes into steps. Heights shrink fourfold, so that few shapes get compiled."""
+    start, total, height = 0, max(map(len, lanes)), most
     while (left := total - start) > 0:
-        height = min(most, round_up(left) if 4 * left >= 3 * round_up(left) else round_down(left))
+        while 4 * left < 3 * height and height >= 4 * least:
+            height //= 4
         yield [lane[start : start + height] for lane in lanes], height
         start += height
