@@ -67,10 +67,22 @@ def import_transformers_without_torch() -> None:
 @contextlib.contextmanager
 def _unwinding_on_sigterm() -> Iterator[None]:
     """A preempted run then writes its last part, as it does after Ctrl-C."""
+    usual_hook = sys.unraisablehook
+
+    def signal_again(event: Any) -> None:
+        # Python drops an exception that lands in a garbage collector's callback, and JAX has one.
+        numbers = {KeyboardInterrupt: signal.SIGINT, SystemExit: signal.SIGTERM}
+        if event.exc_type in numbers:
+            threading.Timer(0.01, os.kill, (os.getpid(), numbers[event.exc_type])).start()
+        else:
+            usual_hook(event)
+
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             earlier = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
             stack.callback(signal.signal, signal.SIGTERM, earlier or signal.SIG_DFL)
+            sys.unraisablehook = signal_again
+            stack.callback(setattr, sys, "unraisablehook", usual_hook)
         yield
 
 

@@ -1,4 +1,5 @@
 import errno
+import gc
 import itertools
 import json
 import os
@@ -11,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import jaxmem
-from jaxmem import JaxmemError
+from jaxmem import JaxmemError, cli
 from jaxmem.api import job
 from jaxmem.models.forward import Forward
 from jaxmem.models.precision import Precision
@@ -199,6 +200,17 @@ def test_a_run_inside_its_datas_folder_is_not_read_as_data(model, scored, tmp_pa
     for _ in range(2):
         scores = jaxmem.score(model, tmp_path, out=tmp_path / "run", **SPLIT)
         assert scores.rows()["id"].to_pylist() == ["0.txt", "1.txt", "2.txt"]
+
+
+def test_a_signal_that_lands_in_the_garbage_collector_is_not_lost():
+    def interrupted(phase, details):
+        gc.callbacks.remove(interrupted)
+        signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(SystemExit, match="143"), cli._unwinding_on_sigterm():
+        gc.callbacks.append(interrupted)
+        gc.collect()
+        time.sleep(20)
 
 
 def test_a_part_holds_no_single_tokens_score(model, rows, scored, tmp_path):
