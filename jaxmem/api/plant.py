@@ -23,7 +23,7 @@ from jaxmem.models.shards import MODEL
 from jaxmem.results.planting import FILES, MEMBERS, MODEL_FOLDER, Planting
 from jaxmem.run_files import PLAN, SUMMARY
 from jaxmem.runs.folder import write_run
-from jaxmem.runs.plan import Plan, Subject, check_same_plan, plan_of
+from jaxmem.runs.plan import Plan, Subject, check_hosts_agree, plan_of
 from jaxmem.runs.progress import Progress, holding
 from jaxmem.runs.provenance import launch_record, provenance
 from jaxmem.scoring.loss import gradient_precision
@@ -111,7 +111,7 @@ def _plan(record: dict[str, Any]) -> Plan:
 
 def _begin(run: Progress, plan: Plan) -> Planting | None:
     """The planting, if the folder already holds it. Refuses a folder that holds anything else."""
-    check_same_plan(hosts.on_first(lambda: plan), plan, "this process differs from process 0")
+    check_hosts_agree(plan)
     if run.is_finished():
         summary = _summary(run)
         run.check({"the command": summary.get("command")}, plan)
