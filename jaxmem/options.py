@@ -21,7 +21,10 @@ POSITIVE: Rule = (lambda value: 1 <= value < math.inf, "at least 1")
 NOT_NEGATIVE: Rule = (lambda value: value >= 0, "at least 0")
 PROBABILITY: Rule = (lambda value: 0 < value < 1, "above 0 and below 1")
 
-ANALYSIS_OPTIONS = ("alpha", "budget", "confidence", "group_by", "show_text")  # change no score
+GUARDED, PUBLISHED = "guarded", "published"
+
+# These change no score.
+ANALYSIS_OPTIONS = ("alpha", "budget", "confidence", "group_by", "rules", "show_text")
 _NEAR_OPTIONS = ("distance", "estimator", "beam_width", "samples", "replicates", "floor")
 
 
@@ -225,11 +228,17 @@ def _check_pattern(pattern: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrateOptions(ScoreOptions):
-    alpha: float = option(0.01, "The false-positive rate to allow for each candidate.", PROBABILITY)
+    alpha: float = option(
+        0.01, "The false-positive rate to allow for each candidate or document.", PROBABILITY
+    )
+    rules: Literal["guarded", "published"] = option(
+        GUARDED,
+        "How verdicts are reached. published reproduces the papers; its census has no error rate.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class CensusOptions(ScoreOptions):
+class CensusOptions(CalibrateOptions):
     prefix: int = option(50, "Tokens in the prompt, counting a BOS.", POSITIVE)
     stride: int = option(10, "Characters from one window to the next.", POSITIVE)
     triage: bool = option(
@@ -266,3 +275,5 @@ class CensusOptions(ScoreOptions):
         if self.offset != "start":
             raise JaxmemError("a census takes no random offset: its windows follow the stride")
         self._only_with("triage", ("triage_rank", "triage_audit"))
+        if self.rules == PUBLISHED and self.alpha != CalibrateOptions.alpha:
+            raise JaxmemError("alpha needs rules=guarded: a published census has no error rate")
