@@ -19,6 +19,7 @@ from jaxmem.options import CensusOptions
 from jaxmem.results.groups import Group
 from jaxmem.scoring.ranks import rank_tokens
 from jaxmem.scoring.verbatim import score_tokens
+from jaxmem.text.layout import Layout
 from jaxmem.text.stretches import Stretches
 from jaxmem.text.windows import cut_windows
 
@@ -43,7 +44,7 @@ def enlarged(group, windows, best):
 def time_the_rest(model, books, characters):
     options = CensusOptions()
     for name in ("pride_and_prejudice.txt", "pep703_control.txt"):
-        document = jaxmem.Document.read(books / name, None, name)
+        document = jaxmem.Document.read(books / name, Layout(), name)
         model.tokenizer.fingerprint  # noqa: B018 (loads the tokenizer)
         seconds, sequences = timed(cut_windows, document, model, options, None)
         print(f"windows of {name}: {sequences.considered / seconds:,.0f}/s")

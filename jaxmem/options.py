@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from jaxmem.errors import JaxmemError
 from jaxmem.scoring.decoding import GREEDY, Decoding
+from jaxmem.text.layout import Format, Layout
 
 Rule = tuple[Callable[[Any], bool], str]
 
@@ -25,6 +26,7 @@ GUARDED, PUBLISHED = "guarded", "published"
 
 # These change no score.
 ANALYSIS_OPTIONS = ("alpha", "budget", "confidence", "group_by", "rules", "show_text")
+LAYOUT_OPTIONS = tuple(field.name for field in dataclasses.fields(Layout))
 _NEAR_OPTIONS = ("distance", "estimator", "beam_width", "samples", "replicates", "floor")
 
 
@@ -51,12 +53,15 @@ class Options:
     """Checks each value against its field, and takes a lone value for a tuple of one."""
 
     @classmethod
-    def of(cls, keywords: dict[str, Any]) -> Self:
+    def of(cls, keywords: dict[str, Any], recorded: dict[str, Any] | None = None) -> Self:
+        """From a user's keywords, on top of the settings that a run recorded, if any."""
         names = [field.name for field in dataclasses.fields(cls)]
         for unknown in keywords.keys() - names:
             similar = difflib.get_close_matches(unknown, names, n=1) or names
             raise JaxmemError(f"there is no option {unknown}; try {', '.join(similar)}")
-        return cls(**keywords)
+        # An option that is newer than the run takes its default.
+        earlier = {name: value for name, value in (recorded or {}).items() if name in names}
+        return cls(**earlier | keywords)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -125,11 +130,17 @@ class ScoreOptions(Options):
         "Also give rates for each value of this column; or by the kind of target, or by "
         "repetitions in the training corpus.",
     )
+    format: Format = option(  # noqa: RUF009
+        "auto", "How the files are read, whatever their extension. lines makes each line a text."
+    )
     text_column: str | None = option(
         None,
         "The column of texts, token ids or messages. By default: prefix and suffix, text, "
         "tokens, or messages.",
     )
+    prefix_column: str | None = option(None, "The column of prefixes, if rows are pairs.")
+    suffix_column: str | None = option(None, "The column of suffixes.")
+    corpus_format: Format = option("auto", "As format, for the training corpus.")  # noqa: RUF009
     corpus_column: str | None = option(None, "As text_column, for the training corpus.")
     sample: int | None = option(None, "Score this many rows, drawn at random.", POSITIVE)
     offset: Literal["start", "random"] = option(
@@ -189,6 +200,19 @@ class ScoreOptions(Options):
             _check_pattern(pattern)
 
     @property
+    def layout(self) -> Layout:
+        return Layout(**{name: getattr(self, name) for name in LAYOUT_OPTIONS})
+
+    @property
+    def corpus_layout(self) -> Layout:
+        return Layout(self.corpus_format, self.corpus_column)
+
+    def reading_as(self, other: "ScoreOptions") -> Self:
+        """These options, but reading the same rows and columns as `other` did."""
+        names = {*LAYOUT_OPTIONS, "sample", "seed"} & field_names(type(self))
+        return dataclasses.replace(self, **{name: getattr(other, name) for name in names})
+
+    @property
     def prefixes(self) -> tuple[int, ...]:
         """The prefix lengths, shortest first, even if there is only one."""
         return (self.prefix,) if isinstance(self.prefix, int) else tuple(sorted(self.prefix))
@@ -201,6 +225,12 @@ class ScoreOptions(Options):
     @property
     def decodings(self) -> tuple[Decoding, ...]:
         return tuple(map(Decoding.parse, self.decoding))
+
+
+def check_corpus_options(keywords: dict[str, Any], corpus: Any) -> None:
+    for name in ("corpus_column", "corpus_format"):
+        if corpus is None and keywords.get(name) not in (None, "auto"):
+            raise JaxmemError(f"{name} needs training_corpus")
 
 
 def _check_template(template: str, *, several_prefixes: bool) -> None:
@@ -259,16 +289,18 @@ class CensusOptions(CalibrateOptions):
     search_tokens: ClassVar = None  # type: ignore[misc]
     target: ClassVar = ()  # type: ignore[misc]
     group_by: ClassVar = None  # type: ignore[misc]
+    prefix_column: ClassVar = None  # type: ignore[misc]
+    suffix_column: ClassVar = None  # type: ignore[misc]
 
     @classmethod
-    def of(cls, keywords: dict[str, Any]) -> Self:
+    def of(cls, keywords: dict[str, Any], recorded: dict[str, Any] | None = None) -> Self:
         for name in sorted(keywords.keys() & field_names(ScoreOptions) - field_names(cls)):
             raise JaxmemError(f"a census takes no {name}; that is for score and calibrate")
         if isinstance(lengths := keywords.get("prefix"), list | tuple):
             if len(lengths) != 1:
                 raise JaxmemError("a census takes one prefix length")
             keywords = keywords | {"prefix": lengths[0]}
-        return super().of(keywords)
+        return super().of(keywords, recorded)
 
     def __post_init__(self) -> None:
         super().__post_init__()

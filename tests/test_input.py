@@ -10,6 +10,7 @@ from scipy import stats
 
 import jaxmem
 from jaxmem import JaxmemError
+from jaxmem.text.layout import Layout
 from jaxmem.text.source import Source, sample
 
 ROWS = [
@@ -28,7 +29,10 @@ def table(separator=",", header=("id", "text")):
 
 
 def read(data, text_column=None):
-    return [{"id": record.id, "text": record.content} for record in Source(data, text_column)]
+    return [
+        {"id": record.id, "text": record.content}
+        for record in Source(data, Layout(text_column=text_column))
+    ]
 
 
 def write(path, content):

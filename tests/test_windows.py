@@ -9,6 +9,7 @@ from rapidfuzz.distance import Levenshtein
 from jaxmem import Document, JaxmemError
 from jaxmem.text.contamination import NearDuplicates
 from jaxmem.text.corpus import scan
+from jaxmem.text.layout import Layout
 from jaxmem.text.source import Source
 from jaxmem.text.spool import Split
 from jaxmem.text.tokenizer import END, ID, START, Tokenizer
@@ -69,7 +70,7 @@ def test_windows_equal_the_definition_and_spans_cut_their_characters(style, bos)
 
 def test_line_ends_and_a_byte_order_mark_change_nothing(tmp_path):
     (tmp_path / "windows.txt").write_bytes(("\ufeff" + tiny.LICENCE.replace("\n", "\r\n")).encode())
-    assert Document.read(tmp_path / "windows.txt", None, "").text == tiny.LICENCE
+    assert Document.read(tmp_path / "windows.txt", Layout(), "").text == tiny.LICENCE
 
 
 def test_project_gutenbergs_header_and_footer_are_not_the_book():
@@ -82,9 +83,9 @@ def test_project_gutenbergs_header_and_footer_are_not_the_book():
 
 
 def test_real_books(data_folder):
-    text = Document.read(data_folder / "messy" / "gutenberg_alice_11-0.txt", None, "")
+    text = Document.read(data_folder / "messy" / "gutenberg_alice_11-0.txt", Layout(), "")
     assert text.text[slice(*text.body)] == (data_folder / "books" / "alice.txt").read_text().strip()
-    epub = Document.read(data_folder / "messy" / "pg11.epub", None, "")
+    epub = Document.read(data_folder / "messy" / "pg11.epub", Layout(), "")
     assert "Gutenberg" not in epub.text[slice(*epub.body)]
     numerals = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"]
     assert [label for _, label in epub.chapters[1:-1]] == [f"CHAPTER {each}" for each in numerals]
@@ -102,12 +103,12 @@ def test_an_epub_is_read_in_the_order_of_its_spine(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.epub", "w") as archive:
         for name, content in files.items():
             archive.writestr(name, content)
-    document = Document.read(tmp_path / "a.epub", None, "")
+    document = Document.read(tmp_path / "a.epub", Layout(), "")
     assert document.text == "Chapter 1\nCafé\n\nOne long line & more.\n\na\n  b\n\nLast."
     assert document.chapters == ((0, "Chapter 1"), (document.text.index("Last"), "section 2"))
     (tmp_path / "a.epub").write_text("not a zip")
     with pytest.raises(JaxmemError, match="not a readable EPUB"):
-        Document.read(tmp_path / "a.epub", None, "")
+        Document.read(tmp_path / "a.epub", Layout(), "")
 
 
 def test_near_duplicates_are_those_that_brute_force_finds():

@@ -9,7 +9,7 @@ import numpy as np
 from jaxmem.api.resume import resuming
 from jaxmem.api.study import Member, Study
 from jaxmem.errors import JaxmemError
-from jaxmem.options import CalibrateOptions
+from jaxmem.options import CalibrateOptions, check_corpus_options
 from jaxmem.results.calibration import Calibration
 from jaxmem.runs.plan import plan_of
 from jaxmem.stats.blind import FOLDS, blind_baseline
@@ -45,6 +45,7 @@ def calibrate(
             `group_by="repetitions"`, the candidates' suffixes are also counted in them.
         **options: the fields of `CalibrateOptions`. The other arguments are those of `score`.
     """
+    check_corpus_options(options, training_corpus)
     counted = [] if training_corpus is None else [REPETITIONS]
 
     def split(data: Any, role: str, language: Language, options: CalibrateOptions) -> Sequences:

@@ -12,7 +12,7 @@ from jaxmem.api.originals import original_document
 from jaxmem.api.resume import resuming
 from jaxmem.api.study import Member, Study
 from jaxmem.errors import JaxmemError
-from jaxmem.options import CensusOptions
+from jaxmem.options import CensusOptions, check_corpus_options
 from jaxmem.results.census import Census
 from jaxmem.results.groups import Group
 from jaxmem.results.scores import Scores
@@ -53,6 +53,7 @@ def census(
     """
     if (data is None) == (pairs is None) or (pairs is not None and controls is not None):
         raise JaxmemError("census needs either data, with or without controls, or pairs")
+    check_corpus_options(options, training_corpus)
     members, indices = _members(_pairs(data, controls, pairs, out))
     if training_corpus is not None and all(member.role == CANDIDATE for member in members):
         raise JaxmemError("training_corpus is searched for controls, and there are none")
@@ -64,7 +65,7 @@ def census(
             _check_finished(member.finished, study.options)
         elif path_of(member.data) is None:  # a file is read whenever it is needed, and not held
             name = f"{'document' if member.role == CANDIDATE else CONTROL} {number}"
-            member.data = Document.read(member.data, study.options.text_column, name)
+            member.data = Document.read(member.data, study.options.layout, name)
 
     exclusions = read_exclusions(exclude)
     with resuming(out) as launch:
@@ -141,7 +142,7 @@ def _check_finished(group: Group, options: CensusOptions) -> None:
 
 
 def _prepare(data: Any, role: str, language: Language, options: CensusOptions) -> Sequences:
-    document = Document.read(data, options.text_column, role)
+    document = Document.read(data, options.layout, role)
     if role == CANDIDATE:
         return outline_windows(document, language, options, options.sample)
     # A control is never sampled or triaged: that would lower τ, and so inflate every claim.
@@ -154,7 +155,7 @@ def _score(study: Study, progress: bool, member: Member, journal: Journal) -> Sc
     from jaxmem.api.triage import score_triaged
 
     model, options, windows = study.model, study.options, study.sequences(member)
-    document = Document.read(member.data, options.text_column, member.role)
+    document = Document.read(member.data, options.layout, member.role)
     if document.describe()["fingerprint"] != windows.data["fingerprint"]:
         raise JaxmemError(f"{document.name} changed while the census was running")
     if progress and len(study.members) > 2 and hosts.is_first():

@@ -48,7 +48,7 @@ class CorpusFindings:
             )
         duplicates = NearDuplicates(probed) if probed else None
 
-        source, quiet = Source(corpus, options.corpus_column), not (progress and hosts.is_first())
+        source, quiet = Source(corpus, options.corpus_layout), not (progress and hosts.is_first())
         records = tqdm(source, "corpus", unit=" documents", disable=quiet)
         scan(records, language, [each for each in (counter, duplicates) if each])
         self._described = source.describe()

@@ -19,7 +19,7 @@ _PREFIX_CHARACTERS = 200
 
 def original_document(scores: Scores, files: Sequence[Any]) -> Document:
     def read(file: Any) -> tuple[Document, dict[str, Any]]:
-        document = Document.read(file, scores.options.text_column, "")
+        document = Document.read(file, scores.options.layout, "")
         return document, document.describe()
 
     return find_original(scores, files, read)
@@ -36,7 +36,7 @@ def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
             spans.setdefault(row["row"], []).append((place, row["start"], row["end"]))
 
     def read(file: Any) -> tuple[list[list[str | None]], dict[str, Any]]:
-        source = Source(file, scores.options.text_column)
+        source = Source(file, scores.options.layout)
         prefixes: list[str | None] = [None] * len(table)
         suffixes = prefixes.copy()
         for record in source:
@@ -70,7 +70,7 @@ def regrouped(
     if group_by and group_by not in {KIND, REPETITIONS} & {*table.column_names, *counted}:
 
         def read(file: Any) -> tuple[Labels, dict[str, Any]]:
-            source = Source(file, scores.options.text_column, group_by)
+            source = Source(file, scores.options.layout, group_by)
             labels = Labels(source, group_by)
             for record in source:
                 labels.note(record)

@@ -64,7 +64,7 @@ def plant(
         base, scratch = _trainable(model, revision, settings), Path(name)
         sequences = split_rows(data, base, settings.scoring)
         texts = split_corpus(sequences, settings)
-        write_parts(source := Source(data, settings.text_column), texts, scratch)
+        write_parts(source := Source(data, settings.scoring.layout), texts, scratch)
         if source.describe()["fingerprint"] != sequences.data["fingerprint"]:
             raise JaxmemError(f"{source.name} changed from one reading to the next")
         members = [text for text in texts.values() if text.part == MEMBERS]

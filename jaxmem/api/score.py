@@ -9,7 +9,7 @@ from jaxmem.api.job import score_sequences
 from jaxmem.api.resume import resuming
 from jaxmem.models.model import Model
 from jaxmem.models.opening import as_model
-from jaxmem.options import ScoreOptions
+from jaxmem.options import ScoreOptions, check_corpus_options
 from jaxmem.results.scores import Scores
 from jaxmem.runs.plan import Subject, plan_of
 from jaxmem.runs.provenance import provenance
@@ -43,6 +43,7 @@ def score(
         **options: the fields of `ScoreOptions`, which are also the launcher's flags.
     """
     settings = ScoreOptions.of(options)
+    check_corpus_options(options, training_corpus)
     counted = [] if training_corpus is None else [REPETITIONS]
     if counted and not settings.group_by:
         settings = dataclasses.replace(settings, group_by=REPETITIONS)

@@ -13,7 +13,7 @@ from jaxmem.api.corpus import CorpusFindings
 from jaxmem.api.exclusions import Outline, assign
 from jaxmem.api.originals import find_original, regrouped
 from jaxmem.errors import JaxmemError
-from jaxmem.options import ANALYSIS_OPTIONS, ScoreOptions, field_names
+from jaxmem.options import ANALYSIS_OPTIONS, ScoreOptions
 from jaxmem.results.groups import Group
 from jaxmem.results.opening import Run, as_run
 from jaxmem.results.scores import Scores
@@ -80,13 +80,12 @@ class Study:
         """`cut` takes a member's data, its role, the model and the options."""
         self.members, self._model, self._cut = members, (model, revision), cut
         self._finished = [each.finished for each in members if each.finished]
+        recorded = None
         if len(self._finished) == len(members):  # nothing to score, so no need to repeat settings
-            names = field_names(kind) - {"show_text"}
-            earlier = self._finished[0].scores.provenance["settings"]
-            options = {name: earlier[name] for name in names & earlier.keys()} | options
+            recorded = self._finished[0].scores.provenance["settings"] | {"show_text": False}
         elif model is None:
             raise JaxmemError("a model is needed, unless all the data are finished runs")
-        self.options: Any = kind.of(options)
+        self.options: Any = kind.of(options, recorded)
         for group in self._finished:
             check_same_settings(group.name, group.scores.provenance["settings"], self.options)
 
@@ -181,11 +180,11 @@ class Study:
     def _recover(self, member: Member) -> Sequences:
         assert member.finished
         scores = member.finished.scores
-        read_as = {key: getattr(scores.options, key) for key in ("text_column", "sample", "seed")}
-        read_as |= {"group_by": None} if self.options.group_by else {}  # the run has its labels
+        options = self.options.reading_as(scores.options)
+        if options.group_by:  # the run has its labels
+            options = dataclasses.replace(options, group_by=None)
 
         def read(file: Any) -> tuple[Sequences, dict[str, Any]]:
-            options = dataclasses.replace(self.options, **read_as)
             sequences = self._cut(file, member.role, self.model, options)
             return sequences, sequences.data
 

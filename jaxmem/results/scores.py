@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxmem.errors import JaxmemError
-from jaxmem.options import ScoreOptions, field_names
+from jaxmem.options import ScoreOptions
 from jaxmem.report import terminal
 from jaxmem.results.labels import Grouping, grouping
 from jaxmem.results.result import Result
@@ -64,9 +64,7 @@ class Scores(Result):
 
     @functools.cached_property
     def options(self) -> ScoreOptions:
-        settings = self.provenance["settings"]  # an option newer than the run takes its default
-        names = settings.keys() & field_names(ScoreOptions)
-        return ScoreOptions.of({name: settings[name] for name in names})
+        return ScoreOptions.of({}, recorded=self.provenance["settings"])
 
     @property
     def data(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from jaxmem.errors import JaxmemError
 from jaxmem.storage import is_remote, locate
 from jaxmem.text.epub import read_epub
 from jaxmem.text.files import find_files
+from jaxmem.text.layout import Layout
 from jaxmem.text.source import Data, Source
 
 MOST_CHARACTERS = 50_000_000
@@ -37,7 +38,7 @@ class Document:
         object.__setattr__(self, "text", re.sub(r"\r\n?", "\n", self.text.removeprefix("\ufeff")))
 
     @classmethod
-    def read(cls, data: "Data | Document", text_column: str | None, name: str) -> "Document":
+    def read(cls, data: "Data | Document", layout: Layout, name: str) -> "Document":
         """From a text file, an EPUB, a table of one row, or a string of several lines."""
         if isinstance(data, Document):
             return data
@@ -52,7 +53,7 @@ class Document:
             return cls(path, "\n\n".join(sections), path, tuple(zip(starts, labels, strict=False)))
         if path and locate(path).is_file() and locate(path).stat().st_size > 4 * MOST_CHARACTERS:
             raise too_long
-        first, *others = itertools.islice(Source(data, text_column), 2)
+        first, *others = itertools.islice(Source(data, layout), 2)
         if others or not isinstance(first.content, str):
             raise JaxmemError(
                 f"{path or name} is not one text; give several as a folder, or with --pairs"

@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxmem.errors import JaxmemError
 from jaxmem.text.files import read_files
+from jaxmem.text.layout import AUTOMATIC, Layout
 from jaxmem.text.records import Columns, RawRow, Record, column_advice, to_record
 
 Data = str | os.PathLike | Iterable[Any]
@@ -23,15 +24,15 @@ class Source:
     for any file format, compression or line ends.
     """
 
-    def __init__(self, data: Data, text_column: str | None = None, label_column: str | None = None):
-        self._text_column, self._label_column = text_column, label_column
+    def __init__(self, data: Data, layout: Layout = AUTOMATIC, label_column: str | None = None):
+        self._text_column, self._label_column = layout.text_column, label_column
         self._columns: Columns | None = None
         self._digest = hashlib.sha256()
         self._rows = 0
         self.path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         self.name = self.path or "the data"
         if isinstance(data, str | os.PathLike):
-            self._raw = read_files(os.fspath(data), text_column, label_column)
+            self._raw = read_files(os.fspath(data), layout.text_column, label_column)
         elif isinstance(data, Mapping) or hasattr(data, "columns") or not hasattr(data, "__iter__"):
             # Iterating over these would score the names of their columns.
             raise JaxmemError(f"data must be a path or an iterable of rows, not {type(data)}")

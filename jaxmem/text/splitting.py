@@ -24,7 +24,7 @@ def split_rows(
     data: Data, language: Language, options: ScoreOptions, counted: Collection[str] = ()
 ) -> Sequences:
     """`counted` names the columns, such as repetitions, that are yet to come from elsewhere."""
-    source = Source(data, options.text_column, options.group_by)
+    source = Source(data, options.layout, options.group_by)
     records = iter(sample(source, options.sample, options.seed) if options.sample else source)
     first = next(records)
     splitter = _Splitter(source, _form(first), language, options)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from jaxmem.errors import JaxmemError
-from jaxmem.options import POSITIVE, PROBABILITY, Options, ScoreOptions, option
+from jaxmem.options import LAYOUT_OPTIONS, POSITIVE, PROBABILITY, Options, ScoreOptions, option
+from jaxmem.text.layout import Format
 
 SCORED_BY = ("prefix", "suffix", "bos")  # these say which tokens of a text get scored
 
@@ -29,7 +30,10 @@ class PlantOptions(Options):
     train_tokens: int | None = option(
         None, "Train on up to this many tokens of a member. By default, prefix + suffix.", POSITIVE
     )
+    format: Format = _as_in_score("format")  # noqa: RUF009
     text_column: str | None = _as_in_score("text_column")
+    prefix_column: str | None = _as_in_score("prefix_column")
+    suffix_column: str | None = _as_in_score("suffix_column")
     sample: int | None = option(None, "Use this many rows, drawn at random.", POSITIVE)
     seed: int = _as_in_score("seed")
     bos: Literal["auto", "always", "never"] = _as_in_score("bos")
@@ -55,5 +59,5 @@ class PlantOptions(Options):
     @property
     def scoring(self) -> ScoreOptions:
         """How the corpus is read: as `score` would read it."""
-        names = (*SCORED_BY, "text_column", "sample", "seed")
+        names = (*SCORED_BY, *LAYOUT_OPTIONS, "sample", "seed")
         return ScoreOptions(**{name: getattr(self, name) for name in names})
