@@ -1,0 +1,58 @@
+"""Users' names as they may be shown: without their folders, and without control characters."""
+
+import collections
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path, PurePath
+
+from jaxmem.storage import is_remote
+
+# What a terminal obeys, the marks that reorder text, and the bytes of a name that were not UTF-8.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# A folder's name may hold spaces. A slash after a space, a quote or a bracket starts another path.
+_FOLDERS = re.compile(r"""(?<![^\s'"(\[=])(?:~|\.\.)?/(?=\S)(?:[^/\n]*[^/\s'"(\[=]/)*""")
+
+
+def escaped(text: str) -> str:
+    """On one line, with each control character as Python would write it."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def is_private(path: str) -> bool:
+    """Whether a path names folders outside the working directory. A name on the hub does not."""
+    parts = PurePath(path).parts
+    return is_remote(path) or PurePath(path).is_absolute() or ".." in parts or "~" in parts[:1]
+
+
+def public_name(path: str | os.PathLike) -> str:
+    """A path as a report shows it: if it is private, only its last name."""
+    return public_names([path])[0]
+
+
+def public_names(paths: Iterable[str | os.PathLike]) -> list[str]:
+    """As `public_name`, with as many of their folders as tell different paths apart."""
+    given = list(map(os.fspath, paths))
+    parts = {path: _parts(path) for path in given}
+    names = {path: each.pop() for path, each in parts.items()}
+    while True:
+        counts = collections.Counter(names.values())
+        alike = [path for path, name in names.items() if counts[name] > 1 and parts[path]]
+        if not alike:
+            return [escaped(names[path]) for path in given]
+        for path in alike:
+            names[path] = f"{parts[path].pop()}/{names[path]}"
+
+
+def _parts(path: str) -> list[str]:
+    if not is_private(path):
+        return [path]
+    place = PurePath(path)
+    if place.is_relative_to(home := Path.home()):
+        return ["~", *place.relative_to(home).parts]
+    return list(place.parts[1:] or place.parts)
+
+
+def without_folders(sentence: str) -> str:
+    """Cuts each path in a message down to its last name. URLs stay."""
+    return _FOLDERS.sub("", sentence)
