@@ -10,8 +10,13 @@ from jaxmem.storage import is_remote
 
 # What a terminal obeys, the marks that reorder text, and the bytes of a name that were not UTF-8.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-# A folder's name may hold spaces. A slash after a space, a quote or a bracket starts another path.
-_FOLDERS = re.compile(r"""(?<![^\s'"(\[=])(?:~|\.\.)?/(?=\S)(?:[^/\n]*[^/\s'"(\[=]/)*""")
+_FOLDERS = re.compile(
+    r"""
+    (?<![^\s'"(\[=]) (?:~|\.\.)? /(?=\S)   # a path starts a word
+    (?: [^/\n]* [^/\s'"(\[=~] (?<!\s\.\.) / )*   # folders, which may hold spaces, but no such start
+    """,
+    re.VERBOSE,
+)
 
 
 def escaped(text: str) -> str:
@@ -32,7 +37,7 @@ def public_name(path: str | os.PathLike) -> str:
 
 def public_names(paths: Iterable[str | os.PathLike]) -> list[str]:
     """As `public_name`, with as many of their folders as tell different paths apart."""
-    given = list(map(os.fspath, paths))
+    given = [os.fspath(path) for path in paths]
     parts = {path: _parts(path) for path in given}
     names = {path: each.pop() for path, each in parts.items()}
     while True:
@@ -47,7 +52,7 @@ def public_names(paths: Iterable[str | os.PathLike]) -> list[str]:
 def _parts(path: str) -> list[str]:
     if not is_private(path):
         return [path]
-    place = PurePath(path)
+    place = PurePath(re.sub(r"://[^/]*@", "://", path))  # a URL may hold a password
     if place.is_relative_to(home := Path.home()):
         return ["~", *place.relative_to(home).parts]
     return list(place.parts[1:] or place.parts)
