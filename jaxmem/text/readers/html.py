@@ -1,0 +1,185 @@
+"""The text of an HTML page, alone or in an EPUB."""
+
+import html
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from lxml import etree
+from w3lib.encoding import html_to_unicode
+
+from jaxmem.errors import JaxmemError
+from jaxmem.text.readers.limits import MOST_DEPTH
+from jaxmem.text.readers.plain import join_paragraphs, tidy
+
+_BLOCKS = {
+    *("p", "div", "h1", "h2", "h3", "h4", "h5", "h6", "li", "dt", "dd", "tr", "pre", "hr"),
+    *("blockquote", "section", "figcaption", "figure", "article", "aside", "header", "footer"),
+    *("main", "nav", "address", "center", "caption", "table", "ul", "ol", "dl", "details"),
+    *("summary", "fieldset", "legend", "form", "text"),  # the last is SVG's
+}
+_UNSEEN = {
+    *("title", "script", "style", "template", "noscript", "noframes", "iframe", "button"),
+    *("select", "rt", "rp", "rtc", "desc", "metadata", "annotation", "annotation-xml"),
+}
+_NOT_DISPLAYED = re.compile(r"display\s*:\s*none", re.I)
+
+# EPUB's types and ARIA's roles.
+_NOTE_ROLES = {"footnote", "endnote", "rearnote"}
+_MARK_ROLES = {"pagebreak", "noteref", "backlink"}
+_LONGEST_MARK = 40  # characters. An element with more was left open, or is no mark.
+# Older books only have habits. So these count only where the text looks like a mark, too.
+_MARK_CLASS = re.compile(
+    r"page[-_]?(num|no\b|break|mark)|line[-_]?num|fnanchor|noteref|fnref|footnote|headerlink", re.I
+)
+_MARK = re.compile(r"\W*((p|pg|page)\b\W*)?(\d+|[ivxlc]+|[a-z])?\W*", re.I)
+_LINKED_MARK = re.compile(r"\s*(\[\d+\]|[*†‡¶↩\ufe0e]+)\s*")
+_ANYTHING = re.compile(".*", re.S)
+
+_CDATA = re.compile(r"<!\[CDATA\[(.*?)\]\]>|<!\[CDATA\[(.*)", re.S)
+
+# Lone surrogates, which no parsed text holds, stand in for what must survive `tidy`.
+_PARAGRAPH, _SPACE, _TAB = "\ud800", "\ud801", "\ud802"
+
+
+def read(data: bytes) -> list[str]:
+    return [text_of(data)]
+
+
+def text_of(data: bytes, content_type: str | None = None) -> str:
+    markup = _decode(data, content_type).replace("\r\n", "\n")
+    # XHTML allows CDATA, which an HTML parser would take for a comment.
+    markup = _CDATA.sub(lambda match: html.escape(match[1]) if match[1] else match[2] or "", markup)
+    # A target gets events, so that libxml2 builds no tree and cuts none short.
+    parser = etree.HTMLParser(target=_Page(), encoding="utf-8", huge_tree=True)
+    text = etree.fromstring(markup.encode(), parser) if markup.strip() else ""
+    if fatal := parser.error_log.filter_from_fatals():
+        raise JaxmemError(f"line {fatal[0].line}: not readable HTML ({fatal[0].type_name})")
+    paragraphs = join_paragraphs(map(tidy, text.split(_PARAGRAPH)))
+    return paragraphs.replace(_SPACE, " ").replace(_TAB, "\t")
+
+
+def _decode(data: bytes, content_type: str | None) -> str:
+    encoding, _ = html_to_unicode(content_type, data)  # its text hides bad bytes
+    try:
+        markup = data.decode(encoding).removeprefix("\ufeff")
+    except (UnicodeError, LookupError) as error:
+        raise JaxmemError(f"not {encoding.upper()} text; save it as UTF-8") from error
+    if "\0" in markup:
+        raise JaxmemError("not HTML, or UTF-16 with no byte-order mark; save it as UTF-8")
+    return markup
+
+
+@dataclass(slots=True)
+class _Element:
+    """An open element. The first four hold for all that is inside it."""
+
+    unseen: bool = False
+    preformatted: bool = False
+    linked: bool = False
+    raised: bool = False
+    tag: str = ""
+    is_note: bool = False
+    mark: re.Pattern[str] | None = None  # it is left out if its text is like this
+    first_piece: int = 0
+    first_character: int = 0
+
+
+class _Page:
+    """Collects text from the events of lxml's parser."""
+
+    def __init__(self) -> None:
+        self._open = [_Element()]
+        self._pieces: list[str] = []
+        self._notes: list[str] = []
+        self._characters = 0
+
+    def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        if len(self._open) > MOST_DEPTH:
+            raise JaxmemError(f"over {MOST_DEPTH:,} elements are open at once; close its tags")
+        parent, roles = self._open[-1], _roles(attributes)
+        element = _Element(
+            unseen=parent.unseen or _is_unseen(tag, attributes, roles),
+            preformatted=parent.preformatted or tag == "pre",
+            linked=parent.linked or (tag == "a" and "#" in attributes.get("href", "")),
+            raised=parent.raised or tag == "sup",
+            tag=tag,
+            is_note=not roles.isdisjoint(_NOTE_ROLES),
+            first_piece=len(self._pieces),
+            first_character=self._characters,
+        )
+        element.mark = _mark_pattern(element, attributes, roles)
+        self._open.append(element)
+        self._separate(element)
+
+    def data(self, text: str) -> None:
+        element = self._open[-1]
+        if element.unseen:
+            return
+        self._characters += len(text.strip())
+        if element.preformatted:
+            self._pieces.append(text.replace(" ", _SPACE).replace("\t", _TAB))
+        else:
+            self._pieces.append(text.replace("\n", " ").replace("\r", " "))
+
+    def end(self, tag: str) -> None:
+        element = self._open.pop()
+        if element.mark and 0 < self._characters - element.first_character <= _LONGEST_MARK:
+            text = self._take(element)
+            if element.mark.fullmatch(tidy(text.replace(_PARAGRAPH, " ").replace(_SPACE, " "))):
+                self._characters = element.first_character
+            else:
+                self._pieces.append(text)
+        if element.is_note:  # it would interrupt the text, so it follows it
+            self._notes += [_PARAGRAPH, self._take(element)]
+        elif tag == "br" and not element.unseen:
+            self._pieces.append("\n")
+        else:
+            self._separate(element)
+
+    def close(self) -> str:
+        return "".join(self._pieces + self._notes)
+
+    def _separate(self, element: _Element) -> None:
+        if element.unseen:
+            return
+        if element.tag in _BLOCKS:
+            self._pieces.append(_PARAGRAPH)
+        elif element.tag in ("td", "th"):
+            self._pieces.append(" ")
+
+    def _take(self, element: _Element) -> str:
+        text = "".join(self._pieces[element.first_piece :])
+        del self._pieces[element.first_piece :]
+        return text
+
+
+def _roles(attributes: Mapping[str, str]) -> set[str]:
+    if not attributes:
+        return set()
+    names = f"{attributes.get('epub:type', '')} {attributes.get('role', '')}".split()
+    return {name.removeprefix("doc-") for name in names}
+
+
+def _is_unseen(tag: str, attributes: Mapping[str, str], roles: set[str]) -> bool:
+    if tag == "nav" or "navigation" in roles:  # a site's menu, or a list of page numbers
+        return "toc" not in roles
+    if tag in ("html", "body"):  # hidden only until a script has run
+        return False
+    hidden = "hidden" in attributes and attributes["hidden"] != "until-found"
+    return tag in _UNSEEN or hidden or bool(_NOT_DISPLAYED.search(attributes.get("style", "")))
+
+
+def _mark_pattern(
+    element: _Element, attributes: Mapping[str, str], roles: set[str]
+) -> re.Pattern[str] | None:
+    """The text that would make this element a page number or a note's mark, if any."""
+    if not roles.isdisjoint(_MARK_ROLES):
+        return _ANYTHING
+    if element.tag in ("a", "sup") and element.linked and element.raised:
+        return _MARK
+    if element.tag in ("a", "sup", "span", "div") and _MARK_CLASS.search(
+        attributes.get("class", "")
+    ):
+        return _MARK
+    return _LINKED_MARK if element.tag == "a" and element.linked else None

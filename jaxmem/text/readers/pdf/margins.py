@@ -1,0 +1,131 @@
+"""What stands around a page's body: running heads, page numbers and footnotes."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+
+from jaxmem.text.readers.pdf.lines import Line, Page
+from jaxmem.text.readers.pdf.style import Style, columns, ends_sentence
+
+_EDGE = 0.22  # the share of a page's height, at either end, in which a running head may stand
+_MOST_ROWS = 3  # of one running head
+_NUMBER = re.compile(r"\d{1,6}")
+_ROMAN = r"(?=[ivxlc])c{0,3}(?:xc|xl|l?x{0,3})(?:ix|iv|v?i{0,3})"
+_PAGE_NUMBER = re.compile(
+    rf"[-–—\[( ]*(?:page |p\. ?)?(?:\d{{1,5}}|{_ROMAN})(?: ?(?:of|/) ?\d+)?[-–—\]) ]*", re.I
+)
+_NOTE_MARK = re.compile(r"(?:\d{1,3}\.?|[*∗†‡]+)(?: +|(?=[A-Z]))")
+
+
+def without_running_heads(pages: list[Page], style: Style) -> list[Page]:
+    """Leaves out the lines at a page's edges that recur on other pages, or that number them."""
+    outer = [line for page in pages for line in _outer_lines(page, style)]
+    alike = defaultdict(list)
+    for line in outer:
+        for key in _keys(line):
+            alike[key].append(line)
+    least = 2 if len(pages) < 6 else 3
+    recurring = {
+        id(line)
+        for lines in alike.values()
+        if len({line.page for line in lines}) >= least
+        for line in lines
+    }
+    # A head's words change with the chapter, but its height on the page does not.
+    rows = defaultdict(list)
+    for page in pages:
+        for line in page.lines:
+            rows[_row(line)].append(line)
+    heads = {
+        row
+        for row, lines in rows.items()
+        if sum(id(line) in recurring for line in lines) >= len(lines) / 2
+    }
+    running = {
+        id(line) for line in outer if _row(line) in heads or _is_page_number(line, pages[line.page])
+    }
+    return [
+        replace(page, lines=[line for line in page.lines if id(line) not in running])
+        for page in pages
+    ]
+
+
+def _outer_lines(page: Page, style: Style) -> Iterator[Line]:
+    """Those that a gap or their size sets apart, at the top and the bottom; and any at an angle."""
+    yield from (line for line in page.lines if line.angle != page.angle)
+    lines = [line for line in page.lines if line.angle == page.angle]
+    for distance in (lambda line: line.baseline, lambda line: page.height - line.baseline):
+        inwards = sorted(lines, key=distance)
+        apart, rows = 0, 0
+        for count, (line, inner) in enumerate(itertools.zip_longest(inwards, inwards[1:]), 1):
+            if distance(line) > _EDGE * page.height or line.size > 1.15 * style.size:
+                break
+            gap = distance(inner) - distance(line) if inner else page.height
+            if gap < line.size / 2:  # the same row
+                continue
+            rows += 1
+            if rows > _MOST_ROWS:
+                break
+            if (
+                abs(gap - style.leading(inner or line)) > 0.3 * line.size
+                or line.size < 0.9 * style.size
+            ):
+                apart = count
+        yield from inwards[:apart]
+
+
+def _keys(line: Line) -> Iterator[Hashable]:
+    """What a running head shares with its fellows: its words, or a number that follows the page."""
+    yield _row(line), line.text
+    for number in _NUMBER.finditer(line.text):
+        if number.start() == 0 or number.end() == len(line.text):
+            yield _row(line), int(number[0]) - line.page
+        else:
+            yield _row(line), int(number[0]) - line.page, _NUMBER.sub("", line.text)
+
+
+def _row(line: Line) -> tuple[int, int]:
+    return line.angle, round(line.baseline / 2)
+
+
+def _is_page_number(line: Line, page: Page) -> bool:
+    """A number that opens the body is a chapter's."""
+    if not _PAGE_NUMBER.fullmatch(line.text):
+        return False
+    lowest = max(each.baseline for each in page.lines if each.angle == line.angle)
+    return line.baseline < 0.08 * page.height or line.baseline > max(lowest - 1, page.height / 2)
+
+
+def split_notes(pages: list[Page], style: Style) -> tuple[list[Line], list[Line]]:
+    """The body, and the lines that would interrupt it: footnotes, and those at an angle."""
+    body: list[Line] = []
+    notes: list[Line] = []
+    turned: list[Line] = []
+    for page in pages:
+        turned += [line for line in page.lines if line.angle != page.angle]
+        for column in columns([line for line in page.lines if line.angle == page.angle]):
+            end = _start_of_notes(column, style)
+            body += column[:end]
+            notes += _unmarked(column[end:])
+    return body, notes + turned
+
+
+def _start_of_notes(column: list[Line], style: Style) -> int:
+    """Footnotes are the small lines under a column's body, if one of them has a mark."""
+    start = len(column)
+    while start and column[start - 1].size < 0.93 * style.size:
+        start -= 1
+    marked = any(line.marked or _NOTE_MARK.match(line.text) for line in column[start:])
+    return start if start and marked else len(column)
+
+
+def _unmarked(notes: list[Line]) -> Iterator[Line]:
+    """Some programs set the mark before a footnote on the line, and not above it."""
+    raised = any(line.marked for line in notes)
+    for at, line in enumerate(notes):
+        mark = _NOTE_MARK.match(line.text)
+        if mark and not raised and (at == 0 or ends_sentence(notes[at - 1])):
+            line = replace(line, text=line.text[mark.end() :], marked=True)
+        yield line

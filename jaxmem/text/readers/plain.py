@@ -1,0 +1,21 @@
+"""The plain text that every format is brought to."""
+
+import re
+from collections.abc import Iterable
+
+# Hints on where to break a line: soft hyphen, zero-width space, and the word joiner in two forms.
+_INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
+
+
+def visible(text: str) -> str:
+    return _INVISIBLE.sub("", text)
+
+
+def tidy(paragraph: str) -> str:
+    """Makes each run of spaces and tabs one space, and leaves none at the ends of a line."""
+    collapsed = re.sub("[ \t]{2,}|\t", " ", visible(paragraph))
+    return re.sub(" ?\n ?", "\n", collapsed).strip(" \n")
+
+
+def join_paragraphs(paragraphs: Iterable[str]) -> str:
+    return "\n\n".join(text for text in paragraphs if text.strip()).strip()
