@@ -25,5 +25,9 @@ fi
 if [[ -z ${XLA_PYTHON_CLIENT_MEM_FRACTION:-} ]]; then
     export XLA_CLIENT_MEM_FRACTION="${XLA_CLIENT_MEM_FRACTION:-0.92}"
 fi
+# From Slurm 22.05 to 23.02, srun does not inherit --cpus-per-task, and gives each process one core.
+if [[ -n ${SLURM_CPUS_PER_TASK:-} ]]; then
+    export SRUN_CPUS_PER_TASK="${SRUN_CPUS_PER_TASK:-$SLURM_CPUS_PER_TASK}"
+fi
 
 exec srun --kill-on-bad-exit=1 "${JAXMEM:-jaxmem}" "$@" --distributed

@@ -72,6 +72,13 @@ def test_a_gpu_script_needs_a_gpu_and_gives_jax_one_memory_fraction(launch, scri
     assert launch(script, "score", XLA_PYTHON_CLIENT_MEM_FRACTION="0.5") == (0, [[]])
 
 
+def test_slurm_passes_on_the_cores_that_the_job_asked_for(launch, tmp_path):
+    (tmp_path / "srun").write_text('#!/bin/bash\necho "[${SRUN_CPUS_PER_TASK-null}]"\n')
+    assert launch("slurm.sh", "score", SLURM_CPUS_PER_TASK="12") == (0, [[12]])
+    assert launch("slurm.sh", "score", SLURM_CPUS_PER_TASK="12", SRUN_CPUS_PER_TASK="3")[1] == [[3]]
+    assert launch("slurm.sh", "score") == (0, [[None]])
+
+
 def test_local_processes_share_a_loopback_coordinator(launch):
     status, started = launch("local.sh", "3", *AWKWARD)
     (coordinator,) = {arguments[-3] for arguments in started}
