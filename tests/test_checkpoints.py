@@ -191,3 +191,34 @@ def test_an_adapters_settings_are_fingerprinted_or_refused(folder, tmp_path):
     for option, value in (refused | {"base_model_name_or_path": "/no/such/folder"}).items():
         with pytest.raises(JaxmemError, match=option):
             load_with(**{option: value})
+
+
+@pytest.mark.parametrize(
+    "whole", ["model.safetensors", "pytorch_model.bin.index.json", "params/_METADATA"]
+)
+def test_whole_weights_beside_an_adapter_are_refused(folder, tmp_path, whole):
+    config = {"peft_type": "LORA", "base_model_name_or_path": str(folder)}
+    (tmp_path / "adapter_config.json").write_text(json.dumps(config))
+    (tmp_path / "params").mkdir()
+    for name in ("adapter_model.safetensors", whole):
+        (tmp_path / name).touch()
+    named = rf"two models.*{whole.split('/')[0]}.*adapter_model\.safetensors"
+    with pytest.raises(JaxmemError, match=named):
+        load(tmp_path)
+
+
+def test_an_index_counts_only_while_it_has_shards(tmp_path):
+    folder = shutil.copytree(FLAX / "gpt2", tmp_path / "model")
+    index = {"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}
+    (folder / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert load(folder).describe()["files"] == load(FLAX / "gpt2").describe()["files"]
+
+    (folder / "one.safetensors").touch()  # half a download, beside a whole file that may be stale
+    with pytest.raises(JaxmemError, match=r"no two\.safetensors, which .*index\.json lists"):
+        load(folder)
+    for name in ("one.safetensors", "model.safetensors"):
+        (folder / name).unlink()
+    assert list(load(folder).describe()["files"]) == ["flax_model.msgpack"]
+    (folder / "flax_model.msgpack").unlink()
+    with pytest.raises(JaxmemError, match=r"no shard of those that .*index\.json lists"):
+        load(folder)

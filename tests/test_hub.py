@@ -4,6 +4,7 @@ import hashlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -11,6 +12,7 @@ from huggingface_hub import constants
 
 import jaxmem
 from jaxmem import JaxmemError
+from jaxmem.models import retries
 from jaxmem.models.opening import as_model
 from tests.test_checkpoints import FLAX
 from tests.test_models import load
@@ -27,6 +29,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, name = self.server, self.path.split("?")[0].rsplit("/", 1)[1]
         headers, body = {"X-Repo-Commit": COMMIT}, b""
+        kind = "listing" if self.path.startswith("/api/") else self.command
+        if faults := hub.faults.get(kind):
+            self._fail(faults.pop(0))
+            return
         if NAME not in self.path:
             headers["X-Error-Code"] = "RepoNotFound"
         elif "/revision/" in self.path:
@@ -36,6 +42,8 @@ class Handler(BaseHTTPRequestHandler):
             body = json.dumps({"id": NAME, "sha": COMMIT, "siblings": siblings}).encode()
         elif hub.gated:
             headers["X-Error-Code"] = "GatedRepo"
+        elif name not in hub.files:
+            headers["X-Error-Code"] = "EntryNotFound"
         else:
             hub.served.add(name)
             body = hub.files[name]
@@ -48,6 +56,14 @@ class Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def _fail(self, status):
+        """None hangs up without an answer."""
+        if status:
+            self.send_response(status)
+            if status == 429:
+                self.send_header("Retry-After", "30")
+            self.end_headers()
+
     def log_message(self, *_):
         pass
 
@@ -58,6 +74,8 @@ def hub(tmp_path, monkeypatch):
         server.files = {file.name: file.read_bytes() for file in (FLAX / "gpt2").iterdir()}
         server.files["pytorch_model.bin"] = b"never needed"
         server.served, server.gated = set(), False
+        server.faults, server.waits = {}, []
+        monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=server.waits.append))
         address = f"http://127.0.0.1:{server.server_port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -86,7 +104,7 @@ def test_one_format_is_downloaded_and_then_serves_without_a_network(hub, weights
     assert described["commit"] == COMMIT
     assert described["files"] == {weights: hashlib.sha256(hub.files[weights]).hexdigest()}
     disconnect(hub)
-    assert load(NAME).describe() == described
+    assert load(NAME).describe() == described and not hub.waits
 
 
 def test_each_failure_says_what_to_do(hub):
@@ -97,6 +115,7 @@ def test_each_failure_says_what_to_do(hub):
     hub.gated = True
     with pytest.raises(JaxmemError, match=r"gated; accept its terms.*hf auth login"):
         load(NAME)
+    assert not hub.waits
     hub.gated = False
     as_model(NAME, None)  # fetches only the config
     disconnect(hub)
@@ -108,3 +127,40 @@ def test_each_failure_says_what_to_do(hub):
 def test_a_fingerprint_needs_no_download(hub):
     files = as_model(NAME, None).describe()["files"]
     assert files == load(FLAX / "gpt2").describe()["files"] and hub.served == {"config.json"}
+
+
+def test_transient_errors_are_retried(hub):
+    hub.faults = {"listing": [503, None, 429], "GET": [500, 502]}
+    assert as_model(NAME, None).describe()["commit"] == COMMIT
+    assert hub.waits == [1, 2, 30, 1, 2] and hub.served == {"config.json"}
+    hub.faults = {"listing": [None, 504]}  # the cache holds too little to fall back on
+    assert list(as_model(NAME, None).describe()["files"]) == ["model.safetensors"]
+
+
+@pytest.mark.parametrize("request_kind", ["listing", "GET"])
+@pytest.mark.parametrize(("status", "tries"), [(401, 1), (403, 1), (404, 1), (451, 1), (503, 5)])
+def test_a_refusal_is_final_and_retries_end(hub, request_kind, status, tries):
+    hub.faults = {request_kind: (faults := [status] * 9)}
+    with pytest.raises(JaxmemError, match=NAME):
+        as_model(NAME, None)
+    assert 9 - len(faults) == tries
+
+
+INDEX = json.dumps({"weight_map": {"wte.weight": "shard.safetensors"}}).encode()
+
+
+def test_an_index_without_its_shards_is_passed_over_with_or_without_a_network(hub):
+    hub.files["model.safetensors.index.json"] = INDEX
+    described = load(NAME).describe()
+    assert list(described["files"]) == ["model.safetensors"]
+    disconnect(hub)
+    assert load(NAME).describe() == described
+
+
+def test_a_whole_file_never_stands_in_for_shards_that_were_not_downloaded(hub):
+    hub.files |= {"model.safetensors.index.json": INDEX, "shard.safetensors": b"the right weights"}
+    for file in ("config.json", "model.safetensors", "model.safetensors.index.json"):
+        huggingface_hub.hf_hub_download(NAME, file)
+    disconnect(hub)
+    with pytest.raises(JaxmemError, match=r"no shard\.safetensors in the cache"):
+        load(NAME)

@@ -1,5 +1,6 @@
 """Prompt rules: several prefixes, templates, chat, and the search as a rule."""
 
+import contextlib
 import copy
 import json
 import tracemalloc
@@ -162,6 +163,65 @@ def test_messages_end_at_the_assistants_last_turn(tmp_path):
         assert in_words(prompted(data, language(adds_bos=True))) == expected
     inside = split_rows([messages], language(), ScoreOptions(target="Work|b"))
     assert turns[-1][1][inside.starts[0] : inside.ends[0]] == " Work" and len(inside.ids) == 1
+
+
+# Like Qwen 3's: it lays out a reply's own reasoning, and adds an empty block where there is none.
+THINKING = (
+    "{% for m in messages %}[{{ m.role }}]\n{% if loop.last %}"
+    "{% set parts = m.content.split('</think>') %}"
+    "{% set thought = parts[0].split('<think>')[-1] if parts[1:] else '' %}"
+    "{{ '<think>\n' + thought.strip() + '\n</think>\n\n' + parts[-1].lstrip() }}"
+    "{% else %}{{ m.content }}{% endif %}[end]\n{% endfor %}"
+)
+
+
+def exchange(question, reply):
+    return [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
+
+
+@pytest.mark.parametrize(
+    ("reply", "added"),
+    [("Yes", "<think>\n\n</think>\n\n"), ("<think>\nSay so\n</think>\n\nYes", "")],
+)
+def test_a_reply_with_its_own_reasoning_gets_no_empty_block(reply, added):
+    reader = language(chat_template=THINKING)
+    expected = in_words(
+        prompted(
+            [(f"[user]\n{reply}[end]\n[assistant]\n{added}", reply)],
+            chat=False,
+            template="{prefix}",
+        )
+    )
+    assert in_words(prompted([exchange(reply, reply)], reader)) == expected
+    assert in_words(prompted([(reply, reply)], reader, chat=True)) == expected
+
+
+def test_a_reply_that_the_template_rewrites_is_refused():
+    reply = "<think>Say so</think>Yes"
+    with pytest.raises(JaxmemError, match=r"row 1.*rewrites the assistant's reply"):
+        prompted([exchange("a", "b"), exchange(reply, reply)], language(chat_template=THINKING))
+
+
+def test_a_pairs_suffix_is_trimmed_where_the_chat_template_would_trim_it():
+    (pair,) = in_words(prompted([("a", "  the Work ")], chat=True))
+    assert pair == ("<s>[user] a\n[assistant]", " the Work ")
+
+
+@pytest.mark.parametrize("template", [CHAT, THINKING])
+def test_prompt_and_reply_start_the_real_rendering_or_are_refused(template):
+    rng, pretrained = np.random.default_rng(0), copy.deepcopy(tiny.tokenizer())
+    pretrained.chat_template = template
+    tokenizer, accepted = Tokenizer(pretrained), 0
+    pieces = ["<think>\n", "\n</think>\n\n", "</think>", "a", "b", " ", "\n", "[end]"]
+    for _ in range(300):
+        written = "".join(rng.choice(pieces, rng.integers(5)))
+        turns = exchange(written, written)
+        with contextlib.suppress(JaxmemError):
+            prompt, reply = tokenizer.chat(turns)
+            assert pretrained.apply_chat_template(turns, tokenize=False).startswith(prompt + reply)
+            assert "[assistant]" in prompt and reply.strip() == written.strip()
+            accepted += 1
+    assert accepted > 150
 
 
 def test_a_chat_templates_date_is_fixed_or_else_part_of_its_fingerprint():

@@ -7,7 +7,7 @@ import re
 import numpy as np
 
 from jaxmem.errors import JaxmemError
-from jaxmem.models.checkpoint import Checkpoint
+from jaxmem.models.checkpoint import ADAPTER_WEIGHTS, Checkpoint, check_one_model
 from jaxmem.models.families.family import Family
 from jaxmem.models.formats import Read, Tensors
 from jaxmem.models.repository import ADAPTER_CONFIG, Repository
@@ -27,6 +27,7 @@ _FACTOR = re.compile(r"(.*)\.lora_(A\.weight|B\.weight|embedding_A|embedding_B)"
 
 class Adapter:
     def __init__(self, repository: Repository):
+        check_one_model(repository)
         self._repository = repository
         self.config = json.loads(repository.fetch(ADAPTER_CONFIG).read_bytes())
         for option in sorted(self.config.keys() - {*_SCALING, *_HARMLESS}, key="peft_type".__ne__):
@@ -40,15 +41,15 @@ class Adapter:
 
     @functools.cached_property
     def checkpoint(self) -> Checkpoint:
-        return Checkpoint.choose(
-            self._repository, ("adapter_model.safetensors", "adapter_model.bin")
-        )
+        return Checkpoint.choose(self._repository, ADAPTER_WEIGHTS)
 
     def locate_base(self) -> Repository:
         if not (name := self.config.get("base_model_name_or_path")):
             raise JaxmemError(f"set base_model_name_or_path in its {ADAPTER_CONFIG}")
         try:
-            return Repository.locate(name, self.config.get("revision"))
+            base = Repository.locate(name, self.config.get("revision"))
+            check_one_model(base)
+            return base
         except JaxmemError as error:
             raise JaxmemError(
                 f"base_model_name_or_path in its {ADAPTER_CONFIG}: {error}"

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import json
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ from jaxmem.errors import JaxmemError, first_line
 from jaxmem.models import orbax
 from jaxmem.models.checkpoint import Checkpoint
 from jaxmem.models.decoder import Decoder
+from jaxmem.models.edits import Edits, check_alive
 from jaxmem.models.families import family_of
 from jaxmem.models.forward import DecoderForward, Forward
 from jaxmem.models.loading import load_decoder
@@ -27,6 +29,7 @@ from jaxmem.models.model import Model
 from jaxmem.models.precision import Precision
 from jaxmem.models.repository import ADAPTER_CONFIG, CONFIG, Repository
 from jaxmem.models.sizing import choose_shards, free_bytes
+from jaxmem.models.tokenizer_files import read_tokenizer, tokenizer_files
 from jaxmem.text.tokenizer import Tokenizer
 
 
@@ -36,6 +39,7 @@ class Pretrained(Model):
     ):
         self.name, self.revision = name, revision
         self._devices, self._shards = devices, shards
+        self._edits: Edits | None = None  # until the weights load
         self._repository = Repository.locate(name, revision)
         with self._reading("config"):
             adapted = ADAPTER_CONFIG in self._repository.files
@@ -73,9 +77,11 @@ class Pretrained(Model):
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
         with self._reading("tokenizer"):
-            if (pretrained := self._read_tokenizer()) is None:
-                raise JaxmemError(f"{self._base.lacks('tokenizer files')}; token ids need none")
-            return Tokenizer(pretrained)
+            return read_tokenizer(self._tokenizer_source)
+
+    @property
+    def _tokenizer_source(self) -> Repository:
+        return self._repository if tokenizer_files(self._repository) else self._base
 
     @functools.cached_property
     def decoder(self) -> Decoder:
@@ -85,7 +91,15 @@ class Pretrained(Model):
             hashing = pool.submit(lambda: self._digests)
             decoder = load_decoder(self._family, self.architecture, tensors, self._adapter, mesh)
             hashing.result()
-            return decoder
+        shapes = Decoder(decoder.architecture).weights()
+        self._edits = Edits(_values(decoder), {name: x.shape[0] for name, x in shapes.items()})
+        return decoder
+
+    def _present_weights(self) -> dict[str, jax.Array]:
+        weights = _values(self.decoder)
+        with self._reading("weights"):
+            check_alive(weights, "set it to the step's result, or load the model again")
+        return weights
 
     @functools.cached_property
     def _checkpoint(self) -> Checkpoint:
@@ -99,6 +113,7 @@ class Pretrained(Model):
         return {file: digest.result() for file, digest in hashing.items()}
 
     def forward(self, precision: str) -> Forward:
+        self._present_weights()
         resolved = Precision.resolve(precision, platform(self.mesh))
         return DecoderForward(self.mesh, resolved, self.vocabulary, self.decoder)
 
@@ -120,11 +135,14 @@ class Pretrained(Model):
         if self._adapter:
             described["adapter"] = self._adapter.config | {"base_commit": self._base.commit}
             contents += self._adapter.scaling
+        if self._edits and (edited := self._edits.digests(self._present_weights())):
+            described["edited"] = edited
+            contents += json.dumps(edited)
         return described | {"fingerprint": hashlib.sha256(contents.encode()).hexdigest()}
 
     def write(self, folder: Path, weights: Mapping[str, jax.Array] | None = None) -> None:
         """With its own weights, or these. Each process writes its shards into the one folder."""
-        weights = weights or {name: each[...] for name, each in self.decoder.weights().items()}
+        weights = weights or self._present_weights()
         shapes = Decoder(self.decoder.architecture).weights()
         unpadded = {
             name: weight if weight.shape == shapes[name].shape else weight[: self.vocabulary]
@@ -135,15 +153,12 @@ class Pretrained(Model):
         hosts.on_first(lambda: self._write_settings(folder, dtype.name))
 
     def _write_settings(self, folder: Path, dtype: str) -> None:
-        if (tokenizer := self._read_tokenizer()) is not None:
-            tokenizer.save_pretrained(folder)
+        # Copied, since transformers would write the pipeline that it had rebuilt.
+        for file in tokenizer_files(self._tokenizer_source):
+            shutil.copyfile(self._tokenizer_source.fetch(file), folder / file)
         config = {key: value for key, value in self._config.items() if key != "torch_dtype"}
         # Last, so that a folder that was left half written does not load.
         (folder / CONFIG).write_text(json.dumps(config | {"dtype": dtype}, indent=2))
-
-    def _read_tokenizer(self) -> Any | None:
-        own = self._repository.tokenizer()
-        return self._base.tokenizer() if own is None and self._adapter else own
 
     @contextlib.contextmanager
     def _reading(self, part: str) -> Iterator[None]:
@@ -155,3 +170,7 @@ class Pretrained(Model):
             raise JaxmemError(
                 f"{self.name}: cannot read its {part} ({first_line(error)})"
             ) from error
+
+
+def _values(decoder: Decoder) -> dict[str, jax.Array]:
+    return {name: weight.get_value() for name, weight in decoder.weights().items()}

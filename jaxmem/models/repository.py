@@ -1,23 +1,21 @@
 """A model's files, in a folder, in object storage or on the Hugging Face hub."""
 
+import contextlib
 import hashlib
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import huggingface_hub
-import transformers
 from huggingface_hub import errors as hub_errors
 
 from jaxmem.errors import JaxmemError, first_line
+from jaxmem.models.retries import is_network_error, retrying
 from jaxmem.storage import is_remote, locate, mirror, on_disk
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 
 _ANCHORS = (CONFIG, ADAPTER_CONFIG, "tokenizer_config.json")  # small, and one is always there
-_TOKENIZER_SETTINGS = r"config\.json|merges\.txt|.*token.*\.json|chat_template\.jinja"
-_VOCABULARIES = {"tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json"}
 _PATIENCE = 10  # seconds for the hub to list a model, before its cache is used
 _OFFLINE = "the hub is out of reach; connect, or give a folder that holds the model"
 
@@ -43,8 +41,11 @@ class Repository:
             raise JaxmemError(f"no folder at {name}")
         snapshot = _cached_snapshot(name, revision)
         try:
-            info = huggingface_hub.model_info(
-                name, revision=revision, timeout=_PATIENCE, files_metadata=True
+            info = retrying(
+                lambda: huggingface_hub.model_info(
+                    name, revision=revision, timeout=_PATIENCE, files_metadata=True
+                ),
+                cached=snapshot is not None,
             )
         except Exception as error:  # network errors are those of whichever client the hub uses
             if snapshot:
@@ -71,20 +72,19 @@ class Repository:
         paths = sorted((root / subfolder).glob("**/*")) if self.local else []
         return ["/".join(path.parts[len(root.parts) :]) for path in paths if path.is_file()]
 
-    def tokenizer(self) -> Any | None:
-        """transformers' tokenizer. With no files to read, that would know no words: then None."""
-        if not self.files & _VOCABULARIES:
-            return None
-        # Left to fetch them itself, transformers would ask the hub about each file that it knows.
-        for file in self.files:
-            if file in _VOCABULARIES or re.fullmatch(_TOKENIZER_SETTINGS, file):
-                self.fetch(file)
-        return transformers.AutoTokenizer.from_pretrained(
-            self.local or self.name,
-            revision=self.commit,
-            local_files_only=True,
-            trust_remote_code=False,
-        )
+    def is_without(self, file: str) -> bool:
+        """Whether the file is known to be absent, and not just missing from the hub's cache."""
+        if self.local:
+            return not (locate(self.name) / file).is_file()
+        if file in self.files:
+            return False
+        if not self.offline:
+            # The cache keeps the hub's answer, for when there is no network.
+            with contextlib.suppress(JaxmemError):
+                _download(self.name, file, self.commit)
+            return True
+        cached = huggingface_hub.try_to_load_from_cache(self.name, file, revision=self.commit)
+        return cached is huggingface_hub._CACHED_NO_EXIST
 
     def lacks(self, what: str) -> str:
         return f"no {what} in the cache, and {_OFFLINE}" if self.offline else f"it has no {what}"
@@ -112,8 +112,13 @@ def _listing(folder: Path) -> frozenset[str]:
 
 def _download(name: str, file: str, revision: str | None) -> Path:
     try:
-        return Path(huggingface_hub.hf_hub_download(name, file, revision=revision))
-    except (hub_errors.HfHubHTTPError, hub_errors.LocalEntryNotFoundError) as error:
+        return Path(
+            retrying(lambda: huggingface_hub.hf_hub_download(name, file, revision=revision))
+        )
+    except Exception as error:
+        refused = isinstance(error, hub_errors.HfHubHTTPError | hub_errors.LocalEntryNotFoundError)
+        if not (refused or is_network_error(error)):
+            raise
         raise JaxmemError(f"cannot fetch {name}/{file}: {_advice(error, revision)}") from error
 
 

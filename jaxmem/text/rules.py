@@ -44,7 +44,8 @@ class PromptRule:
         )
         if self._options.chat and not passage.span and (words := text[start:end].lstrip()):
             start = end - len(words)  # a token may open with a space, but a reply does not
-        prompt = self._filled(text[first:start], text[start:end])
+        prompt, trimmed = self._filled(text[first:start], text[start:end])
+        start += trimmed
         pair = prompt, text[start : end + _LOOKAHEAD]
         ((tokens, prefix),) = self._language.tokenizer.joined([pair], self._options.bos)
         return Split(tokens[tokens[:, START] < len(prompt) + end - start, ID], prefix)
@@ -54,13 +55,16 @@ class PromptRule:
         tokenizer = self._language.tokenizer
         prefix, suffix = np.split(split.tokens, [split.prefix])
         prefix = prefix[1:] if len(prefix) and prefix[0] == tokenizer.bos_id else prefix
-        text = self._filled(tokenizer.decode(prefix), tokenizer.decode(suffix))
+        text, _ = self._filled(tokenizer.decode(prefix), tokenizer.decode(suffix))
         prompt = tokenizer.apply_bos(tokenizer.whole([text])[0], self._options.bos)[:, ID]
         return Split(np.concatenate([prompt, suffix]), len(prompt))
 
-    def _filled(self, prefix: str, suffix: str) -> str:
+    def _filled(self, prefix: str, suffix: str) -> tuple[str, int]:
+        """The prompt, and how many characters a chat template trims from the suffix's start."""
         prompt = (self._options.template or "{prefix}").format(prefix=prefix, suffix=suffix)
         if not self._options.chat:
-            return prompt
-        turns = [{"role": "user", "content": prompt}, {"role": "assistant", "content": ""}]
-        return self._language.tokenizer.chat(turns)[0]
+            return prompt, 0
+        opening = suffix.rstrip()  # the reply goes on, so white space at this end is not trimmed
+        turns = [{"role": "user", "content": prompt}, {"role": "assistant", "content": opening}]
+        prompt, reply = self._language.tokenizer.chat(turns)
+        return prompt, len(opening) - len(reply)

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import itertools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import tokenizers
 
 from jaxmem.errors import JaxmemError, first_line
+from jaxmem.text.pipelines import encode_alike
 
 Tokens = np.ndarray  # a row for each token, with these columns:
 ID, START, END = range(3)
@@ -32,30 +34,68 @@ def located(encoding: Any) -> Tokens:
     return tokens
 
 
-class Tokenizer:
-    """A transformers tokenizer that adds nothing of its own, and neither pads nor truncates."""
+def _bare(pipeline: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
+    bare = tokenizers.Tokenizer.from_str(pipeline.to_str())
+    bare.post_processor = None  # it would also trim spaces from the offsets
+    bare.no_padding()
+    bare.no_truncation()
+    if isinstance(bare.model, tokenizers.models.BPE):
+        bare.model.dropout = None  # for training: it skips merges at random
+    return bare
 
-    def __init__(self, pretrained: Any):
-        self.backend = tokenizers.Tokenizer.from_str(pretrained.backend_tokenizer.to_str())
-        self.backend.post_processor = None  # it would also trim spaces from the offsets
-        self.backend.no_padding()
-        self.backend.no_truncation()
-        self.backend.encode_special_tokens = pretrained.split_special_tokens
+
+def _leading_ids(encoding: Any, post_processor: Any) -> list[int]:
+    """What the post-processor puts before a text."""
+    if post_processor is None:
+        return []
+    processed = post_processor.process(encoding)
+    added = processed.special_tokens_mask
+    return processed.ids[: added.index(0) if 0 in added else 1]
+
+
+class Tokenizer:
+    """A tokenizer that adds nothing of its own, and neither pads nor truncates.
+
+    Args:
+        pretrained: from transformers. It has the chat template, and names the special tokens.
+        pipeline: what turns text into ids, if not `pretrained`'s own.
+    """
+
+    def __init__(self, pretrained: Any, pipeline: tokenizers.Tokenizer | None = None):
         self._pretrained = pretrained
-        self.bos_id: int | None = pretrained.bos_token_id
-        self.adds_bos = pretrained("a")["input_ids"][:1] == [self.bos_id]
+        self._rebuilt = pipeline is not None and pipeline is not pretrained.backend_tokenizer
+        pipeline = pipeline or pretrained.backend_tokenizer
+        self.backend = _bare(pipeline)
+        self.backend.encode_special_tokens = pretrained.split_special_tokens
+        self._leading = _leading_ids(self.backend.encode("a"), pipeline.post_processor)
+        self.adds_bos = bool(self._leading)
+        self.bos_id = self._leading[0] if self.adds_bos else self._id_of(pretrained.bos_token)
+        self.eos_id = self._id_of(pretrained.eos_token)
         added = self.backend.get_added_tokens_decoder().values()
         self._margin = max((len(token.content) for token in added), default=0) + 8
 
+    def _id_of(self, token: str | None) -> int | None:
+        return None if token is None else self.backend.token_to_id(token)
+
     @functools.cached_property
     def fingerprint(self) -> str:
-        described = f"{self.bos_id} {self.adds_bos} {self.backend.to_str()}"
-        return hashlib.sha256(described.encode()).hexdigest()
+        pipeline = self.backend.to_str()
+        if self._rebuilt:
+            # Stored runs hashed transformers' spelling of it, which stands if its ids are the same.
+            rebuilt = _bare(self._pretrained.backend_tokenizer).to_str()
+            if encode_alike(rebuilt, pipeline):
+                pipeline = rebuilt
+        return hashlib.sha256(f"{self.bos_id} {self.adds_bos} {pipeline}".encode()).hexdigest()
 
     def starts_with_bos(self, bos: str) -> bool:
         """Whether the rule `bos` puts a BOS before every text."""
         if bos == "always" and self.bos_id is None:
             raise JaxmemError("bos=always, but this tokenizer has no BOS token")
+        if bos == "auto" and len(set(self._leading)) > 1:
+            raise JaxmemError(
+                f"this tokenizer starts a text with {len(self._leading)} tokens, not one BOS; "
+                "give token ids, or set bos to always or never"
+            )
         return bos == "always" or (bos == "auto" and self.adds_bos)
 
     def apply_bos(self, tokens: Tokens, bos: str) -> Tokens:
@@ -129,21 +169,32 @@ class Tokenizer:
     def chat(self, turns: Sequence[dict[str, Any]]) -> tuple[str, str]:
         """What the chat template puts before the assistant's last turn, and that turn's text.
 
-        A generation prompt would not do: it may lack a space or a tag that leads the reply.
+        Together they are the start of the template's own rendering. A generation prompt would not
+        do: it may lack a space or a tag that leads the reply.
         """
         _ = self.chat_fingerprint
         last = max(place for place, turn in enumerate(turns) if turn["role"] == "assistant")
-        prompt, marker, _ = self._render(
-            [*turns[:last], turns[last] | {"content": _REPLY}]
-        ).rpartition(_REPLY)
+        stand_in = self._render([*turns[:last], turns[last] | {"content": _REPLY}])
+        usual, marker, ending = stand_in.rpartition(_REPLY)
         if not marker:
             raise JaxmemError("the chat template leaves out the assistant's last turn")
-        reply = turns[last]["content"]
-        if reply != reply.strip() and not self._render(turns[: last + 1]).startswith(
-            prompt + reply
-        ):
-            reply = reply.strip()  # as the template does
-        return prompt, reply
+        rendered, written = self._render(turns[: last + 1]), turns[last]["content"]
+        replies = written, written.strip()  # many templates trim it
+        for reply in replies:
+            if rendered.startswith(usual + reply):
+                return usual, reply
+
+        # The template writes this reply's turn in another way, as when it has its own <think>.
+        # A copy of the reply in an earlier turn would end before the two renderings part.
+        shared = len(os.path.commonprefix([usual, rendered]))  # noqa: RUF071 (not paths)
+        for reply in replies:
+            start = rendered.removesuffix(ending).rfind(reply, max(shared - len(reply) + 1, 0))
+            if start >= 0:
+                return rendered[:start], reply
+        raise JaxmemError(
+            "the chat template rewrites the assistant's reply; "
+            "write it as the template does, or give the rendered prompt and reply as a pair"
+        )
 
     def _render(self, turns: Sequence[dict[str, Any]]) -> str:
         try:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -98,6 +98,15 @@ class OwnForward(Forward):
     @property
     def readout(self) -> Readout:
         return Readout(self.head, self.precision)
+
+    def with_arrays(self, arrays: list[Array]) -> "OwnForward":
+        """The same function and head, with other values for their params."""
+
+        def refilled(tree: Any) -> Any:
+            return jax.tree.unflatten(jax.tree.structure(tree), arrays)
+
+        head = self.head if self.head.function is None else refilled(self.head)
+        return replace(self, function=refilled(self.function), head=head)
 
     def new_cache(self, cells: int) -> list[Array]:
         if not self.cell:

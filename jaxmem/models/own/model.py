@@ -1,20 +1,18 @@
 """Wraps a researcher's function, parameters and tokenizer as a model."""
 
-import functools
+import contextlib
 import hashlib
 import numbers
-import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import tokenizers
-import transformers
 from jax.sharding import Mesh
 
 from jaxmem.errors import JaxmemError, first_line
 from jaxmem.models.cache import Step
+from jaxmem.models.edits import Stamp, bytes_of, check_alive
 from jaxmem.models.forward import Forward, Readout
 from jaxmem.models.mesh import make_mesh, platform, replicate
 from jaxmem.models.model import Model
@@ -28,7 +26,7 @@ from jaxmem.models.own.forward import (
     run_plain,
 )
 from jaxmem.models.precision import Precision
-from jaxmem.models.repository import Repository
+from jaxmem.models.tokenizer_files import as_tokenizer
 from jaxmem.text.tokenizer import Tokenizer
 
 _PROBE = Step(*[np.zeros((3, 2), np.int32)] * 3)
@@ -49,7 +47,8 @@ def wrap(
 
     Args:
         function: `(params, tokens)` to logits; (rows, time) to (rows, time, vocabulary).
-        params: any pytree, such as Linen variables, or an NNX or Equinox module.
+        params: any pytree, such as Linen variables, or an NNX or Equinox module. Changes
+            made to it in place, as by training an NNX module, are followed.
         tokenizer: from transformers or tokenizers, or the name or folder of one. Without it,
             the model takes only token ids.
         context: the most tokens that the function can take.
@@ -62,25 +61,43 @@ def wrap(
     """
     if not isinstance(context, numbers.Integral) or context < 2:
         raise JaxmemError(f"context must be a number of tokens, at least 2, not {context!r}")
-    try:
+    with _blaming(name):
         mesh = make_mesh(devices)
-        params = jax.tree.map(lambda x: replicate(x, mesh) if is_array(x) else x, params)
-        forward = _forward(function, params, head, mesh, cached=cached)
-        check(forward, context)
-        return Own(name, forward, int(context), _pretrained_tokenizer(tokenizer))
-    except JaxmemError as error:
-        raise JaxmemError(f"{name}: {error}") from error
-    except Exception as error:
-        raise JaxmemError(f"{name}: {type(error).__name__}: {first_line(error)}") from error
+        tokenizer = None if tokenizer is None else as_tokenizer(tokenizer)
+    return Own(name, _Definition(function, params, head, cached), mesh, int(context), tokenizer)
+
+
+class _Definition(NamedTuple):
+    """The researcher's own objects, which training may go on to change."""
+
+    function: Callable[..., jax.Array]
+    params: Any
+    head: Callable[[Any, jax.Array], jax.Array] | None
+    cached: bool
 
 
 class Own(Model):
-    def __init__(self, name: str, forward: OwnForward, context: int, tokenizer: Any | None):
-        self.name, self.context, self._forward = name, context, forward
-        self.mesh, self.vocabulary = forward.mesh, forward.vocabulary
-        self._tokenizer = None if tokenizer is None else Tokenizer(tokenizer)
-        end = getattr(tokenizer, "eos_token_id", None)
-        self.end_tokens = () if end is None else (end,)
+    """Each use follows the function and its params as they are then."""
+
+    _forward: OwnForward
+
+    def __init__(
+        self,
+        name: str,
+        definition: _Definition,
+        mesh: Mesh,
+        context: int,
+        tokenizer: Tokenizer | None,
+    ):
+        self.name, self.mesh, self.context = name, mesh, context
+        self._definition, self._tokenizer = definition, tokenizer
+        self.end_tokens = (tokenizer.eos_id,) if tokenizer and tokenizer.eos_id is not None else ()
+        self._stamps: list[Stamp] = []
+        self._arrays: list[jax.Array] = []  # the params' arrays, on every device
+        self._program = ""
+        self._fingerprint: str | None = None
+        self._refresh()
+        self.vocabulary = self._forward.vocabulary
 
     def __repr__(self) -> str:
         return f"Model({self.name}: a function, on {self.mesh.size} {platform(self.mesh)})"
@@ -94,36 +111,72 @@ class Own(Model):
     def forward(self, precision: str) -> Forward:
         if precision not in ("auto", "float32"):
             raise JaxmemError(f"{self.name}: precision={precision} is only for loaded models")
+        self._refresh()
         return self._forward
 
     def describe(self) -> dict[str, Any]:
+        self._refresh()
+        self._fingerprint = self._fingerprint or self._hash()
         return {"name": self.name, "revision": None, "fingerprint": self._fingerprint}
 
-    @functools.cached_property
-    def _fingerprint(self) -> str:
+    def _hash(self) -> str:
         """Of the params and of the program, since a change to either makes another model."""
-        forward = self._forward
-        run = run_cached if forward.cell else run_plain
-
-        def logits(function: Any, readout: Readout) -> jax.Array:
-            return readout.logits(run(function, _PROBE, None)[0][0])
-
-        bound = forward.function, forward.readout
-        # Bare shapes, so that the mesh leaves no mark on the program.
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), bound)
-        program = jax.jit(logits).lower(*shapes)
-        digest = hashlib.sha256(program.as_text().encode())
-        for array in jax.tree.leaves(forward.function):
+        digest = hashlib.sha256(_lowered(self._forward, keep_unused=False).encode())
+        for array in self._arrays:
             if not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-                # An array keeps its copy on the host, so that is taken from a passing one.
-                digest.update(np.asarray(array.copy()).tobytes())
+                digest.update(bytes_of(array))
         return digest.hexdigest()
 
+    def _refresh(self) -> None:
+        with _blaming(self.name):
+            self._place_arrays()
+            # Traced anew, since the function may close over weights, or a module change its mode.
+            forward = _forward(self._definition, self._arrays, self.mesh)
+            program = hashlib.sha256(_lowered(forward, keep_unused=True).encode()).hexdigest()
+            if program == self._program:
+                self._forward = self._forward.with_arrays(self._arrays)  # stays compiled
+                return
+            if self._program and forward.vocabulary != self.vocabulary:
+                raise JaxmemError("its vocabulary has changed; wrap it again")
+            check(forward, self.context)
+            self._forward, self._program, self._fingerprint = forward, program, None
 
-def _forward(
-    function: Callable, params: Any, head: Callable | None, mesh: Mesh, *, cached: bool
-) -> OwnForward:
+    def _place_arrays(self) -> None:
+        leaves = jax.tree.leaves_with_path(self._definition.params)
+        arrays = [leaf for _, leaf in leaves if is_array(leaf)]
+        named = {f"params{jax.tree_util.keystr(path)}": leaf for path, leaf in leaves}
+        check_alive(named, "wrap the step's result")
+        if len(arrays) != len(self._stamps) or not all(map(Stamp.matches, self._stamps, arrays)):
+            self._arrays = replicate(arrays, self.mesh)
+            self._stamps, self._fingerprint = list(map(Stamp, arrays)), None
+
+
+@contextlib.contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except JaxmemError as error:
+        raise JaxmemError(f"{name}: {error}") from error
+    except Exception as error:
+        raise JaxmemError(f"{name}: {type(error).__name__}: {first_line(error)}") from error
+
+
+def _lowered(forward: OwnForward, *, keep_unused: bool) -> str:
+    """The program's text. With `keep_unused`, it has an argument for every array of the params."""
+    run = run_cached if forward.cell else run_plain
+
+    def logits(function: Any, readout: Readout) -> jax.Array:
+        return readout.logits(run(function, _PROBE, None)[0][0])
+
+    bound = forward.function, forward.readout
+    # Bare shapes, so that the mesh leaves no mark on the program.
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), bound)
+    return jax.jit(logits, keep_unused=keep_unused).lower(*shapes).as_text()
+
+
+def _forward(definition: _Definition, arrays: list[jax.Array], mesh: Mesh) -> OwnForward:
     """Learns the vocabulary and the cache's shapes by tracing the function."""
+    function, params, head, cached = definition
     bound, own_head = bind(function, params), OwnHead(bind(head, params) if head else None)
     rows_and_time = np.shape(_PROBE.tokens)
     if cached:
@@ -144,23 +197,6 @@ def _forward(
     readout = Readout(own_head, Precision.FLOAT32)
     _, vocabulary = jax.eval_shape(Readout.logits, readout, features).shape
     cell = tuple(jax.ShapeDtypeStruct(part.shape[2:], part.dtype) for part in stored)
-    return OwnForward(mesh, Precision.FLOAT32, vocabulary, bound, own_head, cell)
-
-
-def _pretrained_tokenizer(tokenizer: Any) -> Any | None:
-    if isinstance(tokenizer, str | os.PathLike):
-        repository = Repository.locate(os.fspath(tokenizer), None)
-        if (found := repository.tokenizer()) is None:
-            raise JaxmemError(f"{repository.name}: {repository.lacks('tokenizer files')}")
-        return found
-    if isinstance(tokenizer, tokenizers.Tokenizer):
-        # It has no notion of a BOS, but for what it puts before every text.
-        encoding = tokenizer.encode("a")
-        bos = encoding.tokens[0] if encoding.special_tokens_mask[:1] == [1] else None
-        return transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=bos)
-    if tokenizer is not None and not hasattr(tokenizer, "backend_tokenizer"):
-        raise JaxmemError(
-            "the tokenizer must be a name, or come from transformers or tokenizers; "
-            f"with a {type(tokenizer).__name__}, leave it out and give token ids"
-        )
-    return tokenizer
+    return OwnForward(mesh, Precision.FLOAT32, vocabulary, bound, own_head, cell).with_arrays(
+        arrays
+    )
