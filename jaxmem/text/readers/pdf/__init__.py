@@ -1,6 +1,8 @@
 """The text of a PDF. It holds only characters and their places, so paragraphs are inferred."""
 
 from jaxmem.errors import JaxmemError
+from jaxmem.text.readers.pdf.initials import with_initials_joined
+from jaxmem.text.readers.pdf.letters import UNREADABLE
 from jaxmem.text.readers.pdf.lines import read_pages
 from jaxmem.text.readers.pdf.margins import split_notes, without_running_heads
 from jaxmem.text.readers.pdf.paragraphs import find_paragraphs
@@ -22,10 +24,11 @@ def read(data: bytes) -> list[str]:
         raise JaxmemError(
             f"this PDF has no text layer on {bare:,} of its {len(pages):,} pages; run OCR on it"
         )
+    vocabulary = Vocabulary(line.text for page in pages for line in page.lines)
+    pages = [with_initials_joined(page, style, vocabulary) for page in pages]
     body, notes = split_notes(pages, style)
-    vocabulary = Vocabulary(line.text for line in body + notes)
     paragraphs = find_paragraphs(body, style) + find_paragraphs(notes, style)
     text = join_paragraphs(tidy(vocabulary.join(lines)) for lines in paragraphs)
-    if text.count("\ufffd") > _MOST_UNREADABLE * len(text):
+    if text.count(UNREADABLE) > _MOST_UNREADABLE * len(text):
         raise JaxmemError("this PDF's fonts do not say which letters they draw; run OCR on it")
     return [text]

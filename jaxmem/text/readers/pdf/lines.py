@@ -3,7 +3,6 @@
 import ctypes
 import math
 import re
-import unicodedata
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,20 +12,19 @@ import pypdfium2 as pdfium
 import pypdfium2.raw as pdfium_c
 
 from jaxmem.errors import JaxmemError
-from jaxmem.text.readers.limits import MOST_CHARACTERS, MOST_PAGES
+from jaxmem.text.readers.limits import MOST_PAGES, MOST_PDF_CHARACTERS
+from jaxmem.text.readers.pdf.letters import UNREADABLE, plain_letters
 
 _LOCKED = (pdfium_c.FPDF_ERR_PASSWORD, pdfium_c.FPDF_ERR_SECURITY)
 
 _HYPHEN = "\x02"  # PDFium puts this for a hyphen and the line end that follows it
-_FRAGMENT = re.compile(rf"[^\s{_HYPHEN}][^\r\n{_HYPHEN}]*{_HYPHEN}?")
-_LIGATURES = {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFB00, 0xFB07)}
-_PLAIN = _LIGATURES | {ord(_HYPHEN): "-", 0x2010: "-", 0x2011: "-", 0xA0: " "}
-_CONTROL = re.compile("[\0-\x08\x0b-\x1f]")
+_FRAGMENT = re.compile(rf"[^ \t\r\n{_HYPHEN}][^\r\n{_HYPHEN}]*{_HYPHEN}?")
+_WORD = re.compile(r"[^ \t\r\n]+")
 # After a shorter word or a number, a raised number is more likely a power.
 _BEFORE_MARK = re.compile(r"""(?:[^\W\d]{3}|[.,;:!?"'”’)\]])$""")
 _MARK = re.compile(r"\d+(?:,\d+)*|[*∗†‡]+")
-# PDFium can lose a space that is kerned against a capital.
-_KERNED = re.compile(r"(?<=[a-z.,;:!?’”])[A-Z]")
+# Where PDFium may lose a space: around a superscript, or where it is kerned against a capital.
+_JOINT = re.compile(r"(?<=\S)\r\n(?=\S)|(?<=[a-z.,;:!?’”])(?=[A-Z])")
 
 
 @dataclass(slots=True)
@@ -41,7 +39,8 @@ class Line:
     size: float
     first_word: float  # its width
     angle: int
-    marked: bool = False  # it began with a raised mark, as a footnote does
+    marked: bool  # it began with a raised mark, as a footnote does
+    artifact: bool  # a tagged PDF's word for what is not content
 
 
 @dataclass
@@ -55,20 +54,36 @@ class Page:
 def read_pages(data: bytes) -> list[Page]:
     try:
         with closing(pdfium.PdfDocument(data)) as pdf:
+            # PDFium mends what it can, and would give a download that broke off in part.
+            mended = not pdfium_c.FPDF_DocumentHasValidCrossReferenceTable(pdf)
+            if mended and b"%%EOF" not in data[-1024:]:
+                raise JaxmemError("not a readable PDF: its end is missing")
             if len(pdf) > MOST_PAGES:
                 raise JaxmemError(f"it has over {MOST_PAGES:,} pages; split it")
-            pages, characters = [], 0
-            for number in range(len(pdf)):
-                with closing(pdf[number]) as page, closing(page.get_textpage()) as text:
-                    characters += text.count_chars()
-                    if characters > MOST_CHARACTERS:
-                        raise JaxmemError(f"it has over {MOST_CHARACTERS:,} characters; split it")
-                    pages.append(_PageReader(page, text, number).read())
-            return pages
+            _check_length(pdf)
+            return [_read_page(pdf, number) for number in range(len(pdf))]
     except pdfium.PdfiumError as error:
         if error.err_code in _LOCKED:
             raise JaxmemError("this PDF is encrypted; save a copy with no password") from error
         raise JaxmemError("not a readable PDF: it is damaged, or of another format") from error
+
+
+def _check_length(pdf: pdfium.PdfDocument) -> None:
+    characters = 0
+    for number in range(len(pdf)):
+        with closing(pdf[number]) as page:
+            characters += page.get_textpage().count_chars()
+        if characters > MOST_PDF_CHARACTERS:
+            raise JaxmemError(f"it has over {MOST_PDF_CHARACTERS:,} characters; split it")
+
+
+def _read_page(pdf: pdfium.PdfDocument, number: int) -> Page:
+    with closing(pdf[number]) as page:
+        found = _PageReader(page, number).read()
+        if found.angle % 90 == 0 and found.angle != page.get_rotation():
+            page.set_rotation(found.angle)  # PDFium orders only upright text well
+            return _PageReader(page, number).read()
+        return found
 
 
 class _Glyph(NamedTuple):
@@ -82,12 +97,13 @@ class _Glyph(NamedTuple):
 class _PageReader:
     """Asks for the places of only a few characters in a line, since each takes several calls."""
 
-    def __init__(self, page: pdfium.PdfPage, text: pdfium.PdfTextPage, number: int):
+    def __init__(self, page: pdfium.PdfPage, number: int):
+        text = self._text_page = page.get_textpage()  # it is closed with the page
         self._page, self._raw, self._number = page, text.raw, number
         self._box = page.get_bbox()
         # One by one, because `get_text_range` leaves some out and so loses count.
         codes = (pdfium_c.FPDFText_GetUnicode(text.raw, i) for i in range(text.count_chars()))
-        self._text = "".join(chr(code) if code <= 0x10FFFF else "\ufffd" for code in codes)
+        self._text = "".join(chr(code) if code <= 0x10FFFF else UNREADABLE for code in codes)
 
     def read(self) -> Page:
         lines = [self._line(start, end) for start, end in self._spans()]
@@ -105,7 +121,7 @@ class _PageReader:
         spans: list[tuple[int, int]] = []
         last = None
         for fragment in _FRAGMENT.finditer(self._text):
-            start, end = fragment.start(), fragment.start() + len(fragment[0].rstrip())
+            start, end = fragment.start(), fragment.start() + len(fragment[0].rstrip(" \t"))
             if last and _continues(last, self._glyph(start)):
                 start = spans.pop()[0]
             spans.append((start, end))
@@ -113,7 +129,7 @@ class _PageReader:
         return spans
 
     def _line(self, start: int, end: int) -> Line:
-        words = [m.span() for m in re.compile(r"\S+").finditer(self._text, start, end)]
+        words = [m.span() for m in _WORD.finditer(self._text, start, end)]
         first, last = self._glyph(start), self._glyph(end - 1)
         # The middle of three, so that no drop capital or superscript stands for the line.
         samples = [first, self._glyph(words[len(words) // 2][1] - 1), last]
@@ -121,21 +137,32 @@ class _PageReader:
         first_word = self._glyph(words[0][1] - 1).right - first.left
         text, marked = self._mended(start, end, usual)
         place = first.left, last.right, usual.baseline, usual.size, first_word, usual.angle
-        return Line(_plain(text), self._number, *place, marked)
+        return Line(text, self._number, *place, marked, self._is_artifact(start))
 
     def _mended(self, start: int, end: int, usual: _Glyph) -> tuple[str, bool]:
         """A line with its lost spaces and without notes' marks, and whether it began with one."""
         characters = list(self._text[start:end])
-        for capital in _KERNED.finditer(self._text, start + 1, end):
-            at = capital.start()
-            if self._glyph(at).left - self._glyph(at - 1).right > usual.size / 10:
-                characters[at - start] = " " + capital[0]
+        for joint in _JOINT.finditer(self._text, start + 1, end):
+            gap = self._glyph(joint.end()).left - self._glyph(joint.start() - 1).right
+            if gap > usual.size / 10:
+                characters[joint.end() - start] = " " + self._text[joint.end()]
         for mark in _MARK.finditer(self._text, start, end):
             before = self._text[max(start, mark.start() - 6) : mark.start()].rstrip()
             may_be_mark = not before or _BEFORE_MARK.search(before)
             if may_be_mark and _is_raised(self._glyph(mark.start()), usual):
                 characters[mark.start() - start : mark.end() - start] = [""] * len(mark[0])
-        return "".join(characters), not characters[0]
+        text = "".join(characters).replace("\r\n", "").replace(_HYPHEN, "-")
+        return plain_letters(text).strip(), not characters[0]
+
+    def _is_artifact(self, index: int) -> bool:
+        drawn = pdfium_c.FPDFText_GetTextObject(self._raw, index)
+        for number in range(pdfium_c.FPDFPageObj_CountMarks(drawn)):
+            name, size = (ctypes.c_ushort * 16)(), ctypes.c_ulong()
+            mark = pdfium_c.FPDFPageObj_GetMark(drawn, number)
+            pdfium_c.FPDFPageObjMark_GetName(mark, name, ctypes.sizeof(name), size)
+            if bytes(name).decode("utf-16-le", "replace").rstrip("\0") == "Artifact":
+                return True
+        return False
 
     def _glyph(self, index: int) -> _Glyph:
         matrix, box = pdfium_c.FS_MATRIX(), pdfium_c.FS_RECTF()
@@ -143,7 +170,7 @@ class _PageReader:
         pdfium_c.FPDFText_GetMatrix(self._raw, index, matrix)
         pdfium_c.FPDFText_GetLooseCharBox(self._raw, index, box)
         pdfium_c.FPDFText_GetCharOrigin(self._raw, index, x, y)
-        angle = 15 * round(math.degrees(math.atan2(matrix.b, matrix.a)) / 15)
+        angle = 15 * round(math.degrees(math.atan2(matrix.b, matrix.a)) / 15) % 360
         size = pdfium_c.FPDFText_GetFontSize(self._raw, index) * math.hypot(matrix.c, matrix.d)
         left, down = _turned(x.value, y.value, angle)
         right = max(_turned(box.left, box.top, angle)[0], _turned(box.right, box.bottom, angle)[0])
@@ -171,9 +198,3 @@ def _continues(last: _Glyph, following: _Glyph) -> bool:
         and abs(following.baseline - last.baseline) < 0.6 * size
         and -size < following.left - last.right < 2 * size
     )
-
-
-def _plain(text: str) -> str:
-    text = _CONTROL.sub("\ufffd", text.replace("\r\n", "").translate(_PLAIN))
-    # PDFium gives a character past U+FFFF as two surrogates.
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").strip()

@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections import defaultdict
+import statistics
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
@@ -11,6 +12,8 @@ from jaxmem.text.readers.pdf.style import Style, columns, ends_sentence
 
 _EDGE = 0.22  # the share of a page's height, at either end, in which a running head may stand
 _MOST_ROWS = 3  # of one running head
+_SURELY_RUNNING = 5  # pages. Fewer count only in a row that the body does not use.
+_LEAST_LINE_NUMBERS = 5
 _NUMBER = re.compile(r"\d{1,6}")
 _ROMAN = r"(?=[ivxlc])c{0,3}(?:xc|xl|l?x{0,3})(?:ix|iv|v?i{0,3})"
 _PAGE_NUMBER = re.compile(
@@ -20,19 +23,11 @@ _NOTE_MARK = re.compile(r"(?:\d{1,3}\.?|[*∗†‡]+)(?: +|(?=[A-Z]))")
 
 
 def without_running_heads(pages: list[Page], style: Style) -> list[Page]:
-    """Leaves out the lines at a page's edges that recur on other pages, or that number them."""
+    """Leaves out the lines at a page's edges that recur, number it, or are tagged as no content."""
+    pages = [replace(page, lines=_without_line_numbers(page.lines)) for page in pages]
     outer = [line for page in pages for line in _outer_lines(page, style)]
-    alike = defaultdict(list)
-    for line in outer:
-        for key in _keys(line):
-            alike[key].append(line)
+    fellows = _count_fellows(outer, pages)
     least = 2 if len(pages) < 6 else 3
-    recurring = {
-        id(line)
-        for lines in alike.values()
-        if len({line.page for line in lines}) >= least
-        for line in lines
-    }
     # A head's words change with the chapter, but its height on the page does not.
     rows = defaultdict(list)
     for page in pages:
@@ -41,10 +36,15 @@ def without_running_heads(pages: list[Page], style: Style) -> list[Page]:
     heads = {
         row
         for row, lines in rows.items()
-        if sum(id(line) in recurring for line in lines) >= len(lines) / 2
+        if sum(fellows[id(line)] >= least for line in lines) >= len(lines) / 2
     }
     running = {
-        id(line) for line in outer if _row(line) in heads or _is_page_number(line, pages[line.page])
+        id(line)
+        for line in outer
+        if _row(line) in heads
+        or (line.artifact and not all(each.artifact for each in pages[line.page].lines))
+        or fellows[id(line)] >= _SURELY_RUNNING
+        or _is_page_number(line, pages[line.page])
     }
     return [
         replace(page, lines=[line for line in page.lines if id(line) not in running])
@@ -73,17 +73,49 @@ def _outer_lines(page: Page, style: Style) -> Iterator[Line]:
                 or line.size < 0.9 * style.size
             ):
                 apart = count
-        yield from inwards[:apart]
+        yield from (line for line in inwards[:apart] if not line.marked)
 
 
-def _keys(line: Line) -> Iterator[Hashable]:
+def _count_fellows(outer: list[Line], pages: list[Page]) -> Counter[int]:
+    """By a line's id, the number of pages that have its like at about the same height."""
+    alike = defaultdict(list)
+    for line in outer:
+        at_top = line.baseline < pages[line.page].height / 2
+        for key in _keys(line, at_top):
+            alike[at_top, line.angle, key].append(line)
+    fellows: Counter[int] = Counter()
+    for lines in alike.values():
+        usual = statistics.median_low(line.baseline for line in lines)
+        level = [line for line in lines if abs(line.baseline - usual) < line.size]
+        count = len({line.page for line in level})
+        for line in level:
+            fellows[id(line)] = max(fellows[id(line)], count)
+    return fellows
+
+
+def _keys(line: Line, at_top: bool) -> Iterator[Hashable]:
     """What a running head shares with its fellows: its words, or a number that follows the page."""
-    yield _row(line), line.text
+    yield line.text
+    words = _NUMBER.sub("", line.text)
     for number in _NUMBER.finditer(line.text):
-        if number.start() == 0 or number.end() == len(line.text):
-            yield _row(line), int(number[0]) - line.page
-        else:
-            yield _row(line), int(number[0]) - line.page, _NUMBER.sub("", line.text)
+        # At the foot, a number before other words may be a note's.
+        outermost = number.end() == len(line.text) or (at_top and number.start() == 0)
+        yield int(number[0]) - line.page, "" if outermost else words
+
+
+def _without_line_numbers(lines: list[Line]) -> list[Line]:
+    """Leaves out a column of numbers that count up, as in the margin of a pleading."""
+
+    def first_number(item: tuple[int, Line]) -> int | None:
+        at, line = item
+        return int(line.text) - at if _NUMBER.fullmatch(line.text) else None
+
+    kept = []
+    for first, group in itertools.groupby(enumerate(lines), first_number):
+        run = [line for _, line in group]
+        if first is None or len(run) < _LEAST_LINE_NUMBERS:
+            kept += run
+    return kept
 
 
 def _row(line: Line) -> tuple[int, int]:

@@ -18,7 +18,9 @@ from jaxmem.text.readers.pdf.words import UNSPACED
 _NEIGHBOURS = 4  # lines on either side, which show where the margins are
 _BULLET = re.compile("[•◦▪▫●○■‣\uf0a7\uf0b7] *")
 _ITEM = re.compile(rf"{_BULLET.pattern}|\(?(?:\d{{1,3}}|[a-z]|[ivx]{{1,5}})[.)] ")
-_LONGEST_VERSE = 26  # times the font's size: about 60 characters
+# Widths, as multiples of the font's size: about 60 and 18 characters.
+_LONGEST_VERSE = 26
+_LONGEST_WORD = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +59,22 @@ def _place(column: list[Line], style: Style) -> list[_Placed]:
 def _is_apart(above: _Placed, below: _Placed, style: Style) -> bool:
     """Whether a gap, another font size or a note's mark lies between two lines."""
     a, b = above.line, below.line
+    if _runs_on(above, below):
+        return False
     if not same_size(a, b) or b.marked:
         return True
     if is_below(a, b):
         return b.baseline - a.baseline > style.leading(a) + 0.2 * a.size
     return _ends_early(above, below, style)  # no gap shows at the end of a column
+
+
+def _runs_on(above: _Placed, below: _Placed) -> bool:
+    """Whether the words themselves show a wrap, whatever a figure or OCR did to their places."""
+    a, b = above.line, below.line
+    if ends_sentence(a) or not b.text[0].islower() or _ITEM.match(b.text) or b.marked:
+        return False
+    full = above.room < min(b.first_word + a.size, _LONGEST_WORD * a.size) and a.text[-1] != ";"
+    return (full or a.text[-1] == "-") and min(a.size, b.size) > 0.7 * max(a.size, b.size)
 
 
 def _split(block: list[_Placed], style: Style) -> list[list[str]]:
@@ -93,6 +106,8 @@ def _is_narrow(placed: _Placed) -> bool:
 def _starts_paragraph(block: list[_Placed], at: int, second: bool, style: Style) -> bool:
     """`second` says that the line above is the first of its paragraph."""
     above, this = block[at - 1], block[at]
+    if _runs_on(above, this):
+        return False
     if _ends_early(above, this, style) or _BULLET.match(this.line.text):
         return True
     ended, item = ends_sentence(above.line), _ITEM.match(this.line.text)
@@ -115,7 +130,7 @@ def _ends_early(above: _Placed, below: _Placed, style: Style) -> bool:
     """Whether the line above had room for the next word, so that it was not wrapped."""
     a, b = above.line, below.line
     word = b.size if UNSPACED.match(b.text) else b.first_word
-    if above.flush:
+    if above.flush or _runs_on(above, below):
         return False
     if style.justified:
         return above.room > (a.size if ends_sentence(a) else word + a.size)

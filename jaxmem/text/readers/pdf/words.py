@@ -43,6 +43,12 @@ class Vocabulary:
         joined = (self._ending(line, following) for line, following in itertools.pairwise(lines))
         return "".join(joined) + lines[-1]
 
+    def after_initial(self, initial: str, line: str) -> str:
+        """The line with its drop capital, which may be a word by itself."""
+        word = initial[-1] + "".join(_WORD.findall(line)[:1])
+        alone = initial[-1] in "AI" and word.lower() not in self._counts
+        return f"{initial} {line}" if alone else initial + line
+
     def _ending(self, line: str, following: str) -> str:
         """The line as it stands in its paragraph, with any space after it."""
         if split := _split_word(line, following):
