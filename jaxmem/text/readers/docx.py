@@ -78,6 +78,8 @@ class _Story:
                 return next(map(self._within, choices), "")
             case "txbxContent":
                 self._boxes += _Story().read(element)
+            case "altChunk":
+                raise JaxmemError("part of its text is in an embedded file; save it again in Word")
             case "instrText":
                 self._instruction += element.text or ""
             case "fldChar":

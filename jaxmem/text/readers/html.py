@@ -126,7 +126,7 @@ class _Page:
         element = self._open.pop()
         if element.mark and 0 < self._characters - element.first_character <= _LONGEST_MARK:
             text = self._take(element)
-            if element.mark.fullmatch(tidy(text.replace(_PARAGRAPH, " ").replace(_SPACE, " "))):
+            if element.mark.fullmatch(" ".join(text.split())):
                 self._characters = element.first_character
             else:
                 self._pieces.append(text)

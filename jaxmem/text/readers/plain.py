@@ -7,14 +7,10 @@ from collections.abc import Iterable
 _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
 
 
-def visible(text: str) -> str:
-    return _INVISIBLE.sub("", text)
-
-
 def tidy(paragraph: str) -> str:
     """Makes each run of spaces and tabs one space, and leaves none at the ends of a line."""
-    collapsed = re.sub("[ \t]{2,}|\t", " ", visible(paragraph))
-    return re.sub(" ?\n ?", "\n", collapsed).strip(" \n")
+    collapsed = re.sub("  +", " ", _INVISIBLE.sub("", paragraph).replace("\t", " "))
+    return collapsed.replace(" \n", "\n").replace("\n ", "\n").strip(" \n")
 
 
 def join_paragraphs(paragraphs: Iterable[str]) -> str:

@@ -24,9 +24,9 @@ def read(data: bytes) -> list[str]:
         raise JaxmemError(
             f"this PDF has no text layer on {bare:,} of its {len(pages):,} pages; run OCR on it"
         )
-    vocabulary = Vocabulary(line.text for page in pages for line in page.lines)
-    pages = [with_initials_joined(page, style, vocabulary) for page in pages]
     body, notes = split_notes(pages, style)
+    vocabulary = Vocabulary(line.text for line in body + notes)
+    body = with_initials_joined(body, style, vocabulary)
     paragraphs = find_paragraphs(body, style) + find_paragraphs(notes, style)
     text = join_paragraphs(tidy(vocabulary.join(lines)) for lines in paragraphs)
     if text.count(UNREADABLE) > _MOST_UNREADABLE * len(text):

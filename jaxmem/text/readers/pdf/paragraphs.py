@@ -18,9 +18,11 @@ from jaxmem.text.readers.pdf.words import UNSPACED
 _NEIGHBOURS = 4  # lines on either side, which show where the margins are
 _BULLET = re.compile("[•◦▪▫●○■‣\uf0a7\uf0b7] *")
 _ITEM = re.compile(rf"{_BULLET.pattern}|\(?(?:\d{{1,3}}|[a-z]|[ivx]{{1,5}})[.)] ")
-# Widths, as multiples of the font's size: about 60 and 18 characters.
-_LONGEST_VERSE = 26
+# Lengths, as multiples of the font's size.
+_LEAST_GAP = 0.2
+_LEAST_FIGURE = 4
 _LONGEST_WORD = 8
+_LONGEST_VERSE = 26  # about 60 characters
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,17 +61,17 @@ def _place(column: list[Line], style: Style) -> list[_Placed]:
 def _is_apart(above: _Placed, below: _Placed, style: Style) -> bool:
     """Whether a gap, another font size or a note's mark lies between two lines."""
     a, b = above.line, below.line
+    gap = (b.baseline - a.baseline - style.leading(a)) / a.size if is_below(a, b) else None
     if _runs_on(above, below):
-        return False
+        return gap is not None and _LEAST_GAP < gap < _LEAST_FIGURE
     if not same_size(a, b) or b.marked:
         return True
-    if is_below(a, b):
-        return b.baseline - a.baseline > style.leading(a) + 0.2 * a.size
-    return _ends_early(above, below, style)  # no gap shows at the end of a column
+    # No gap shows at the end of a column.
+    return _ends_early(above, below, style) if gap is None else gap > _LEAST_GAP
 
 
 def _runs_on(above: _Placed, below: _Placed) -> bool:
-    """Whether the words themselves show a wrap, whatever a figure or OCR did to their places."""
+    """Whether the words themselves show a wrap, which counts for more than sizes and indents."""
     a, b = above.line, below.line
     if ends_sentence(a) or not b.text[0].islower() or _ITEM.match(b.text) or b.marked:
         return False
