@@ -9,7 +9,7 @@ from typing import Any
 from absl import flags
 
 from jaxmem.errors import JaxmemError
-from jaxmem.options import ScoreOptions, is_repeated, item_type
+from jaxmem.options import is_repeated, item_type
 
 
 class _Integers(flags.MultiFlag):
@@ -33,9 +33,6 @@ _DEFINE: dict[tuple[type, bool], Any] = {
     (str, True): flags.DEFINE_multi_string,
 }
 
-# Where a command takes only one of these, it must not quietly keep the last.
-_LISTS = {field.name for field in dataclasses.fields(ScoreOptions) if is_repeated(field)}
-
 Fields = Sequence[dataclasses.Field]
 
 
@@ -50,9 +47,14 @@ def parse(fields: Fields, arguments: Sequence[str]) -> tuple[dict[str, Any], lis
     except flags.Error as error:
         raise JaxmemError(str(error)) from error
     for field in fields:
-        if field.name in _LISTS and not is_repeated(field) and values[field.name].present > 1:
-            raise JaxmemError(f"this command takes only one --{field.name}")
+        if not is_repeated(field) and values[field.name].present > 1:
+            raise given_twice(field.name)
     return {name: values[name].value for name in values if values[name].present}, positional
+
+
+def given_twice(name: str) -> JaxmemError:
+    """absl would keep the last, and drop the others without a word."""
+    return JaxmemError(f"this command takes only one --{name}")
 
 
 def describe(fields: Fields) -> str:

@@ -1,4 +1,14 @@
-"""The names in a run folder, which readers of input must also know in order to skip one."""
+"""The names that the commands write. Readers of input must also know some, to skip a run."""
 
 SCORES, SUMMARY, REPORT = "scores.parquet", "summary.json", "report.html"
 PROGRESS, PLAN = "progress", "plan.json"  # the second is in the first
+TABLE = "table.csv"
+SWEEP = "sweep"
+
+# The plots that each command may draw, as a pattern of their names.
+PLOTS = {
+    "score": "extraction(_by_group|_by_prefix)?",
+    "calibrate": "extraction(_by_group|_by_prefix)?|calibrated_by_group|distributions|alpha_sweep",
+    "census": r"(heat_map|coverage|extraction|distributions)(_\d+)?|library",
+    SWEEP: "scale|steps|queries",
+}

@@ -1,10 +1,13 @@
 """Files on this machine or in object storage, behind the one interface of `pathlib`."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
+import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +18,8 @@ import filelock
 from jaxmem.errors import JaxmemError, first_line
 
 _CLIENTS = ("aiohttp", "botocore", "gcsfs", "google", "s3fs")
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_PARTIAL = re.compile(r"\..+\.[0-9a-f]{32}\.partial")  # as `atomically` names one
 
 
 def is_remote(name: object) -> bool:
@@ -60,8 +65,7 @@ def on_disk(path: Path, copy: Path | None = None) -> Path:
         cache_folder("files").mkdir(0o700, parents=True, exist_ok=True)
         # A host's processes all want the same file.
         with filelock.FileLock(cache_folder("files") / ".lock"):
-            for abandoned in copy.parent.glob(".*.partial"):
-                abandoned.unlink()
+            remove_partials(copy.parent)
             if not copy.exists():
                 _copy(path, copy)
     return copy
@@ -95,6 +99,16 @@ def atomically(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def is_partial(path: Path) -> bool:
+    return bool(_PARTIAL.fullmatch(path.name))
+
+
+def remove_partials(folder: Path) -> None:
+    """Those that a killed process left."""
+    for abandoned in filter(is_partial, list(folder.glob(".*.partial"))):
+        abandoned.unlink(missing_ok=True)
+
+
 def create(path: Path, data: bytes) -> None:
     """Writes a new file whole. Object storage, which has no locks, refuses all but the first."""
     with path.open("xb") if is_remote(path) else atomically(path) as stream:
@@ -106,8 +120,49 @@ def make_folder(path: Path) -> None:
         path.mkdir(parents=True, exist_ok=True)
 
 
-def remove_tree(path: Path) -> None:
-    if is_remote(path):
-        path.rmdir(recursive=True)  # type: ignore[call-arg]
-    else:
-        shutil.rmtree(path)
+def remove_if_empty(folder: Path) -> None:
+    if not is_remote(folder):
+        with contextlib.suppress(OSError):
+            folder.rmdir()
+
+
+def is_taken(path: Path) -> bool:
+    """Unlike `exists`, true of a link that leads nowhere."""
+    return path.exists() if is_remote(path) else os.path.lexists(path)
+
+
+def sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = error.strerror or first_line(error)
+        raise JaxmemError(f"cannot write to {folder} ({reason})") from error
+
+
+@contextlib.contextmanager
+def writing_scratch() -> Iterator[None]:
+    """Reports a lack of room within the block as the temporary folder's."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NO_ROOM:
+            raise
+        raise JaxmemError(
+            f"cannot write to the temporary folder {tempfile.gettempdir()} "
+            f"({os.strerror(error.errno)}); make room there, or set TMPDIR to another"
+        ) from error
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with writing_scratch(), tempfile.TemporaryDirectory() as name:
+        yield Path(name)

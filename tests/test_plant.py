@@ -246,7 +246,7 @@ def test_pairs_and_conversations_are_trained_on_whole(tmp_path):
         ({"train_tokens": 5}, "at least prefix"),
         ({"train_tokens": 500}, "context is 128"),
         ({"repeats": 0}, "at least 1"),
-        ({}, "controls.jsonl already exists"),
+        ({}, "controls.jsonl is in the way"),
     ],
 )
 def test_bad_requests_are_refused_before_the_weights_load(folder, tmp_path, change, complaint):

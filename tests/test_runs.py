@@ -60,7 +60,7 @@ def test_the_summary_is_strict_json_with_counts_and_provenance(run):
         figures["temperature=1", 12][kind]["maximum"]["total"] for kind in ("rows", "distinct")
     ]
     assert totals == [3, 2]
-    assert summary["format_version"] == 1
+    assert summary["format_version"] == 2
     for part in ("model", "tokenizer", "data"):
         assert len(summary["provenance"][part]["fingerprint"]) == 64
     assert (run / "extraction.png").read_bytes().startswith(b"\x89PNG")

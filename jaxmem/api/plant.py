@@ -2,10 +2,8 @@
 
 import collections
 import dataclasses
-import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,21 +19,25 @@ from jaxmem.models.opening import as_model
 from jaxmem.models.pretrained import Pretrained
 from jaxmem.models.shards import MODEL
 from jaxmem.results.planting import FILES, MEMBERS, MODEL_FOLDER, Planting
-from jaxmem.run_files import PLAN, SUMMARY
-from jaxmem.runs.folder import write_run
+from jaxmem.run_files import SUMMARY
+from jaxmem.runs.folder import read_summary, write_run
+from jaxmem.runs.outputs import refuse_taken
 from jaxmem.runs.plan import Plan, Subject, check_hosts_agree, plan_of
-from jaxmem.runs.progress import Progress, holding
+from jaxmem.runs.progress import COMMAND, Progress, holding
 from jaxmem.runs.provenance import launch_record, provenance
 from jaxmem.scoring.loss import gradient_precision
-from jaxmem.storage import is_remote, upload
+from jaxmem.storage import is_remote, scratch_folder, upload, writing_to
 from jaxmem.text.lists import CANDIDATE
 from jaxmem.text.sequences import Sequences, check_length
 from jaxmem.text.source import Data, Source
 from jaxmem.text.splitting import split_rows
+from jaxmem.training.checkpoints import Checkpoints
 from jaxmem.training.corpus import Text, split_corpus, training_tokens, write_parts
 from jaxmem.training.loop import fine_tune
 from jaxmem.training.options import PlantOptions
 from jaxmem.training.update import BYTES_PER_WEIGHT, Weights
+
+_CHECKPOINTS, _STAGED = "checkpoints", "jaxmem-result"  # both in the folder of its progress
 
 
 def plant(
@@ -60,8 +62,8 @@ def plant(
     if is_remote(out):
         raise JaxmemError("plant writes to a folder that every host sees, not to object storage")
     data = list(data) if isinstance(data, Iterator) else data  # it is read twice
-    with holding(Path(out)) as run, tempfile.TemporaryDirectory() as name:
-        base, scratch = _trainable(model, revision, settings), Path(name)
+    with holding(Path(out)) as run, scratch_folder() as scratch:
+        base = _trainable(model, revision, settings)
         sequences = split_rows(data, base, settings.scoring)
         texts = split_corpus(sequences, settings)
         write_parts(source := Source(data, settings.scoring.layout), texts, scratch)
@@ -74,14 +76,19 @@ def plant(
         record["settings"] = dataclasses.asdict(settings)
         if finished := _begin(run, _plan(record)):
             return finished
-        repeats = np.array([text.repeats for text in members])
-        weights, losses = fine_tune(
-            base, tokens, repeats, settings, run.path / "checkpoints", progress=progress
-        )
-        record |= launch_record(base.forward(gradient_precision(base.mesh).value))
-        summary = {"texts": _counts(sequences, texts), "losses": losses, "provenance": record}
-        write_run(scratch, None, {"command": Planting.command, **summary})
-        _finish(run, base, weights, scratch)
+        # The whole result waits there, so a clash or a kill at the last costs no training.
+        staged = run.path / _STAGED
+        if not hosts.on_first((staged / SUMMARY).exists):
+            hosts.on_first(lambda: refuse_taken(run.folder, [MODEL_FOLDER, *FILES.values()]))
+            repeats = np.array([text.repeats for text in members])
+            weights, losses = fine_tune(
+                base, tokens, repeats, settings, run.path / _CHECKPOINTS, progress=progress
+            )
+            record |= launch_record(base.forward(gradient_precision(base.mesh).value))
+            summary = {"texts": _counts(sequences, texts), "losses": losses, "provenance": record}
+            write_run(scratch, None, {"command": Planting.command, **summary})
+            _stage(staged, base, weights, scratch)
+        run.finish(lambda folder: _publish(staged, folder))
         return Planting(run.folder, _summary(run))
 
 
@@ -114,40 +121,33 @@ def _begin(run: Progress, plan: Plan) -> Planting | None:
     check_hosts_agree(plan)
     if run.is_finished():
         summary = _summary(run)
-        run.check({"the command": summary.get("command")}, plan)
-        run.check(_plan(summary["provenance"]), plan)
+        run.check({COMMAND: summary["command"]}, plan)
+        run.accept_finished(_plan(summary["provenance"]), plan)
         return Planting(run.folder, summary)
-
-    def check_unused() -> None:
-        for name in () if (run.path / PLAN).exists() else (MODEL_FOLDER, *FILES.values()):
-            if (run.folder / name).exists():
-                raise JaxmemError(f"{run.folder / name} already exists; choose another folder")
-
-    hosts.on_first(check_unused)
     run.begin(plan)
     return None
 
 
-def _finish(run: Progress, base: Pretrained, weights: Weights, scratch: Path) -> None:
-    staged, model = run.path / MODEL_FOLDER, run.folder / MODEL_FOLDER
+def _stage(staged: Path, base: Pretrained, weights: Weights, scratch: Path) -> None:
+    hosts.on_first(lambda: shutil.rmtree(staged, ignore_errors=True))  # what a killed launch left
+    with writing_to(staged.parent):
+        base.write(staged / MODEL_FOLDER, weights)
+        hosts.on_first(lambda: upload(scratch, staged, last=SUMMARY))
 
-    def publish(folder: Path) -> None:
-        shutil.rmtree(model, ignore_errors=True)
-        # The emptied folders stay behind, so that the run keeps its claim until the summary is in.
-        shutil.copytree(staged, model, copy_function=shutil.move)
-        upload(scratch, folder, last=SUMMARY)
 
-    # A launch that was killed while it finished may have left a part of either.
-    hosts.on_first(lambda: shutil.rmtree(staged, ignore_errors=True))
-    base.write(staged, weights)
-    run.finish(publish)
+def _publish(staged: Path, folder: Path) -> None:
+    """Moves what is left of the result, with the summary last."""
+    with writing_to(folder):
+        Checkpoints(staged.with_name(_CHECKPOINTS)).remove()
+        names = sorted((path.name for path in staged.iterdir()), key=lambda name: name == SUMMARY)
+        refuse_taken(folder, names)
+        for name in names:
+            shutil.move(staged / name, folder / name)
+        staged.rmdir()
 
 
 def _summary(run: Progress) -> dict[str, Any]:
-    try:
-        return dict(json.loads(hosts.on_first((run.folder / SUMMARY).read_bytes)))
-    except (ValueError, TypeError) as error:
-        raise JaxmemError(f"{run.folder / SUMMARY} is damaged; choose another folder") from error
+    return hosts.on_first(lambda: read_summary(run.folder))
 
 
 def _counts(sequences: Sequences, texts: dict[int, Text]) -> dict[str, int]:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from jaxmem import hosts
+from jaxmem.errors import JaxmemError
 from jaxmem.results.opening import Run, open_run
 from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import Plan, Subject, check_hosts_agree, plan_of
-from jaxmem.runs.progress import Progress, holding
+from jaxmem.runs.progress import COMMAND, Progress, holding
 from jaxmem.storage import locate
 from jaxmem.text.lists import CANDIDATE
 
@@ -30,12 +31,17 @@ class Launch:
         self._plan = plan
         if (finished := self._finished()) is None and self._progress:
             self.journal = self._progress.begin(plan)
+            self._progress.check_free(plan[COMMAND])
         return finished
 
     def save(self, result: Result) -> Result:
-        # Object storage has no locks, so another launch may have got there first.
+        # Object storage has no locks, so another launch may get there first, even at the last.
         if self._progress and self._finished() is None:
-            self._progress.finish(result.write)
+            try:
+                self._progress.finish(result.write)
+            except JaxmemError:
+                if self._finished() is None:
+                    raise
         return result
 
     def _finished(self) -> Run | None:

@@ -12,6 +12,8 @@ from jaxmem.errors import JaxmemError, first_line
 from jaxmem.models.pretrained import Pretrained
 from jaxmem.models.sizing import parameters
 from jaxmem.results.sweep import Outcome, Sweep
+from jaxmem.run_files import SWEEP
+from jaxmem.runs.outputs import check_free
 from jaxmem.sweeps.config import Config, read_config
 from jaxmem.sweeps.dry_run import DryRun
 from jaxmem.sweeps.grid import Cell, Grid
@@ -41,6 +43,7 @@ def sweep(
     if dry_run:
         return DryRun.of(grid)
     ready, left_out = grid.with_paths()
+    hosts.on_first(lambda: check_free(grid.out, SWEEP))
     outcomes = [
         outcome
         for model in ready.models

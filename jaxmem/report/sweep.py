@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 
 from jaxmem.report import plots, words
 from jaxmem.report.page import MOST_ROWS, Page, Section
-from jaxmem.results.sweep import TABLE, Outcome, Sweep, legend, shown_rows
+from jaxmem.results.sweep import Outcome, Sweep, legend, shown_rows
+from jaxmem.run_files import TABLE
 from jaxmem.stats.rates import Estimate, percent
 from jaxmem.sweeps.checkpoints import abbreviated
 from jaxmem.sweeps.lines import LOG10_N, Line

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import pyarrow as pa
 
 from jaxmem.runs import folder
+from jaxmem.runs.outputs import publishing
 
 if TYPE_CHECKING:
     from jaxmem.report.page import Page
@@ -27,12 +28,12 @@ class Result(abc.ABC):
         """The contents of `report.html`."""
 
     def save(self, out: str | os.PathLike) -> None:
-        """Writes a run folder, which `jaxmem.open_run` reads. Never overwrites a run."""
+        """Writes a run folder, which `jaxmem.open_run` reads. Never replaces a file."""
         with folder.reserve(out) as path:
             self.write(path)
 
     def write(self, path: Path) -> None:
         table, summary = self.stored()
-        with folder.publishing(path) as scratch:
+        with publishing(path, self.command) as scratch:
             folder.write_run(scratch, table, {"command": self.command, **summary})
             self.page().write(scratch)

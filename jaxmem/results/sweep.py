@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 from jaxmem.report import terminal, words
 from jaxmem.results.opening import Run
 from jaxmem.results.scores import Scores
-from jaxmem.runs.folder import publishing, writing_to
+from jaxmem.run_files import SWEEP, TABLE
+from jaxmem.runs.folder import locked
+from jaxmem.runs.outputs import publishing
 from jaxmem.stats.rates import Estimate, percent
 from jaxmem.sweeps.grid import Cell
 from jaxmem.sweeps.lines import Line, lines_of
@@ -19,8 +21,7 @@ from jaxmem.sweeps.lines import Line, lines_of
 if TYPE_CHECKING:
     from jaxmem.report.page import Page
 
-TABLE = "table.csv"
-_PLOTS = ("scale", "steps", "queries")
+_PATIENCE = 120  # seconds: sweeps of other models may share the folder, and end together
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +91,7 @@ class Sweep:
 
     def write(self) -> None:
         rows = self.rows
-        with writing_to(self.out):
-            self.out.mkdir(parents=True, exist_ok=True)
-        with publishing(self.out) as scratch:
+        with locked(self.out, _PATIENCE), publishing(self.out, SWEEP) as scratch:
             # Without a byte-order mark, Excel would not read it as UTF-8.
             with (scratch / TABLE).open(
                 "w", encoding="utf-8-sig", errors="replace", newline=""
@@ -101,9 +100,6 @@ class Sweep:
                 writer.writeheader()
                 writer.writerows({name: _inert(row[name]) for name in row} for row in rows)
             self.page().write(scratch)
-            for file in (f"{plot}.{kind}" for plot in _PLOTS for kind in ("png", "pdf")):
-                if not (scratch / file).exists():  # an earlier grid may have drawn it
-                    (self.out / file).unlink(missing_ok=True)
 
     def __repr__(self) -> str:
         failures = [f"Failed: {cell}: {error}" for cell, error in self.failures.items()]

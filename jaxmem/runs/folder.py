@@ -1,10 +1,10 @@
 """The run folder. `summary.json` is written last, and marks a run as finished."""
 
 import contextlib
+import hashlib
 import json
 import math
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -14,10 +14,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxmem.errors import JaxmemError, first_line
-from jaxmem.run_files import PLAN, PROGRESS, REPORT, SCORES, SUMMARY
-from jaxmem.storage import is_remote, locate, upload
+from jaxmem.run_files import PLAN, PROGRESS, SCORES, SUMMARY
+from jaxmem.runs.integrity import agrees_with_summary
+from jaxmem.runs.outputs import check_free, in_the_way
+from jaxmem.storage import is_remote, locate, remove_if_empty, sha256, writing_to
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_LOCK = ".jaxmem.lock"
+_CHECKSUM = "scores_sha256"
 
 
 class _Writable(Protocol):
@@ -28,22 +33,15 @@ Writable = TypeVar("Writable", bound=_Writable)
 
 
 @contextlib.contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        reason = error.strerror or first_line(error)
-        raise JaxmemError(f"cannot write to {folder} ({reason})") from error
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, patience: float = 0) -> Iterator[None]:
     """Makes the folder, and keeps other processes out. If it stays empty, it goes again."""
     if is_remote(folder):
         yield
         return
-    is_new = not folder.exists()
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
+    is_new, file = not folder.exists(), folder / _LOCK
+    if file.is_symlink() or (file.exists() and file.stat().st_size):  # locking would empty it
+        raise in_the_way(file)
+    lock = filelock.FileLock(file, timeout=patience)
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -54,22 +52,19 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         with contextlib.suppress(OSError):
-            Path(lock.lock_file).unlink()
+            file.unlink()
         lock.release()
-        if is_new and not any(folder.iterdir()):
-            folder.rmdir()
-
-
-def check_unused(folder: Path, besides: str = "") -> None:
-    if any((folder / name).exists() for name in {SCORES, SUMMARY, REPORT, PROGRESS} - {besides}):
-        raise JaxmemError(f"{folder} already holds a run; choose another folder")
+        if is_new:
+            remove_if_empty(folder)
 
 
 @contextlib.contextmanager
 def reserve(out: str | os.PathLike) -> Iterator[Path]:
     """Holds a folder for one new result, so that a clash shows before the work."""
     with locked(folder := locate(out)):
-        check_unused(folder)
+        if (folder / SUMMARY).exists() or (folder / PROGRESS / PLAN).exists():
+            raise JaxmemError(f"{folder} already holds a run; choose another folder")
+        check_free(folder)
         yield folder
 
 
@@ -86,18 +81,11 @@ def saving(out: str | os.PathLike | None) -> Iterator[Callable[[Writable], Writa
         yield save
 
 
-@contextlib.contextmanager
-def publishing(folder: Path) -> Iterator[Path]:
-    """A scratch folder whose files then go to `folder`: each whole, and the summary last."""
-    with writing_to(folder), tempfile.TemporaryDirectory() as scratch:
-        yield Path(scratch)
-        upload(Path(scratch), folder, last=SUMMARY)
-
-
 def write_run(folder: Path, table: pa.Table | None, summary: dict[str, Any]) -> None:
     """Into the folder that `publishing` gives."""
     if table is not None:
         pq.write_table(table, folder / SCORES, compression="zstd")
+        summary = {_CHECKSUM: sha256(folder / SCORES), **summary}
     summary = _strict({"format_version": FORMAT_VERSION, **summary})
     (folder / SUMMARY).write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
@@ -120,17 +108,42 @@ def is_run(name: str | os.PathLike) -> bool:
     return is_folder and any((folder / mark).exists() for mark in marks)
 
 
-def read_run(name: str | os.PathLike) -> tuple[pa.Table, dict[str, Any]]:
-    folder = locate(name)
-    if (folder / PROGRESS).exists() and not (folder / SUMMARY).exists():
+def read_summary(folder: Path) -> dict[str, Any]:
+    if (folder / PROGRESS / PLAN).exists() and not (folder / SUMMARY).exists():
         raise JaxmemError(f"{folder} is not a finished run; repeat its command to go on with it")
     try:
         summary = json.loads((folder / SUMMARY).read_bytes())
-        version = summary["format_version"]
-        with (folder / SCORES).open("rb") as stream:
-            table = pq.ParquetFile(stream).read()
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        version, _ = summary["format_version"], summary["command"]
+    except OSError as error:
         raise JaxmemError(f"{folder} is not a finished run ({first_line(error)})") from error
-    if version != FORMAT_VERSION:
+    except (ValueError, KeyError, TypeError) as error:
+        raise JaxmemError(
+            f"{folder} is not a finished run: its {SUMMARY} is damaged, or is not jaxmem's"
+        ) from error
+    if version not in range(1, FORMAT_VERSION + 1):
         raise JaxmemError(f"{folder} has format version {version}; upgrade jaxmem to read it")
+    return summary
+
+
+def read_run(name: str | os.PathLike) -> tuple[pa.Table, dict[str, Any]]:
+    """The table and the summary, once they are seen to belong together."""
+    summary = read_summary(folder := locate(name))
+    if "provenance" not in summary or "figures" not in summary:
+        raise JaxmemError(f"{folder} holds a result of {summary['command']}, which has no scores")
+    try:
+        data = (folder / SCORES).read_bytes()
+    except OSError as error:
+        raise JaxmemError(f"{folder} is not a finished run ({first_line(error)})") from error
+    damaged = JaxmemError(
+        f"{folder / SCORES} does not match its {SUMMARY}: it is damaged, edited or another run's"
+    )
+    has_checksum = summary["format_version"] > 1
+    if has_checksum and hashlib.sha256(data).hexdigest() != summary.get(_CHECKSUM):
+        raise damaged
+    try:
+        table = pq.ParquetFile(pa.BufferReader(data)).read()
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise damaged from error
+    if not (has_checksum or agrees_with_summary(table, summary)):
+        raise damaged
     return table, summary

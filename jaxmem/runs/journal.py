@@ -5,6 +5,7 @@ import functools
 import hashlib
 import io
 import json
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -18,12 +19,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxmem import hosts
-from jaxmem.runs.folder import writing_to
-from jaxmem.storage import atomically, make_folder
+from jaxmem.storage import atomically, make_folder, writing_to
 
 Entry = tuple[int, np.ndarray]  # a sequence's index, and what was found for it
 
 SECONDS_BETWEEN_PARTS = 30.0
+FILE_NAME = re.compile(r"[0-9a-f]{24}-([0-9a-f]{24}\.parquet|\d+\.halved)")
 
 
 @dataclass(frozen=True)

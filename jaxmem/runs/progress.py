@@ -7,11 +7,14 @@ from pathlib import Path
 
 from jaxmem import hosts
 from jaxmem.errors import JaxmemError
-from jaxmem.run_files import PLAN, PROGRESS, REPORT, SCORES, SUMMARY
-from jaxmem.runs.folder import check_unused, locked, writing_to
-from jaxmem.runs.journal import Journal
+from jaxmem.run_files import PLAN, PROGRESS, SUMMARY
+from jaxmem.runs.folder import locked
+from jaxmem.runs.journal import FILE_NAME, Journal
+from jaxmem.runs.outputs import check_free, in_the_way, remove_leftovers
 from jaxmem.runs.plan import Plan, check_same_plan
-from jaxmem.storage import create, make_folder, remove_tree
+from jaxmem.storage import create, is_partial, is_taken, make_folder, remove_if_empty, writing_to
+
+COMMAND = "the command"  # its entry in a plan
 
 
 class Progress:
@@ -20,7 +23,7 @@ class Progress:
     def __init__(self, folder: Path):
         self.folder, self.path = folder, folder / PROGRESS
         self._is_maker = False  # of the plan
-        self._has_begun = False
+        self._is_done = False
 
     def is_finished(self) -> bool:
         return hosts.on_first((self.folder / SUMMARY).exists)
@@ -28,56 +31,74 @@ class Progress:
     def check(self, earlier: Plan, plan: Plan) -> None:
         check_same_plan(earlier, plan, f"{self.folder} already holds a run that differs")
 
+    def check_free(self, command: str | None = None) -> None:
+        """Refuses a folder in which the user has anything under a name that the run needs."""
+
+        def check() -> None:
+            if self._plan() is None and is_taken(self.path):
+                # A launch may have been killed as it wrote its plan, or be writing it now.
+                found = list(self.path.glob("*"))
+                if not (found and all(map(_is_own, found))):
+                    raise in_the_way(self.path)
+            check_free(self.folder, command)
+
+        hosts.on_first(check)
+
     def begin(self, plan: Plan) -> Journal:
         """Claims the folder for this plan, or goes on with it."""
         claimed = hosts.on_first(lambda: self._claim(plan))
         self.check(claimed, plan)
-        self._has_begun = True
         return Journal(self.path).within(claimed)
 
     def finish(self, write: Callable[[Path], None]) -> None:
         """`write` must write `summary.json` last."""
-
-        def finish() -> None:
-            write(self.folder)
-            self._clear()
-
-        hosts.on_first(finish)
-
-    def _claim(self, plan: Plan) -> Plan:
-        file = self.path / PLAN
-        if not file.exists():
-            check_unused(self.folder, besides=PROGRESS)
-            if any(self.path.glob("[!.]*")) and not file.exists():
-                raise JaxmemError(f"{self.path} is in the way; choose another folder")
-            with writing_to(self.folder), contextlib.suppress(FileExistsError):
-                make_folder(self.path)
-                create(file, json.dumps(plan, indent=2).encode())
-                self._is_maker = True
-        try:
-            return json.loads(file.read_bytes())
-        except ValueError as error:
-            raise JaxmemError(f"{file} is damaged; choose another folder") from error
-
-    def _clear(self) -> None:
-        if self.path.exists():
-            remove_tree(self.path)
-        for stray in self.folder.glob(".*.partial"):
-            stray.unlink(missing_ok=True)
-
-    def tidy(self) -> None:
-        """Leaves nothing of a launch that did no work, or that another beat to the end."""
-        if not self._has_begun:
-            return
-        names = {path.name for path in self.path.glob("*")}
-        published = {name for name in (SCORES, REPORT, SUMMARY) if (self.folder / name).exists()}
-        if SUMMARY in published or (self._is_maker and names == {PLAN} and not published):
-            self._clear()
+        hosts.on_first(lambda: write(self.folder))
+        self._is_done = True
 
     def accept_finished(self, earlier: Plan, plan: Plan) -> None:
         """Checks a finished run. One that was killed as it finished may have left its parts."""
         self.check(earlier, plan)
-        self._has_begun |= hosts.is_first() and (self.path / PLAN).exists()
+        self._is_done = True
+
+    def tidy(self) -> None:
+        """Leaves nothing of a run that is finished, or of a launch that did no work."""
+        if not (self._is_done or self._is_maker):
+            return
+        found = list(self.path.glob("*"))
+        did_nothing = {path.name for path in found} <= {PLAN}
+        if self._is_done and (self._is_maker or self._plan() is not None):
+            remove_leftovers(self.folder)
+        elif not (self._is_maker and did_nothing):
+            return
+        for path in sorted(filter(_is_own, found), key=lambda path: path.name == PLAN):
+            path.unlink(missing_ok=True)
+        remove_if_empty(self.path)
+
+    def _claim(self, plan: Plan) -> Plan:
+        if (claimed := self._plan()) is not None:
+            return claimed
+        with writing_to(self.folder), contextlib.suppress(FileExistsError):
+            make_folder(self.path)
+            try:
+                create(self.path / PLAN, json.dumps(plan, indent=2).encode())
+            finally:
+                remove_if_empty(self.path)
+            self._is_maker = True
+        if (claimed := self._plan()) is None:
+            raise in_the_way(self.path)
+        return claimed
+
+    def _plan(self) -> Plan | None:
+        if not is_taken(file := self.path / PLAN):
+            return None
+        with contextlib.suppress(ValueError):
+            if isinstance(plan := json.loads(file.read_bytes()), dict) and COMMAND in plan:
+                return plan
+        raise JaxmemError(f"{file} is damaged, or is not jaxmem's; choose another folder")
+
+
+def _is_own(path: Path) -> bool:
+    return path.name == PLAN or is_partial(path) or bool(FILE_NAME.fullmatch(path.name))
 
 
 @contextlib.contextmanager
@@ -87,9 +108,10 @@ def holding(folder: Path) -> Iterator[Progress]:
     with contextlib.ExitStack() as stack:
         if not progress.is_finished():
             hosts.on_first(lambda: stack.enter_context(locked(folder)))
+            progress.check_free()
         try:
             yield progress
         finally:
             if hosts.is_first():
-                with contextlib.suppress(OSError):
+                with contextlib.suppress(OSError, JaxmemError):
                     progress.tidy()

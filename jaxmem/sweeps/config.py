@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import itertools
 import os
 import sys
 import traceback
@@ -15,6 +16,7 @@ from ml_collections import ConfigDict, config_flags
 from ml_collections.config_dict import placeholder
 
 from jaxmem.errors import JaxmemError, first_line
+from jaxmem.flags import given_twice
 from jaxmem.options import CalibrateOptions, is_repeated, item_type
 from jaxmem.sweeps import small
 
@@ -58,9 +60,11 @@ def listed(value: Any) -> list[Any]:
 def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
     """The values of flags such as `--config.options.sample=100`, as ml_collections reads them.
 
-    Types come from the options and not from the config, so any field can be set or repeated.
+    Types come from the options and not from the config, so any field can be set, and a list's
+    flag repeated.
     """
     names = [each.partition("=")[0].partition(".")[2] for each in arguments]
+    _check_independent(names)
     blanks = {name: placeholder(_kind(name)) for name in names}
     values, argv = flags.FlagValues(), ["jaxmem", *arguments]
     try:
@@ -72,6 +76,15 @@ def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
     given = config_flags.get_override_values(values["config"])
     # As a text or a list, None would be read as the word itself, or as an item.
     return {name: None if value in ("None", (None,)) else value for name, value in given.items()}
+
+
+def _check_independent(names: Sequence[str]) -> None:
+    """Refuses overrides of which one would undo another."""
+    for name, other in itertools.permutations(names, 2):
+        if name == other and _kind(name) is not tuple:
+            raise given_twice(f"config.{name}")
+        if other.startswith(f"{name}."):
+            raise JaxmemError(f"--config.{name} replaces --config.{other}; give only one")
 
 
 def _kind(name: str) -> type:

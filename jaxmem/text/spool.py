@@ -1,5 +1,6 @@
 """Distinct token sequences, held on disk so that memory does not follow the input's size."""
 
+import contextlib
 import hashlib
 import tempfile
 from array import array
@@ -7,6 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+
+from jaxmem.storage import writing_scratch
 
 
 class Split(NamedTuple):
@@ -36,7 +39,8 @@ class Spool:
     """An append-only set of splits, in a temporary file that has no name."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the spool)
+        with writing_scratch():
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the spool)
         self._indices: dict[bytes, int] = {}
         self._offsets = array("q", [0])
         self._prefixes = array("q")
@@ -47,7 +51,8 @@ class Spool:
         self._key = key if not len(self) or key == self._key else None
         index = self._indices.setdefault(split.digest(key), len(self))
         if index == len(self):
-            self._file.write(split.tokens.astype(np.int32).tobytes())
+            with writing_scratch():
+                self._file.write(split.tokens.astype(np.int32).tobytes())
             self._offsets.append(self._offsets[-1] + len(split.tokens))
             self._prefixes.append(split.prefix)
         return index
@@ -57,7 +62,8 @@ class Spool:
 
     def __getitem__(self, index: int) -> Split:
         start, end = self._offsets[index], self._offsets[index + 1]
-        self._file.seek(4 * start)
+        with writing_scratch():  # a seek writes what is still buffered
+            self._file.seek(4 * start)
         tokens = np.frombuffer(self._file.read(4 * (end - start)), np.int32)
         self._file.seek(4 * self._offsets[-1])
         return Split(tokens, self._prefixes[index])
@@ -82,4 +88,5 @@ class Spool:
         return np.array(self._prefixes)
 
     def __del__(self) -> None:
-        self._file.close()
+        with contextlib.suppress(OSError, AttributeError):  # the temporary folder was full
+            self._file.close()

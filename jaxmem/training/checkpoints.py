@@ -1,6 +1,8 @@
 """The latest state of a training run, which may be restored on another mesh."""
 
 import functools
+import re
+import shutil
 from pathlib import Path
 
 import jax
@@ -8,7 +10,10 @@ import orbax.checkpoint as ocp
 
 from jaxmem import hosts
 from jaxmem.errors import JaxmemError, first_line
+from jaxmem.storage import remove_if_empty
 from jaxmem.training.update import State
+
+_STEP = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")  # as Orbax names its folder
 
 
 class Checkpoints:
@@ -38,6 +43,13 @@ class Checkpoints:
     def save(self, state: State, losses: list[float]) -> None:
         parts = {"state": ocp.args.StandardSave(state), "losses": ocp.args.JsonSave(losses)}
         self._manager.save(len(losses), args=ocp.args.Composite(**parts))
+
+    def remove(self) -> None:
+        """In one process only."""
+        for step in list(self._folder.glob("*")):
+            if _STEP.fullmatch(step.name):
+                shutil.rmtree(step)
+        remove_if_empty(self._folder)
 
     @functools.cached_property
     def _manager(self) -> ocp.CheckpointManager:
