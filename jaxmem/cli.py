@@ -4,8 +4,6 @@ import contextlib
 import dataclasses
 import gc
 import importlib
-import io
-import logging
 import os
 import signal
 import sys
@@ -18,9 +16,10 @@ from importlib import metadata
 from typing import Any
 
 import jaxmem
-from jaxmem import flags, hosts
+from jaxmem import console, flags, hosts
 from jaxmem.commands import COMMANDS
 from jaxmem.errors import JaxmemError
+from jaxmem.names import escaped
 from jaxmem.options import option
 from jaxmem.storage import cache_folder, is_storage_error
 
@@ -123,18 +122,15 @@ def _dispatch(arguments: Sequence[str], hide_torch: bool) -> None:
 
 
 def main(arguments: Sequence[str] | None = None, *, hide_torch: bool = False) -> None:
-    # transformers would otherwise announce that PyTorch is absent, and the hub every request.
-    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # not every terminal has τ
+    console.quieten_libraries()
     try:
-        _dispatch(sys.argv[1:] if arguments is None else arguments, hide_torch)
+        with console.escaping():
+            _dispatch(sys.argv[1:] if arguments is None else arguments, hide_torch)
     except Exception as error:
         if isinstance(error, JaxmemError) or is_storage_error(error):
-            hosts.fail(f"jaxmem: {' '.join(str(error).splitlines())}")
+            hosts.fail(f"jaxmem: {escaped(str(error).strip())}")
         if hosts.count() > 1:
-            hosts.fail(traceback.format_exc())
+            hosts.fail(console.escaped_lines(traceback.format_exc()))
         raise
     except KeyboardInterrupt:
         hosts.fail(130)
@@ -145,6 +141,7 @@ def main(arguments: Sequence[str] | None = None, *, hide_torch: bool = False) ->
 def launch() -> None:
     """`main` as a whole process, with savings that are too drastic for a caller's own process."""
     gc.set_threshold(100_000)  # imports make many objects and little garbage
+    console.take_over_hooks()
     try:
         main(hide_torch=True)
     finally:

@@ -10,8 +10,10 @@ from typing import Any
 import jaxmem
 from jaxmem import hosts
 from jaxmem.errors import JaxmemError
+from jaxmem.names import escaped
 from jaxmem.options import ANALYSIS_OPTIONS, CalibrateOptions, CensusOptions, ScoreOptions, option
-from jaxmem.storage import is_remote, locate
+from jaxmem.run_files import REPORT
+from jaxmem.storage import is_remote, is_taken, locate
 from jaxmem.training.options import PlantOptions
 
 _TABLES = "JSONL, Parquet, CSV, TSV, a .npy of token ids, or a folder or glob of text files"
@@ -39,7 +41,11 @@ class _Inputs:
     data: str | None = option(
         None, f"The texts: {_TABLES}. For a census: a text, an EPUB, or a folder or glob of them."
     )
-    controls: str | None = option(None, "Like the data, but unseen. Either may be a finished run.")
+    controls: str | None = option(
+        None,
+        "Like the data, but unseen. Either may be a finished run. For a census, a folder or glob "
+        "is a pool of controls.",
+    )
     pairs: str | None = option(None, "A table of documents, with the columns data and controls.")
     exclude: str | None = option(None, "A table of what to remove: id, or start and end; reason.")
     training_corpus: str | None = option(
@@ -57,6 +63,16 @@ class _SweepInputs:
     dry_run: bool = option(False, "Print the plan and its memory needs. No weights are fetched.")
 
 
+@dataclass(frozen=True)
+class _ReportInputs:
+    data: str | None = option(None, "The run's original data, if it has moved.")
+    controls: str | None = option(None, "Its original controls, if they have moved.")
+    model: str | None = option(
+        None, "The run's model, if it has moved and guarded rules need its tokenizer."
+    )
+    out: str | None = option(None, "The new folder to write. By default, DIR-report-1.")
+
+
 def _fields(kind: type, names: Sequence[str] = ()) -> list[dataclasses.Field]:
     return [field for field in dataclasses.fields(kind) if field.name in names or not names]
 
@@ -67,12 +83,12 @@ def _show(result: Any) -> None:
 
 
 def _announce(result: Any, out: str) -> None:
-    _show(f"{result}\n\nThe report is {locate(out) / 'report.html'}")
+    _show(f"{result}\n\nThe report is {escaped(str(locate(out) / REPORT))}")
 
 
 def _unused_folder(stem: str) -> str:
     names = (f"{stem}-{number}" for number in itertools.count(1))
-    return hosts.on_first(lambda: next(name for name in names if not locate(name).exists()))
+    return hosts.on_first(lambda: next(name for name in names if not is_taken(locate(name))))
 
 
 def _scoring(command: str) -> Callable[..., None]:
@@ -96,11 +112,25 @@ def _demo(**given: Any) -> None:
     _scoring("census")(**defaults | documents | {"out": _unused_folder("runs/demo")} | given)
 
 
-def _report(*runs: str, data: str = "", controls: str = "", out: str = "", **given: Any) -> None:
+def _report(
+    *runs: str, data: str | None = None, controls: str | None = None, out: str = "", **given: Any
+) -> None:
+    if controls is not None and not any(map(_has_controls, runs)):
+        raise JaxmemError(
+            "--controls names a run's own controls, and this run has none; "
+            "to test a run against controls, give it to calibrate or census as --data"
+        )
     first = runs[0].rstrip("/") if is_remote(runs[0]) else locate(runs[0]).resolve()
     out = out or _unused_folder(f"{first}-report")
-    originals = [name for name in (data, controls) if name]
+    originals = [name for name in (data, controls) if name is not None]
     _announce(jaxmem.reanalyse(*runs, originals=originals, out=out, **given), out)
+
+
+def _has_controls(run: str) -> bool:
+    from jaxmem.runs.folder import read_summary
+    from jaxmem.text.lists import CONTROL
+
+    return any(group["role"] == CONTROL for group in read_summary(locate(run)).get("groups", ()))
 
 
 def _plant(model: str, **given: Any) -> None:
@@ -149,15 +179,18 @@ COMMANDS = {
     "sweep": Command(
         _sweep,
         "Run a grid of models, data sets and procedures. A flag such as --config.data.NAME=PATH, "
-        "--config.models=M or --config.options.sample=N overrides a field of the config.",
-        _fields(_SweepInputs),
+        "--config.models=M or --config.options.sample=N overrides a field of the config. "
+        "--rules sets those of every calibrate and census cell.",
+        _fields(_SweepInputs) + _fields(CalibrateOptions, ("rules",)),
         passed_on=("--config.", "--noconfig."),
     ),
     "report": Command(
         _report,
         "Analyse finished runs again, or compare them, without the model. Flags that are left out "
-        "keep the run's values. With --show_text, --data and --controls name moved files.",
-        _fields(_Inputs, ("data", "controls", "exclude", "out"))
+        "keep the run's values. --show_text, a new --group_by and --rules=guarded read the "
+        "run's original files.",
+        _fields(_ReportInputs)
+        + _fields(_Inputs, ("exclude",))
         + _fields(CalibrateOptions, ANALYSIS_OPTIONS),
         positional="DIR [DIR ...]",
         uses_model=False,

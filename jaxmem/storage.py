@@ -139,12 +139,26 @@ def sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
+def _lack_of_room(error: Exception) -> str | None:
+    """Orbax and tokenizers raise errors of other kinds than `OSError`, with the system's words."""
+    if isinstance(error, JaxmemError):  # it names its place already
+        return None
+    reasons = {number: os.strerror(number) for number in _NO_ROOM}
+    if isinstance(error, OSError) and error.errno in reasons:
+        return reasons[error.errno]
+    return next((reason for reason in reasons.values() if reason in str(error)), None)
+
+
 @contextlib.contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        reason = error.strerror or first_line(error)
+    except Exception as error:
+        reason = _lack_of_room(error)
+        if reason is None and isinstance(error, OSError):
+            reason = error.strerror or first_line(error)
+        if reason is None:
+            raise
         raise JaxmemError(f"cannot write to {folder} ({reason})") from error
 
 
@@ -153,12 +167,12 @@ def writing_scratch() -> Iterator[None]:
     """Reports a lack of room within the block as the temporary folder's."""
     try:
         yield
-    except OSError as error:
-        if error.errno not in _NO_ROOM:
+    except Exception as error:
+        if (reason := _lack_of_room(error)) is None:
             raise
         raise JaxmemError(
-            f"cannot write to the temporary folder {tempfile.gettempdir()} "
-            f"({os.strerror(error.errno)}); make room there, or set TMPDIR to another"
+            f"cannot write to the temporary folder {tempfile.gettempdir()} ({reason}); "
+            "make room there, or set TMPDIR to another"
         ) from error
 
 

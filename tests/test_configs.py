@@ -172,7 +172,7 @@ def test_a_bad_config_is_refused_before_any_cell(changes, message, tmp_path):
 def test_a_bad_file_or_flag_ends_in_one_line(source, flag, message):
     Path("bad.py").write_text(source)
     with pytest.raises(SystemExit, match=message) as caught:
-        cli.main(["sweep", "--config=bad.py", flag])
+        cli.main(["sweep", flag] if "absent" in flag else ["sweep", "--config=bad.py", flag])
     assert "\n" not in caught.value.code
 
 

@@ -121,8 +121,10 @@ def test_rates_follow_from_the_scores(model, twin):
     ],
 )
 def test_the_launcher_fails_in_one_line_and_leaves_nothing(folder, data, tmp_path, flag, message):
+    usual = [f"--model={folder}", f"--data={data}", f"--out={tmp_path}/run"]
+    name = flag.split("=")[0]
     with pytest.raises(SystemExit, match=message) as caught:
-        cli.main(["score", f"--model={folder}", f"--data={data}", f"--out={tmp_path}/run", flag])
+        cli.main(["score", *(each for each in usual if each.split("=")[0] != name), flag])
     assert "\n" not in caught.value.code
     assert not list(tmp_path.iterdir())
 

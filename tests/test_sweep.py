@@ -185,7 +185,9 @@ def test_two_local_processes_give_the_same_table_once(swept, tmp_path):
     assert done.returncode == 1 and done.stdout.count("The report is") == 1, done.stderr
     alone, shared = read_table(swept[0] / "runs/grid")[1:], read_table(tmp_path / "out")
     assert [row | {"folder": ""} for row in shared] == [row | {"folder": ""} for row in alone]
-    assert jaxmem.open_run(shared[0]["folder"]).provenance["device"]["hosts"] == 2
+    assert (
+        jaxmem.open_run(tmp_path / "out" / shared[0]["folder"]).provenance["device"]["hosts"] == 2
+    )
 
 
 @pytest.mark.slow

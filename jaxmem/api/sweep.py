@@ -11,6 +11,7 @@ from jaxmem import hosts
 from jaxmem.errors import JaxmemError, first_line
 from jaxmem.models.pretrained import Pretrained
 from jaxmem.models.sizing import parameters
+from jaxmem.names import escaped
 from jaxmem.results.sweep import Outcome, Sweep
 from jaxmem.run_files import SWEEP
 from jaxmem.runs.outputs import check_free
@@ -24,6 +25,7 @@ def sweep(
     overrides: Mapping[str, Any] | None = None,
     *,
     out: str | os.PathLike | None = None,
+    rules: str | None = None,
     dry_run: bool = False,
     progress: bool = False,
 ) -> Sweep | DryRun:
@@ -36,10 +38,17 @@ def sweep(
         config: a file with `get_config()`, a `ConfigDict` or a dict. By default, a small sweep.
         overrides: values by dotted name, such as `{"data.enron": "emails.jsonl"}`.
         out: takes the place of the config's own.
+        rules: "guarded" or "published", for every calibrate and census cell.
         dry_run: returns the plan, for which only the models' configs are fetched.
         progress: whether to name each cell, and show its progress bar.
     """
-    grid = Grid.of(read_config(config, {**(overrides or {}), **({"out": out} if out else {})}))
+    overrides = dict(overrides or {})
+    for name, value in (("out", out), ("options.rules", rules)):
+        if value and name in overrides:
+            raise JaxmemError(f"{name} is given twice: by itself, and as an override")
+    if out:
+        overrides["out"] = out
+    grid = Grid.of(read_config(config, overrides), rules)
     if dry_run:
         return DryRun.of(grid)
     ready, left_out = grid.with_paths()
@@ -59,7 +68,7 @@ def _run_model(cells: list[Cell], progress: bool) -> Iterator[Outcome]:
     models: dict[int | None, Pretrained] = {}
     for cell in cells:
         if progress:
-            print(cell, file=sys.stderr)
+            print(escaped(str(cell)), file=sys.stderr)
         outcome = _run_cell(cell, models, progress)
         if progress and outcome.error:
             print(f"Failed: {outcome.error}", file=sys.stderr)
@@ -99,5 +108,5 @@ def _is_refusal(error: BaseException) -> bool:
 
 def _message(error: Exception) -> str:
     if isinstance(error, JaxmemError):
-        return " ".join(str(error).splitlines())
+        return escaped(str(error).strip())
     return f"{type(error).__name__}: {first_line(error)}"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
+from jaxmem.names import public_name
 from jaxmem.run_files import REPORT
 
 MOST_ROWS = 50
@@ -68,6 +69,10 @@ class Page:
         (folder / REPORT).write_text(html, "utf-8", errors="replace")
 
 
+def _file_name(described: dict[str, Any]) -> str | None:
+    return described["path"] and public_name(described["path"])
+
+
 def _facts(provenance: dict[str, Any]) -> dict[str, str]:
     def listed(values: dict[str, Any]) -> str:
         return ", ".join(
@@ -79,12 +84,12 @@ def _facts(provenance: dict[str, Any]) -> dict[str, str]:
     model, data = provenance["model"], provenance["data"]
     corpus = provenance["settings"].get("training_corpus")
     facts = {
-        "Model": model["name"],
+        "Model": public_name(model["name"]),
         "Revision": " ".join(filter(None, (model.get("revision"), model.get("commit")))),
         "Weights": model["fingerprint"],
         "Tokenizer": provenance["tokenizer"] and provenance["tokenizer"]["fingerprint"],
-        "Data": " ".join(filter(None, (data["path"], data["fingerprint"]))),
-        "Corpus searched": corpus and listed(corpus),
+        "Data": " ".join(filter(None, (_file_name(data), data["fingerprint"]))),
+        "Corpus searched": corpus and listed(corpus | {"path": _file_name(corpus)}),
         "Settings": listed(provenance["settings"] | {"training_corpus": None}),
         "Device": listed(provenance["device"]),
         "Versions": listed(provenance["versions"]),

@@ -10,6 +10,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxmem.names import public_names
 from jaxmem.report import plots, words
 from jaxmem.report.page import MOST_ROWS, Page, Section
 from jaxmem.results.sweep import Outcome, Sweep, legend, shown_rows
@@ -38,6 +39,8 @@ def _panels(outcomes: Sequence[Outcome]) -> Panels:
 def _trends(panels: Panels, place: Place, label: Callable[[Axes, list[int]], None]) -> Figure:
     figure, axes = plots.panels(list(panels)[: plots.MOST_PANELS])
     colours = _colours()
+    series = [place(outcome)[0] for entries in panels.values() for outcome, _ in entries]
+    labels = dict(zip(series, public_names(series), strict=True))
     for ax, entries in zip(axes, panels.values(), strict=False):
         curves = defaultdict(list)
         for outcome, line in sorted(entries, key=lambda entry: place(entry[0])[1]):
@@ -49,7 +52,7 @@ def _trends(panels: Panels, place: Place, label: Callable[[Axes, list[int]], Non
             for name, style in styles.items():
                 shares = [line.figures[name] for _, line in points]
                 ax.plot([x for x, _ in points], shares, style, color=colour, lw=1.3)
-            ax.plot([], "s", color=colour, label=curve)
+            ax.plot([], "s", color=colour, label=labels[curve])
             for x, line in points:
                 if isinstance(share := line.figures[headline], Estimate):
                     ax.vlines(x, share.low, share.high, color=colour, lw=3, alpha=0.25)
@@ -184,7 +187,7 @@ def sweep_page(sweep: Sweep) -> Page:
         failed = f"{words.counted(len(sweep.failures), 'cell')} of {len(sweep.outcomes):,} failed."
         findings.append(failed)
         table = [["cell", "error"], *map(list, list(sweep.failures.items())[:MOST_ROWS])]
-        sections.append(Section("Failures", f"{failed} {TABLE} has every error.", table=table))
+        sections.append(Section("Failures", f"{failed} {TABLE} lists them all.", table=table))
     models = {each.cell.model for each in sweep.outcomes}
     return Page(
         f"A sweep of {words.counted(len(models), 'model')}",

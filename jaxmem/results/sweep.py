@@ -4,10 +4,11 @@ import csv
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxmem.names import escaped, public_names, without_folders
 from jaxmem.report import terminal, words
 from jaxmem.results.opening import Run
 from jaxmem.results.scores import Scores
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from jaxmem.report.page import Page
 
 _PATIENCE = 120  # seconds: sweeps of other models may share the folder, and end together
+_WITHHELD = "Not recorded, since it may quote the data. Repeat the command to see it."
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,18 @@ class Outcome:
     @property
     def fingerprint(self) -> str | None:
         return self.provenance["model"]["fingerprint"] if self.provenance else None
+
+    def public(self, model: str, data: str) -> "Outcome":
+        """Under these names, and with only an error that is about the model."""
+        cell, error = self.cell, self.error
+        if error and error.startswith(about := escaped(f"{cell.model.name}: ")):
+            error = f"{model}: {without_folders(error.removeprefix(about))}"
+        elif error:
+            error = _WITHHELD
+        cell = replace(
+            cell, model=replace(cell.model, alias=model), task=replace(cell.task, data=data)
+        )
+        return replace(self, cell=cell, error=error)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,19 +92,26 @@ class Sweep:
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """The rows of `table.csv`. Each has every column, with None where one does not apply."""
+        """The rows of `table.csv`, but with whole paths and errors. None fills the gaps."""
         parts = [_row(each, line) for each in self.outcomes for line in each.lines]
         names = [name for column in zip(*parts, strict=True) for part in column for name in part]
         blank = dict.fromkeys(names)
         return [blank | cell | figures | origin for cell, figures, origin in parts]
 
+    def public(self) -> "Sweep":
+        """As the page and the table show it, which are made to be shared."""
+        models = public_names(each.cell.model.name for each in self.outcomes)
+        data = public_names(each.cell.task.data for each in self.outcomes)
+        outcomes = list(map(Outcome.public, self.outcomes, models, data))
+        return Sweep(self.out, outcomes, public_names(self.left_out))
+
     def page(self) -> "Page":
         from jaxmem.report.sweep import sweep_page
 
-        return sweep_page(self)
+        return sweep_page(self.public())
 
     def write(self) -> None:
-        rows = self.rows
+        rows = self.public().rows
         with locked(self.out, _PATIENCE), publishing(self.out, SWEEP) as scratch:
             # Without a byte-order mark, Excel would not read it as UTF-8.
             with (scratch / TABLE).open(
@@ -105,13 +126,13 @@ class Sweep:
         failures = [f"Failed: {cell}: {error}" for cell, error in self.failures.items()]
         notes = [textwrap.fill(each, 96) for each in legend(self.outcomes)]
         table = terminal.aligned(shown_rows(self.outcomes))
-        return "\n\n".join([table, *notes, *self.warnings, *failures])
+        return "\n\n".join([table, *notes, *map(escaped, [*self.warnings, *failures])])
 
 
 def _row(outcome: Outcome, line: Line) -> tuple[dict[str, Any], ...]:
     model, task = outcome.cell.model, outcome.cell.task
     cell = {
-        "model": model.name,
+        "model": model.alias or model.name,
         "revision": model.revision,
         "parameters": outcome.parameters,
         "step": model.step,
@@ -131,7 +152,7 @@ def _row(outcome: Outcome, line: Line) -> tuple[dict[str, Any], ...]:
         "note": line.note,
         "error": outcome.error,
         "fingerprint": outcome.fingerprint,
-        "folder": str(outcome.cell.folder),
+        "folder": outcome.cell.public_folder if model.alias else str(outcome.cell.folder),
     }
     return cell, figures, origin
 
@@ -155,7 +176,7 @@ def shown_rows(outcomes: Sequence[Outcome]) -> terminal.Rows:
         }
         task = str(cell.task) if several else cell.task.data
         figures = (shown.get(name, "") for name in names)
-        rows.append([str(cell.model), task, line.measure, *figures, line.note])
+        rows.append([escaped(str(cell.model)), escaped(task), line.measure, *figures, line.note])
     return rows
 
 

@@ -19,6 +19,7 @@ _SIZE = re.compile(r"(?<![a-z0-9.])\d+(?:\.\d+)?[mb](?![a-z0-9])", re.I)
 class Checkpoint:
     name: str
     revision: str | None = None
+    alias: str | None = None  # what a report calls it, in place of its name
 
     @classmethod
     def each(cls, model: Any, revisions: list[Any]) -> list["Checkpoint"]:
@@ -38,22 +39,25 @@ class Checkpoint:
         return cast("Pretrained", as_model(self.name, self.revision, model_shards))
 
     def __str__(self) -> str:
-        return f"{self.name}@{self.revision}" if self.revision else self.name
+        return self._at_revision(self.alias or self.name)
+
+    def _at_revision(self, name: str) -> str:
+        return f"{name}@{self.revision}" if self.revision else name
 
     @property
     def step(self) -> int | None:
         """From a revision or a folder such as `step1000` or `checkpoint-500`."""
-        return int(found[1]) if (found := _STEP.search(str(self))) else None
+        return int(found[1]) if (found := _STEP.search(self._at_revision(self.name))) else None
 
     @property
     def lineage(self) -> str:
         """What the steps of one training run have in common."""
-        return _STEP.sub("", str(self)).rstrip("@/-_") or "checkpoints"
+        return _STEP.sub("", self._at_revision(self.name)).rstrip("@/-_") or "checkpoints"
 
     @property
     def series(self) -> str:
         """What the sizes of one model have in common, such as `EleutherAI/pythia-*`."""
-        return _SIZE.sub("*", str(self))
+        return _SIZE.sub("*", self._at_revision(self.name))
 
 
 def abbreviated(count: float) -> str:

@@ -11,9 +11,10 @@ from typing import Any
 
 import jaxmem
 from jaxmem.errors import JaxmemError
+from jaxmem.names import is_private, public_name
 from jaxmem.options import CalibrateOptions, CensusOptions, ScoreOptions, field_names
 from jaxmem.runs.folder import is_run
-from jaxmem.storage import locate
+from jaxmem.storage import is_remote, locate
 from jaxmem.sweeps.checkpoints import Checkpoint
 from jaxmem.sweeps.config import listed
 from jaxmem.text.files import find_files
@@ -60,6 +61,7 @@ class Cell:
     model: Checkpoint
     task: Task
     folder: Path
+    public_folder: str  # as the table gives it
 
     def __str__(self) -> str:
         return f"{self.model}: {self.task}"
@@ -72,12 +74,16 @@ class Grid:
     tasks: list[Task]
 
     @classmethod
-    def of(cls, config: dict[str, Any]) -> "Grid":
+    def of(cls, config: dict[str, Any], rules: str | None = None) -> "Grid":
+        """`rules` takes the place of any that the config names."""
         named = (Checkpoint.each(model, config["revisions"]) for model in config["models"])
         models = list(dict.fromkeys(each for some in named for each in some))
-        grid = cls(locate(str(config["out"])), models, list(_tasks(config)))
+        grid = cls(locate(str(config["out"])), models, list(_tasks(config, rules)))
         if not grid.models or not grid.tasks:
             raise JaxmemError(f"the config names no {'data' if grid.models else 'models'}")
+        scores_only = all(task.command == "score" for task in grid.tasks)
+        if scores_only and (rules or config["options"].get("rules")):
+            raise JaxmemError("rules are for calibrate and census, and every cell here is a score")
         if is_run(str(grid.out)):
             raise JaxmemError(f"{grid.out} holds a single run; give the sweep another folder")
         owners: dict[str, Cell] = {}
@@ -99,22 +105,42 @@ class Grid:
     def cells(self, model: Checkpoint) -> list[Cell]:
         """A folder follows from its cell's names alone, so the rest of the grid may change."""
         return [
-            Cell(model, task, self.out.joinpath(*map(_slug, (model, task.data, task.procedure))))
+            Cell(model, task, *self._folder([str(model), task.data, task.procedure]))
             for task in self.tasks
         ]
 
+    def _folder(self, names: list[str]) -> tuple[Path, str]:
+        """The folder, and a name for it that gives away no path of the user's."""
+        slugs = public = [_public_slug(name) for name in names]
+        whole = [_slug(name) for name in names]
+        if whole != slugs and self.out.joinpath(*whole).exists():  # as version 0.2.0 named it
+            slugs = whole
+            public = [f"*{_slug(public_name(n))}" if is_private(n) else _slug(n) for n in names]
+        out = str(self.out)
+        is_bucket = is_remote(out) and "@" not in out and str(Path.home()) not in out
+        start = self.out if is_bucket or not is_private(out) else Path()
+        return self.out.joinpath(*slugs), str(start.joinpath(*public))
 
-def _slug(name: object) -> str:
-    slug = re.sub(r"[^\w.@=+-]+", "--", str(name), flags=re.ASCII).strip(".-")
-    if 0 < len(slug) <= _LONGEST_NAME and str(name).isascii():
+
+def _slug(name: str) -> str:
+    slug = re.sub(r"[^\w.@=+-]+", "--", name, flags=re.ASCII).strip(".-")
+    if 0 < len(slug) <= _LONGEST_NAME and name.isascii():
         return slug
-    digest = hashlib.sha256(str(name).encode(errors="replace")).hexdigest()[:8]
-    return f"{digest}-{slug[-_LONGEST_NAME:]}".rstrip("-")
+    return f"{_digest(name)}-{slug[-_LONGEST_NAME:]}".rstrip("-")
 
 
-def _tasks(config: dict[str, Any]) -> Iterator[Task]:
+def _public_slug(name: str) -> str:
+    return f"{_slug(public_name(name))}-{_digest(name)}" if is_private(name) else _slug(name)
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
+
+
+def _tasks(config: dict[str, Any], rules: str | None) -> Iterator[Task]:
     procedures = _fields(config["procedures"], "procedures") or {"default": {}}
     shared = {"command": config["command"]} | _fields(config["options"], "options")
+    shared_rules = shared.pop("rules", None)  # a grid may also have scores, which take none
     for data, entry in _fields(config["data"], "data").items():
         given = entry if isinstance(entry, dict) else {"data": entry}
         unset = (name for name in given if given[name] is None and name not in _OPTION_NAMES)
@@ -123,6 +149,8 @@ def _tasks(config: dict[str, Any]) -> Iterator[Task]:
             str(name): shared | given | _fields(procedure, f"procedures.{name}")
             for name, procedure in procedures.items()
         }
+        for keywords in (each for each in asked.values() if each["command"] != "score"):
+            keywords["rules"] = rules or keywords.get("rules", shared_rules)
         for procedure, keywords in _sharing_passes(asked).items():
             try:
                 yield _task(str(data), procedure, keywords, missing)

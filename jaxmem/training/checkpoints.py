@@ -10,7 +10,7 @@ import orbax.checkpoint as ocp
 
 from jaxmem import hosts
 from jaxmem.errors import JaxmemError, first_line
-from jaxmem.storage import remove_if_empty
+from jaxmem.storage import remove_if_empty, writing_to
 from jaxmem.training.update import State
 
 _STEP = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")  # as Orbax names its folder
@@ -42,7 +42,8 @@ class Checkpoints:
 
     def save(self, state: State, losses: list[float]) -> None:
         parts = {"state": ocp.args.StandardSave(state), "losses": ocp.args.JsonSave(losses)}
-        self._manager.save(len(losses), args=ocp.args.Composite(**parts))
+        with writing_to(self._folder):
+            self._manager.save(len(losses), args=ocp.args.Composite(**parts))
 
     def remove(self) -> None:
         """In one process only."""
