@@ -13,6 +13,7 @@ def get_config():
     config.command = "census"
     config.models = ("meta-llama/Llama-3.1-70B",)
     config.data = {"books": {"pairs": common.path()}}
+    config.options = {"rules": "published"}
     config.procedures = {
         "exact": {},
         "near": {"epsilon": 5},  # a beam's lower bound, within five Levenshtein edits

@@ -14,6 +14,7 @@ def get_config():
     config.models = ("allenai/OLMo-2-1124-7B", "allenai/OLMo-2-1124-13B", "allenai/OLMo-2-0325-32B")
     config.data = {"wikipedia": {"data": common.path(), "controls": common.path()}}
     config.options = {
+        "rules": "published",
         "sample": 5000,
         "suffix": (50, 10),
         "alpha": 0.001,  # where the paper quotes 2.64% at 50 tokens, and 1.06% at 10

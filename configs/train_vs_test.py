@@ -1,6 +1,7 @@
 """Emails that the model was trained on (Enron), beside emails that it was not (TREC 2007 spam).
 
-Hayes et al., Figure 7. `jaxmem calibrate` takes the two finished runs as data and controls.
+Hayes et al., Figure 7. `jaxmem calibrate --rules=published` takes the two finished runs as data
+and controls.
 """
 
 import common

@@ -15,7 +15,8 @@ from jaxmem import Document, JaxmemError, cli
 from tests import oracle, tiny
 
 OPTIONS = {"prefix": 4, "suffix": 6, "decoding": "top_k=300", "budget": 1e10}
-FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()]
+PUBLISHED = OPTIONS | {"rules": "published"}  # the two groups are not matched
+FLAGS = [f"--{name}={value}" for name, value in PUBLISHED.items()]
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +66,8 @@ def test_finished_runs_stand_for_their_data(model, groups, run):
     expected = jaxmem.open_run(run)
     candidates = jaxmem.score(model, groups[0], **OPTIONS | {"decoding": "temperature=1,top_k=300"})
     for again in (
-        jaxmem.calibrate(model, groups[0], run, alpha=0.05, **OPTIONS),
-        jaxmem.calibrate(None, candidates, run, alpha=0.05),
+        jaxmem.calibrate(model, groups[0], run, alpha=0.05, **PUBLISHED),
+        jaxmem.calibrate(None, candidates, run, alpha=0.05, rules="published"),
     ):
         assert again.rate() == expected.rate()
     assert "unavailable" in again.blind_baseline
@@ -119,7 +120,9 @@ def test_a_corpus_removes_near_duplicates_and_no_others(model):
 def test_random_offsets_are_seeded_and_alike_in_both_groups(model):
     texts = [tiny.LICENCE[at : at + 900] for at in range(0, 9000, 900)]
     options = OPTIONS | {"offset": "random", "bos": "always", "show_text": True}
-    result = jaxmem.calibrate(model, texts, texts[::-1], per_document=2, **options)
+    result = jaxmem.calibrate(
+        model, texts, texts[::-1], per_document=2, rules="published", **options
+    )
     candidates, controls = (group.scores.rows().to_pylist() for group in result.groups)
     assert sorted(row["hash"] for row in candidates) == sorted(row["hash"] for row in controls)
     assert len({row["offset"] for row in candidates}) > 15 and result.test().certified_level is None
@@ -148,12 +151,12 @@ def test_suffixes_are_compared_only_with_those_of_like_length(model, tmp_path):
 
 
 def test_runs_on_the_same_data_give_a_paired_difference(saved, groups, run, tmp_path):
-    other = jaxmem.calibrate(saved("gpt2")[1], *groups, alpha=0.05, **OPTIONS)
+    other = jaxmem.calibrate(saved("gpt2")[1], *groups, alpha=0.05, **PUBLISHED)
     comparison = jaxmem.reanalyse(run, other, out=tmp_path)
     change = comparison.entries[2].difference
     assert change == pytest.approx(other.rate() - jaxmem.open_run(run).rate())
     assert change.low < change < change.high < 0
-    shorter = jaxmem.calibrate(saved()[1], *groups, alpha=0.05, **OPTIONS | {"prefix": 3})
+    shorter = jaxmem.calibrate(saved()[1], *groups, alpha=0.05, **PUBLISHED | {"prefix": 3})
     assert not any(each.difference is not None for each in jaxmem.reanalyse(run, shorter).entries)
     assert "a clear change" in (tmp_path / "report.html").read_text()
 
@@ -166,7 +169,7 @@ def test_users_text_stays_text(model, tmp_path, command):
     data = (
         [Document(nasty, nasty * 4), Document(nasty + "2", "a" + nasty * 3)]
         if command == "census"
-        else [rows] * (1 + (command == "calibrate"))
+        else [rows[:4], rows[4:]][: 1 + (command == "calibrate")]
     )
     result = getattr(jaxmem, command)(model, *data, out=tmp_path / r"<script> $\frac$", **options)
     jaxmem.reanalyse(tmp_path / r"<script> $\frac$", result, out=tmp_path / "both")
@@ -192,7 +195,23 @@ def test_an_exclusion_may_name_a_control_that_was_too_short(model, groups):
         model, groups[0][:9], [*groups[1][:5], [1]], exclude=exclude, **OPTIONS
     )
     assert [each["reason"] for each in result.removals] == ["quotes (matches no scored row)"]
-    assert len(result.test().candidates) == 9
+    assert len(result.test().candidates) == 9 and "Removed: 0." in " ".join(repr(result).split())
+
+
+def test_a_mistyped_exclusion_is_refused_even_if_some_control_was_too_short(
+    model, groups, tmp_path
+):
+    controls = tmp_path / "controls.jsonl"
+    controls.write_text("".join(f"{row}\n" for row in [*groups[1][:5].tolist(), [1]]))
+    result, typo = jaxmem.calibrate(model, groups[0][:9], controls, **OPTIONS), {"id": 55}
+    assert len(jaxmem.reanalyse(result, exclude=[{"id": 5, "reason": "x"}]).removals) == 1
+    with pytest.raises(JaxmemError, match="the id '55', this fits 0 groups"):
+        jaxmem.calibrate(
+            model, groups[0][:9], controls, exclude=[typo | {"reason": "x"}], **OPTIONS
+        )
+    controls.unlink()
+    with pytest.raises(JaxmemError, match="no scored row has the id '55'"):
+        jaxmem.reanalyse(result, exclude=[typo | {"reason": "x"}])
 
 
 def test_the_blind_baseline_does_not_learn_documents_by_rote(model):
@@ -201,6 +220,8 @@ def test_the_blind_baseline_does_not_learn_documents_by_rote(model):
     options = OPTIONS | {"offset": "random", "per_document": 10}
     result = jaxmem.calibrate(model, documents[:20], documents[20:], **options)
     assert not result.blind_baseline["distinguishable"]
+    copies = [np.tile(rng.integers(0, tiny.VOCABULARY, (40, 10)), (5, 1)) for _ in "ab"]
+    assert not jaxmem.calibrate(model, *copies, **OPTIONS).blind_baseline["distinguishable"]
 
 
 def test_excluded_candidates_leave_every_figure(run, tmp_path):

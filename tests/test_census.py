@@ -11,7 +11,7 @@ from jaxmem.stats import HeatMap, book_threshold
 from jaxmem.stats.census import margin
 from tests import oracle, tiny
 
-OPTIONS = {"prefix": 4, "suffix": 2, "decoding": "temperature=1", "stride": 5}
+OPTIONS = {"prefix": 4, "suffix": 2, "decoding": "temperature=1", "stride": 5, "rules": "published"}
 FLAGS = [f"--{name}={value}" for name, value in OPTIONS.items()]
 BOOK, CONTROL = tiny.LICENCE[500:3500] + tiny.LICENCE[500:900], tiny.LICENCE[9000:9070]
 
@@ -107,7 +107,10 @@ def test_a_census_follows_the_definitions(run, twin):
 def test_one_control_serves_many_books_and_other_procedures_are_refused(model, saved, files, run):
     again = jaxmem.census(model, files / "other.txt", run, **OPTIONS)
     assert again.log_threshold() == jaxmem.open_run(run).log_threshold()
-    assert jaxmem.census(None, run, run).coverage() == jaxmem.open_run(run).coverage()
+    assert (
+        jaxmem.census(None, run, run, rules="published").coverage()
+        == jaxmem.open_run(run).coverage()
+    )
     with pytest.raises(JaxmemError, match="prefix was 4, and is 5"):
         jaxmem.census(model, files / "other.txt", run, **OPTIONS | {"prefix": 5})
     with pytest.raises(JaxmemError, match="model's fingerprint"):
@@ -138,7 +141,7 @@ def test_without_a_control_nothing_is_claimed(model, twin, tmp_path):
 
 def test_excluded_ranges_are_listed_with_the_threshold_before_and_after(run):
     before = jaxmem.open_run(run)
-    control = before.reading().control.windows
+    control = before.reading().control.surveys[0].windows
     worst = control.where(control.log_q == control.log_q.min())
     ranges = [(0, worst["start"][0]), (worst["end"][0], len(CONTROL))]
     exclude = [{"start": a, "end": b, "reason": "quotes"} for a, b in ranges if a < b]

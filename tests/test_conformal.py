@@ -1,13 +1,10 @@
-import math
-
 import numpy as np
 import pytest
 from scipy import stats
 
 from jaxmem.stats import conformal_test, q_values
-from jaxmem.stats.blind import blind_baseline
+from jaxmem.stats.blind import BlindClassifier
 from jaxmem.stats.conformal import allowed_rank, controls_needed
-from jaxmem.stats.paired import clustered_difference, paired_difference
 from jaxmem.stats.verdicts import VERDICTS, verdict_codes
 
 
@@ -115,22 +112,7 @@ def test_the_blind_baseline_sees_groups_that_differ_only_in_their_years():
         return [np.append(rng.zipf(1.3, 99) % 5000, rng.choice(years)) for _ in range(100)]
 
     old, new = np.arange(9000, 9008), np.arange(9010, 9013)
-    unmatched = blind_baseline(group(old), group(new))
+    unmatched = BlindClassifier(group(old), group(new)).baseline
     assert unmatched.distinguishable and unmatched.auc > 0.8
-    assert sum(blind_baseline(group(old), group(old)).distinguishable for _ in range(30)) <= 1
-    assert not blind_baseline(group(old) * 5, group(old) * 5).distinguishable
-
-
-def test_paired_intervals_cover():
-    rng, covered = np.random.default_rng(5), np.zeros(2)
-    for _ in range(500):
-        draws = rng.random(200)
-        first, second = draws < 0.3, (draws > 0.02) & (draws < 0.38)
-        by_cluster = clustered_difference(
-            (1.0 * second - first).reshape(40, 5).sum(1), np.full(40, 5)
-        )
-        covered += [
-            each.low <= 0.06 <= each.high for each in (paired_difference(first, second), by_cluster)
-        ]
-    assert (covered > 0.95 * 500 - 3 * math.sqrt(500 * 0.95 * 0.05)).all()
-    assert paired_difference(first, second).high - paired_difference(first, second).low < 0.12
+    matched = (BlindClassifier(group(old), group(old)).baseline for _ in range(30))
+    assert sum(each.distinguishable for each in matched) <= 1

@@ -156,7 +156,7 @@ def test_estimates_are_unbiased_and_their_intervals_cover(
     print(
         f"\n{estimator}, {distance}: intervals covered {coverage:.1%} of {sum(map(len, covered))}"
     )
-    assert coverage > {"sample": 0.95, "unbiased": 0.85}[estimator]
+    assert coverage > 0.95
 
 
 @pytest.mark.parametrize("estimator", ["beam", "sample", "unbiased"])

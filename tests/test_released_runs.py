@@ -132,5 +132,5 @@ def test_a_run_counts_as_finished_and_serves_as_controls(tmp_path):
     shutil.copytree(RUNS / "score", out)
     finished = jaxmem.score(MODEL, rows, out=out, **OPTIONS)
     assert finished.provenance["versions"]["jaxmem"] == "0.1.0"
-    tested = jaxmem.calibrate(MODEL, rows, out, alpha=0.2, **OPTIONS)
+    tested = jaxmem.calibrate(MODEL, rows, out, alpha=0.2, rules="published", **OPTIONS)
     assert tested.candidates.scores.log_probs() == pytest.approx(finished.log_probs(), abs=1e-4)

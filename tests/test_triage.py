@@ -23,6 +23,7 @@ from tests import oracle, tiny
 
 # A random model ranks at random, so these leave some windows of every kind, lost ones included.
 EXACT = {"prefix": 4, "suffix": 2, "decoding": "top_k=200", "stride": 5, "batch_size": 32}
+EXACT["rules"] = "published"  # a random model never reaches the floor of guarded rules
 TRIAGE = EXACT | {"triage": True, "triage_rank": 200, "triage_audit": 100}
 BOOK = Document("book", tiny.LICENCE[500:2500])
 CONTROL = Document("control", tiny.LICENCE[9000:9300])
@@ -182,7 +183,7 @@ def test_only_an_exact_census_serves_as_a_control(model, run):
     alone = jaxmem.census(model, BOOK, **TRIAGE)
     with pytest.raises(JaxmemError, match="book was triaged, so it cannot be a control"):
         jaxmem.census(model, CONTROL, alone, **EXACT)
-    joined = jaxmem.census(None, alone, run)  # the run's own control is whole
+    joined = jaxmem.census(None, alone, run, rules="published")  # the run's own control is whole
     assert joined.triage_loss() == jaxmem.open_run(run).triage_loss()
 
 

@@ -2,24 +2,21 @@
 
 import dataclasses
 import os
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
+from jaxmem.api.matching import Matching, check_overlap
 from jaxmem.api.resume import resuming
-from jaxmem.api.study import Member, Study
-from jaxmem.errors import JaxmemError
+from jaxmem.api.study import Study, members_of
 from jaxmem.options import CalibrateOptions, check_corpus_options
+from jaxmem.report.support import calibration_support
 from jaxmem.results.calibration import Calibration
 from jaxmem.runs.plan import plan_of
-from jaxmem.stats.blind import FOLDS, blind_baseline
 from jaxmem.text.labels import REPETITIONS
 from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions
 from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import Data
 from jaxmem.text.splitting import split_rows
-
-_MOST_CLASSIFIED = 2000  # documents of each group
 
 
 def calibrate(
@@ -53,32 +50,16 @@ def calibrate(
             options = dataclasses.replace(options, group_by=None)
         return split_rows(data, language, options, counted)
 
-    members = [Member(CANDIDATE, data), Member(CONTROL, controls)]
+    if exclusions := read_exclusions(exclude):  # an id that is not scored is looked up again
+        data, controls = (list(x) if isinstance(x, Iterator) else x for x in (data, controls))
+    members = [*members_of(CANDIDATE, data), *members_of(CONTROL, controls)]
     study = Study(model, revision, members, CalibrateOptions, options, split)
-    exclusions = read_exclusions(exclude)
     with resuming(out) as launch:
         study.prepare(exclusions, training_corpus, progress)
+        matching, alpha = Matching(lambda: list(map(study.sequences, members))), study.options.alpha
+        unscored = matching.calibration(list(map(study.unscored, members)), alpha)
+        check_overlap(unscored)
+        calibration_support(unscored).announce(progress)
         if finished := launch.begin(plan_of(Calibration.command, study.subjects)):
             return finished
-        tested, against = study.run(launch.journal, progress)
-        return launch.save(
-            Calibration(tested, against, study.options.alpha, _blind_baseline(study))
-        )
-
-
-def _blind_baseline(study: Study) -> dict[str, Any]:
-    try:
-        groups = [study.sequences(member) for member in study.members]
-    except JaxmemError as error:
-        return {"unavailable": str(error)}
-    drawn = map(_one_for_each_document, groups)
-    if (baseline := blind_baseline(*drawn)) is None:
-        return {"unavailable": f"it needs {FOLDS} distinct sequences in each group"}
-    return baseline._asdict()
-
-
-def _one_for_each_document(sequences: Sequences) -> list[np.ndarray]:
-    """With several, the classifier would learn to know documents, and not groups."""
-    indices = list(dict(zip(sequences.ids, sequences.indices, strict=True)).values())
-    drawn = np.random.default_rng(0).permutation(indices)[:_MOST_CLASSIFIED]
-    return [sequences.spool[index].tokens for index in drawn]
+        return launch.save(matching.calibration(study.run(launch.journal, progress), alpha))

@@ -9,18 +9,19 @@ import numpy as np
 
 from jaxmem import hosts
 from jaxmem.api.originals import original_document
+from jaxmem.api.pairing import check_overlap, lengths, pair_up
 from jaxmem.api.resume import resuming
 from jaxmem.api.study import Member, Study
 from jaxmem.errors import JaxmemError
-from jaxmem.options import CensusOptions, check_corpus_options
+from jaxmem.options import GUARDED, CensusOptions, check_corpus_options
+from jaxmem.report.support import census_support
 from jaxmem.results.census import Census
 from jaxmem.results.groups import Group
 from jaxmem.results.scores import Scores
-from jaxmem.runs.folder import is_run
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import plan_of
-from jaxmem.text.documents import Document, find_documents, path_of
-from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions, read_pairs
+from jaxmem.text.documents import Document, path_of
+from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions
 from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import Data
 from jaxmem.text.windows import cut_windows, outline_windows
@@ -45,7 +46,8 @@ def census(
         model: as for `score`. It may be None if every document is a finished run.
         data: a text file, an EPUB, a `Document`, or a finished census or its folder. Or several
             documents: a folder, a glob, or a list of `Path`s and `Document`s.
-        controls: a matched document that the model never saw. Without one, nothing is claimed.
+        controls: a matched document that the model never saw, or several, in the same forms.
+            Without any, nothing is claimed.
         pairs: instead of those two, several (document, control) pairs, or a table of them.
         exclude: a table, or mappings, of a `start`, an `end` and a `reason` for each range.
         training_corpus: texts in which a near-duplicate removes a control's window.
@@ -54,10 +56,11 @@ def census(
     if (data is None) == (pairs is None) or (pairs is not None and controls is not None):
         raise JaxmemError("census needs either data, with or without controls, or pairs")
     check_corpus_options(options, training_corpus)
-    members, indices = _members(_pairs(data, controls, pairs, out))
+    members, indices = pair_up(data, controls, pairs, out)
     if training_corpus is not None and all(member.role == CANDIDATE for member in members):
         raise JaxmemError("training_corpus is searched for controls, and there are none")
-    study = Study(model, revision, members, CensusOptions, options, _prepare)
+    prepare = functools.partial(_prepare, is_searched=training_corpus is not None)
+    study = Study(model, revision, members, CensusOptions, options, prepare)
     if study.options.triage:
         _check_triage(study.options)
     for number, member in enumerate(members, 1):
@@ -70,6 +73,9 @@ def census(
     exclusions = read_exclusions(exclude)
     with resuming(out) as launch:
         study.prepare(exclusions, training_corpus, progress)
+        if study.options.rules == GUARDED:
+            check_overlap(members, indices)
+        census_support(lengths(members, indices), study.options).announce(progress)
         if finished := launch.begin(plan_of(Census.command, study.subjects, indices)):
             groups = finished.groups
         else:
@@ -81,42 +87,6 @@ def census(
             }
             result = result.with_texts(lambda g: original_document(g.scores, given[g]).text)
         return launch.save(result)
-
-
-def _pairs(data: Any, controls: Any, pairs: Data | None, out: Any) -> list[tuple[Any, Any]]:
-    """Each document with its control. A folder's documents all get the same."""
-    listed = [(data, controls)] if pairs is None else read_pairs(pairs)
-    if not listed or (len(listed) > 1 and any(control is None for _, control in listed)):
-        raise JaxmemError("pairs must list at least one document, and a control for each")
-    return [
-        (document, control)
-        for each, control in listed
-        for document in (
-            [each] if path_of(each) and is_run(each) else find_documents(each, [control, out])
-        )
-    ]
-
-
-def _members(
-    pairs: list[tuple[Any, Any]],
-) -> tuple[list[Member], tuple[tuple[int, int | None], ...]]:
-    """One member for each document, and one for each control, however many pairs share it."""
-    members: list[Member] = []
-    places: dict[Any, int] = {}
-
-    def index(role: str, data: Any) -> int:
-        key = role, os.fspath(data) if isinstance(data, str | os.PathLike) else id(data)
-        if key not in places:
-            places[key] = len(members)
-            members.append(Member(role, data))
-        elif role == CANDIDATE:
-            raise JaxmemError(f"{str(data)[:120]} is in more than one pair")
-        return places[key]
-
-    indices = tuple(
-        (index(CANDIDATE, d), None if c is None else index(CONTROL, c)) for d, c in pairs
-    )
-    return members, indices
 
 
 def _check_triage(options: CensusOptions) -> None:
@@ -141,16 +111,22 @@ def _check_finished(group: Group, options: CensusOptions) -> None:
         original_document(group.scores, [])  # fails now rather than after the scoring
 
 
-def _prepare(data: Any, role: str, language: Language, options: CensusOptions) -> Sequences:
+def _prepare(
+    data: Any, role: str, language: Language, options: CensusOptions, *, is_searched: bool
+) -> Sequences:
+    """Windows are cut when their turn comes, unless a corpus must be searched for them first."""
     document = Document.read(data, options.layout, role)
-    if role == CANDIDATE:
-        return outline_windows(document, language, options, options.sample)
-    # A control is never sampled or triaged: that would lower τ, and so inflate every claim.
-    return cut_windows(document, language, options, None)
+    cut = cut_windows if role == CONTROL and is_searched else outline_windows
+    return cut(document, language, options, _sample(role, options))
+
+
+def _sample(role: str, options: CensusOptions) -> int | None:
+    """A control is never sampled or triaged: that would lower τ, and so inflate every claim."""
+    return options.sample if role == CANDIDATE else None
 
 
 def _score(study: Study, progress: bool, member: Member, journal: Journal) -> Scores:
-    """Only the candidate at hand has its text and its windows in memory."""
+    """Only the document at hand has its text and its windows in memory."""
     from jaxmem.api.job import score_sequences
     from jaxmem.api.triage import score_triaged
 
@@ -161,8 +137,8 @@ def _score(study: Study, progress: bool, member: Member, journal: Journal) -> Sc
     if progress and len(study.members) > 2 and hosts.is_first():
         place = f"{study.members.index(member) + 1:,} of {len(study.members):,}"
         print(f"{place}: {document.name}", file=sys.stderr)
-    if member.role == CANDIDATE:
-        windows = cut_windows(document, model, options, options.sample)
+    if not len(windows.spool):
+        windows = cut_windows(document, model, options, _sample(member.role, options))
     if member.role == CANDIDATE and options.triage:
         scores = score_triaged(model, document, windows, options, journal, progress=progress)
     else:

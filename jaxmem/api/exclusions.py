@@ -1,28 +1,45 @@
 """Which group each of the user's exclusions is meant for."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
+from jaxmem.api.originals import find_original
 from jaxmem.errors import JaxmemError
 from jaxmem.results.groups import Group
+from jaxmem.text.layout import Layout
 from jaxmem.text.lists import CONTROL, Exclusion
+from jaxmem.text.source import Source
 
 
-class Outline(NamedTuple):
+def ids_among(names: Collection[str], data: Any, layout: Layout) -> tuple[set[str], dict[str, Any]]:
+    """Which of these ids the data has, with its description."""
+    source = Source(data, layout)
+    return {record.id for record in source if record.id in names}, source.describe()
+
+
+@dataclass(frozen=True)
+class Outline:
     """What is known of a group before it is scored."""
 
     role: str
-    ids: set[str]
+    ids: set[str]  # of the rows that are scored
     data: dict[str, Any]
+    look_up: Callable[[Collection[str]], set[str]]  # which of some other ids the input has
 
     @classmethod
-    def of(cls, group: Group) -> "Outline":
-        return cls(
-            group.role, set(group.scores.table["id"].unique().to_pylist()), group.scores.data
-        )
+    def of(cls, group: Group, originals: Sequence[Any] = ()) -> "Outline":
+        scores = group.scores
+
+        def look_up(names: Collection[str]) -> set[str]:
+            read = functools.partial(ids_among, names, layout=scores.options.layout)
+            return find_original(scores, originals, read)
+
+        return cls(group.role, set(scores.table["id"].unique().to_pylist()), scores.data, look_up)
 
     @property
     def is_document(self) -> bool:
@@ -32,22 +49,30 @@ class Outline(NamedTuple):
         """Rows of both groups may share ids, so only documents are found without their group."""
         return self.role == (exclusion.group or (self.role if self.is_document else CONTROL))
 
-    def answers_to(self, name: str | None) -> bool:
+    def names_among(self, exclusions: dict[str, Exclusion]) -> set[str | None]:
+        """The ids by which these exclusions can mean this group."""
         if self.is_document:
-            return name in (None, self.data["name"], PurePath(self.data["name"]).name)
-        return name in self.ids
+            return {None, self.data["name"], PurePath(self.data["name"]).name}
+        meant = {where: e.id for where, e in exclusions.items() if self.may_be_meant_by(e)}
+        unknown = {name: where for where, name in meant.items() if name and name not in self.ids}
+        if not unknown or self.data["rows"] <= len(self.ids):
+            return {*self.ids}
+        try:  # they may name rows that were too short, or not sampled
+            return {*self.ids, *self.look_up(unknown.keys())}
+        except JaxmemError as error:
+            name, where = next(iter(unknown.items()))
+            raise JaxmemError(f"{where}: no scored row has the id {name!r}; {error}") from error
 
 
 def assign(
     exclusions: dict[str, Exclusion], groups: Sequence[Outline]
 ) -> list[tuple[Exclusion, ...]]:
     """Each group's exclusions. One that fits no group, or several, is an error."""
+    names = [group.names_among(exclusions) for group in groups]
     assigned: list[list[Exclusion]] = [[] for _ in groups]
     for where, exclusion in exclusions.items():
         allowed = [i for i, group in enumerate(groups) if group.may_be_meant_by(exclusion)]
-        fits = [i for i in allowed if groups[i].answers_to(exclusion.id)]
-        if not fits and exclusion.id:  # it may name a row that was too short, or not sampled
-            fits = [i for i in allowed if groups[i].data.get("rows", 0) > len(groups[i].ids)]
+        fits = [i for i in allowed if exclusion.id in names[i]]
         fits = [i for i in fits if groups[i].role == CONTROL] or fits
         if len(fits) != 1:
             named = "no id" if exclusion.id is None else f"the id {exclusion.id!r}"

@@ -112,4 +112,6 @@ def _trees(
             compute, indices = functools.partial(walk, length, place), np.flatnonzero(suffixes)
             compute(forward, indices)  # only checks, until it is iterated
             name = f"{decoding.name}, {suffixes.max()} tokens, ε = {options.epsilon}"
+            if options.estimator == "unbiased":
+                name += f", {options.replicates} replicates"
             yield (length, place), f"{name} ({length + 1})" if length else name, indices, compute

@@ -6,17 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxmem.api.exclusions import Outline, assign
+from jaxmem.api.matching import Matching, check_overlap
 from jaxmem.api.originals import original_document, regrouped, with_text
+from jaxmem.api.recovery import Recovery, check_is_original
 from jaxmem.api.study import adapted
 from jaxmem.errors import JaxmemError
-from jaxmem.options import ANALYSIS_OPTIONS, CalibrateOptions
+from jaxmem.options import ANALYSIS_OPTIONS, GUARDED, CalibrateOptions
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.census import Census
 from jaxmem.results.comparison import Comparison
-from jaxmem.results.groups import Group
+from jaxmem.results.groups import SHARED, Group
 from jaxmem.results.opening import Run, open_run
 from jaxmem.results.scores import Scores
 from jaxmem.runs.folder import saving
+from jaxmem.runs.table import REPETITIVE
 from jaxmem.text.lists import CANDIDATE, Exclusion, read_exclusions
 from jaxmem.text.source import Data
 
@@ -25,17 +28,21 @@ def reanalyse(
     *runs: Run | str | os.PathLike,
     exclude: Data | None = None,
     originals: Sequence[Any] = (),
+    model: Any = None,
     out: str | os.PathLike | None = None,
     **options: Any,
 ) -> Run | Comparison:
-    """Analyses finished runs again, without the model. Several give a `Comparison`.
+    """Analyses finished runs again, without the weights. Several give a `Comparison`.
 
     Args:
         runs: results, or their folders.
         exclude: a list that takes the place of the run's own.
-        originals: with `show_text`, the runs' input files, if they have moved.
+        originals: the runs' input files, if they have moved. They are read for `show_text`, for a
+            new `group_by`, and for what guarded rules need and a run lacks.
+        model: for its tokenizer, if guarded rules need that and the run's model has moved.
         out: a folder to write.
-        **options: `alpha`, `budget`, `confidence`, `group_by` and `show_text`.
+        **options: `alpha`, `budget`, `confidence`, `group_by`, `rules` and `show_text`. Those
+            that are left out keep the run's values.
     """
     if not runs:
         raise JaxmemError("name at least one run")
@@ -45,51 +52,109 @@ def reanalyse(
     options = {name: getattr(checked, name) for name in {*options, "show_text"}}
     exclusions = None if exclude is None else read_exclusions(exclude)
     with saving(out) as save:
-        revised = {}
+        opened = {}
         for number, run in enumerate(runs, 1):
             name = f"run {number}" if isinstance(run, Run) else os.fspath(run)
-            opened = run if isinstance(run, Run) else open_run(run)
-            revised[name + f" ({number})" * (name in revised)] = _revise(
-                opened, options, exclusions, originals
-            )
+            if name in opened:
+                name += f" ({number})"
+            opened[name] = run if isinstance(run, Run) else open_run(run)
+        revision = _Revision(options, exclusions, originals, model)
+        revision.check_inputs(list(opened.values()))
+        revised = {name: revision.of(run) for name, run in opened.items()}
         return save(Comparison(revised) if len(revised) > 1 else revised[name])
 
 
-def _revise(
-    run: Run, options: dict[str, Any], exclusions: dict[str, Exclusion] | None, files: Sequence[Any]
-) -> Run:
-    options = dict(options)
-    alpha = options.pop("alpha", None)
-    if alpha and not isinstance(run, Calibration):
-        raise JaxmemError(f"a {run.command} run has no alpha")
-    regroups, group_by = "group_by" in options, options.pop("group_by", None)
-    if group_by and isinstance(run, Census):
-        raise JaxmemError("a census has no rows to group")
+class _Revision:
+    def __init__(
+        self,
+        options: dict[str, Any],
+        exclusions: dict[str, Exclusion] | None,
+        originals: Sequence[Any],
+        model: Any,
+    ):
+        self._options, self._exclusions = options, exclusions
+        self._originals, self._model = originals, model
+        self._recovery = Recovery(originals, model)
 
-    def revise(scores: Scores, role: str = CANDIDATE) -> Scores:
-        if regroups and role == CANDIDATE:
-            scores = regrouped(scores, group_by, files)
-        scores = adapted(scores, dataclasses.replace(scores.options, **options))
-        scores = scores.revised(alpha=alpha) if alpha else scores
-        wants_columns = options["show_text"] and not isinstance(run, Census)
-        return with_text(scores, files) if wants_columns else scores
+    def check_inputs(self, runs: list[Run]) -> None:
+        """Refuses a model or a file that would not be read."""
+        groups = [group for run in runs for group in _groups(run)]
+        recovers = any(self._is_guarded(run) and _lacks_columns(run) for run in runs)
+        if self._model is not None and not recovers:
+            raise JaxmemError("a model is only of use where guarded rules need a run's tokens")
+        reads = self._options["show_text"] or self._options.get("group_by") or self._exclusions
+        if self._originals and not (reads or recovers):
+            raise JaxmemError(
+                "the original files are read only for show_text, for group_by, or where guarded "
+                "rules need them"
+            )
+        for file in self._originals:
+            check_is_original(file, [group.scores for group in groups])
 
-    if isinstance(run, Scores):
-        if exclusions:
-            raise JaxmemError("a score run has no controls to exclude")
-        return revise(run)
-    assigned = [group.exclusions for group in run.groups]
-    if exclusions is not None:
-        assigned = assign(exclusions, list(map(Outline.of, run.groups)))
-    groups = [
-        Group(g.role, revise(g.scores, g.role), e)
-        for g, e in zip(run.groups, assigned, strict=True)
-    ]
-    if isinstance(run, Calibration):
-        return Calibration(groups[0], groups[1], alpha or run.alpha, run.blind_baseline)
-    census = Census(tuple(groups), run.pairs)
-    if not options["show_text"]:
-        return census
-    return census.with_texts(
-        lambda g: run.texts.get(g.name) or original_document(g.scores, files).text
-    )
+    def _is_guarded(self, run: Run) -> bool:
+        return self._options.get("rules", run.rules) == GUARDED
+
+    def of(self, run: Run) -> Run:
+        if isinstance(run, Scores):
+            for name in self._options.keys() & {"alpha", "rules"}:
+                raise JaxmemError(f"a score run gives no verdicts, so it has no {name}")
+            if self._exclusions is not None:
+                raise JaxmemError("a score run has no controls to exclude")
+            return self._scores(run, CANDIDATE)
+        return self._census(run) if isinstance(run, Census) else self._calibration(run)
+
+    def _calibration(self, run: Calibration) -> Calibration:
+        groups, alpha = self._groups(run), self._options.get("alpha", run.alpha)
+        revised = Calibration(groups[0], groups[1], alpha, run.blind_baseline)
+        if self._is_guarded(run) and _lacks_columns(run):
+            matching = Matching(lambda: [self._recovery.sequences(g.scores) for g in groups])
+            revised = matching.calibration(groups, alpha)
+        check_overlap(revised)
+        return revised
+
+    def _census(self, run: Census) -> Census:
+        if self._options.get("group_by"):
+            raise JaxmemError("a census has no rows to group")
+        if "alpha" in self._options and not self._is_guarded(run):
+            raise JaxmemError("alpha needs rules=guarded: a published census has no error rate")
+        groups = self._groups(run)
+        if run.alpha and not self._is_guarded(run):
+            usual = CalibrateOptions.alpha
+            groups = [Group(g.role, g.scores.revised(alpha=usual), g.exclusions) for g in groups]
+        census = Census(tuple(groups), run.pairs)
+        if not self._options["show_text"]:
+            return census
+        return census.with_texts(
+            lambda g: run.texts.get(g.name) or original_document(g.scores, self._originals).text
+        )
+
+    def _groups(self, run: Calibration | Census) -> list[Group]:
+        groups = list(run.groups)
+        if self._exclusions is not None:
+            assigned = assign(self._exclusions, [Outline.of(g, self._originals) for g in groups])
+            groups = [Group(g.role, g.scores, e) for g, e in zip(groups, assigned, strict=True)]
+        if self._is_guarded(run):
+            groups = list(map(self._recovery.with_repetitive, groups))
+        return [Group(g.role, self._scores(g.scores, g.role), g.exclusions) for g in groups]
+
+    def _scores(self, scores: Scores, role: str) -> Scores:
+        settings = dict(self._options)
+        group_by = settings.pop("group_by", None)
+        if "group_by" in self._options and role == CANDIDATE:
+            scores = regrouped(scores, group_by, self._originals)
+        verdicts = {name: settings.pop(name) for name in ("alpha", "rules") if name in settings}
+        scores = adapted(scores, dataclasses.replace(scores.options, **settings))
+        scores = scores.revised(**verdicts)
+        if settings["show_text"] and scores.data["unit"] != "window":
+            return with_text(scores, self._originals)
+        return scores
+
+
+def _groups(run: Run) -> Sequence[Group]:
+    return [Group(CANDIDATE, run)] if isinstance(run, Scores) else run.groups
+
+
+def _lacks_columns(run: Run) -> bool:
+    """Whether guarded rules must go back to the tokens. Where `SHARED` is, the others are too."""
+    needed = SHARED if isinstance(run, Calibration) else REPETITIVE
+    return any(needed not in group.scores.table.column_names for group in _groups(run))

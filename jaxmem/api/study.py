@@ -3,25 +3,27 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxmem.api.corpus import CorpusFindings
-from jaxmem.api.exclusions import Outline, assign
-from jaxmem.api.originals import find_original, regrouped
+from jaxmem.api.exclusions import Outline, assign, ids_among
+from jaxmem.api.originals import regrouped
+from jaxmem.api.recovery import Recovery
 from jaxmem.errors import JaxmemError
-from jaxmem.options import ANALYSIS_OPTIONS, ScoreOptions
+from jaxmem.options import ANALYSIS_OPTIONS, GUARDED, PUBLISHED, ScoreOptions
 from jaxmem.results.groups import Group
-from jaxmem.results.opening import Run, as_run
-from jaxmem.results.scores import Scores
+from jaxmem.results.opening import as_run
+from jaxmem.results.scores import PLAIN_INTERVALS, Scores
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import Subject
 from jaxmem.runs.procedure import check_same_model, check_same_settings
 from jaxmem.runs.provenance import provenance
-from jaxmem.runs.table import TEXT_COLUMNS
+from jaxmem.runs.table import TEXT_COLUMNS, TableBuilder
 from jaxmem.text.labels import REPETITIONS
 from jaxmem.text.lists import CONTROL, Exclusion
 from jaxmem.text.sequences import Language, Sequences
@@ -30,6 +32,8 @@ from jaxmem.text.source import Data
 if TYPE_CHECKING:
     from jaxmem.models.model import Model
 
+_DECIDE_THE_ROWS = ("decoding", "suffix", "rules")
+
 
 @dataclass(eq=False)
 class Member:
@@ -37,32 +41,31 @@ class Member:
 
     role: str
     data: Any
-    finished: Group | None = field(init=False)
+    finished: Group | None = None
     sequences: Sequences | None = None
     exclusions: tuple[Exclusion, ...] = ()
     corpus: CorpusFindings | None = None  # if the training corpus was searched for this group
 
-    def __post_init__(self) -> None:
-        run = as_run(self.data)
-        self.finished = None if run is None else _group_of(run, self.role)
-
     @property
-    def outline(self) -> Outline:
+    def described(self) -> dict[str, Any]:
+        """Its data, as provenance describes it."""
         if self.finished:
-            return Outline.of(self.finished)
+            return self.finished.scores.data
         assert self.sequences
-        return Outline(self.role, set(self.sequences.ids), self.sequences.data)
+        return self.sequences.data
 
 
-def _group_of(run: Run, role: str) -> Group:
-    """A run's group in the same role; a run with one group can serve in either."""
+def members_of(role: str, data: Any, *, several: bool = False) -> list[Member]:
+    """New data, or a run's groups in the same role. A run with no controls can serve as them."""
+    if (run := as_run(data)) is None:
+        return [Member(role, data)]
     groups = [Group(role, run)] if isinstance(run, Scores) else run.groups
-    fitting = [each for each in groups if each.role == role or len(groups) == 1]
-    if len(fitting) != 1:
+    fitting = [each for each in groups if each.role == role] or groups
+    if len(fitting) > 1 and not several:
         raise JaxmemError(
             f"a run that stands for the {role}s must have one such group, not {len(fitting)}"
         )
-    return dataclasses.replace(fitting[0], role=role)
+    return [Member(role, data, dataclasses.replace(each, role=role)) for each in fitting]
 
 
 class Study:
@@ -82,7 +85,7 @@ class Study:
         self._finished = [each.finished for each in members if each.finished]
         recorded = None
         if len(self._finished) == len(members):  # nothing to score, so no need to repeat settings
-            recorded = self._finished[0].scores.provenance["settings"] | {"show_text": False}
+            recorded = inherited_settings(self._finished[0].scores, options.get("rules", GUARDED))
         elif model is None:
             raise JaxmemError("a model is needed, unless all the data are finished runs")
         self.options: Any = kind.of(options, recorded)
@@ -98,6 +101,10 @@ class Study:
             return as_model(recorded["name"], recorded.get("commit"))
         return as_model(*self._model, self.options.model_shards)
 
+    @functools.cached_property
+    def _recovery(self) -> Recovery:
+        return Recovery(model=None if self._model[0] is None else self.model)
+
     def prepare(
         self, exclusions: dict[str, Exclusion], corpus: Data | None, progress: bool
     ) -> None:
@@ -110,7 +117,7 @@ class Study:
                 counted = [REPETITIONS] * self._counts(corpus)
                 scores = regrouped(member.finished.scores, group_by, [], counted)
                 member.finished = dataclasses.replace(member.finished, scores=scores)
-        outlines = [each.outline for each in self.members]
+        outlines = [self._outline(each) for each in self.members]
         if len(units := {each.data["unit"] for each in outlines}) > 1:
             raise JaxmemError(f"one group is made of {'s, another of '.join(sorted(units))}s")
         if len({each.data.get("chat_template") for each in outlines}) > 1:
@@ -120,11 +127,42 @@ class Study:
         assigned = assign(exclusions, outlines)
         self._check_bos()
         self._check_models()
+        for member in self.members:
+            if member.finished and self.options.rules == GUARDED:
+                member.finished = self._recovery.with_repetitive(member.finished)
         if corpus is not None:
             self._search(corpus, progress)
         for member, excluded in zip(self.members, assigned, strict=True):
             earlier = member.finished.exclusions if member.finished else ()
             member.exclusions = tuple(dict.fromkeys(earlier + excluded))
+
+    def _outline(self, member: Member) -> Outline:
+        if member.finished:
+            return Outline.of(member.finished)
+        sequences, layout = self.sequences(member), self.options.layout
+        return Outline(
+            member.role,
+            set(sequences.ids),
+            sequences.data,
+            lambda names: ids_among(names, member.data, layout)[0],
+        )
+
+    def unscored(self, member: Member) -> Group:
+        """The rows that the group will have, all at zero: enough to count those of each test."""
+        if member.finished:
+            scores = adapted(member.finished.scores, self.options)
+        else:
+            sequences = self.sequences(member)
+            table = TableBuilder(sequences, self.options).unscored()
+            settings = {name: getattr(self.options, name) for name in _DECIDE_THE_ROWS}
+            scores = Scores(table, {"data": sequences.data, "settings": settings})
+            scores = scores.with_columns(log_prob=np.full(len(table), -np.inf))
+        return self._group(member, scores)
+
+    def _group(self, member: Member, scores: Scores) -> Group:
+        if member.corpus:
+            scores = member.corpus.added_to(scores, member.role)
+        return Group(member.role, scores, member.exclusions)
 
     @property
     def subjects(self) -> list[Subject]:
@@ -144,9 +182,7 @@ class Study:
                 scores = adapted(member.finished.scores, self.options)
             else:
                 scores = score(member, journal) or self._scores(member, journal, progress)
-            if member.corpus:
-                scores = member.corpus.added_to(scores, member.role)
-            groups.append(Group(member.role, scores, member.exclusions))
+            groups.append(self._group(member, scores))
         return groups
 
     def _provenance(self, member: Member) -> dict[str, Any]:
@@ -174,21 +210,10 @@ class Study:
 
     def sequences(self, member: Member) -> Sequences:
         """A finished run holds no tokens, so its sequences come from its original files."""
-        member.sequences = member.sequences or self._recover(member)
+        if member.sequences is None:
+            assert member.finished
+            member.sequences = self._recovery.sequences(member.finished.scores)
         return member.sequences
-
-    def _recover(self, member: Member) -> Sequences:
-        assert member.finished
-        scores = member.finished.scores
-        options = self.options.reading_as(scores.options)
-        if options.group_by:  # the run has its labels
-            options = dataclasses.replace(options, group_by=None)
-
-        def read(file: Any) -> tuple[Sequences, dict[str, Any]]:
-            sequences = self._cut(file, member.role, self.model, options)
-            return sequences, sequences.data
-
-        return find_original(scores, [], read)
 
     def _check_bos(self) -> None:
         """Token ids get no BOS, so beside texts that do, they must bring their own."""
@@ -220,6 +245,14 @@ class Study:
         return corpus is not None and self.options.group_by == REPETITIONS
 
 
+def inherited_settings(scores: Scores, rules: str) -> dict[str, Any]:
+    """The settings that a run passes on to an analysis by these rules."""
+    settings = scores.provenance["settings"] | {"show_text": False, "rules": rules}
+    if rules == PUBLISHED and scores.data["unit"] == "window":
+        settings.pop("alpha", None)  # such a census has none
+    return settings
+
+
 def adapted(scores: Scores, options: ScoreOptions) -> Scores:
     """Earlier scores under today's analysis, spelled as today, and with text only if wanted."""
     table = scores.table if options.show_text else scores.without(*TEXT_COLUMNS)
@@ -227,4 +260,5 @@ def adapted(scores: Scores, options: ScoreOptions) -> Scores:
     respelled = pa.array(options.decoding).take(pc.index_in(table["decoding"], pa.array(spelled)))
     table = table.set_column(table.column_names.index("decoding"), "decoding", respelled)
     names = (name for name in ("decoding", "suffix", *ANALYSIS_OPTIONS) if hasattr(options, name))
-    return scores.revised(table, **{name: getattr(options, name) for name in names})
+    provenance = {key: value for key, value in scores.provenance.items() if key != PLAIN_INTERVALS}
+    return Scores(table, provenance).revised(**{name: getattr(options, name) for name in names})

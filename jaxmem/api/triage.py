@@ -1,6 +1,5 @@
 """Scores only the windows that one pass over their document finds promising, and a few others."""
 
-import dataclasses
 from collections.abc import Iterator
 from contextlib import closing
 
@@ -46,8 +45,8 @@ def score_triaged(
     )
     table = scores.table
     if skipped.any():
-        table = stack([table, _unscored(select_windows(windows, skipped), options)])
-        table = table.sort_by("offset")
+        unscored = TableBuilder(select_windows(windows, skipped), options).unscored()
+        table = stack([table, unscored]).sort_by("offset")
     by_row = fates[np.searchsorted(windows.offsets, table["offset"].to_numpy())]
     how = {"rank": options.triage_rank, "audit": options.triage_audit}
     return Scores(
@@ -86,8 +85,3 @@ def _fates(windows: Sequences, rejected: np.ndarray, options: CensusOptions) -> 
     fates[pool] = FATES.index(SKIPPED)
     fates[rng.permutation(pool)[: options.triage_audit]] = FATES.index(AUDITED)
     return fates
-
-
-def _unscored(windows: Sequences, options: CensusOptions) -> pa.Table:
-    builder = TableBuilder(windows, dataclasses.replace(options, per_token=False, epsilon=None))
-    return builder.table().drop_columns("log_prob")

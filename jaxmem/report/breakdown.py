@@ -9,12 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from jaxmem.report import plots, terminal, words
+from jaxmem.report.calibration_summary import group_test_rows
 from jaxmem.report.page import Section
 from jaxmem.results.scores import Measure, Scores
 from jaxmem.text.labels import KIND
 
 if TYPE_CHECKING:
-    from jaxmem.results.calibration import Calibration, Stratum
+    from jaxmem.results.calibration import Calibration
+    from jaxmem.results.strata import Stratum
 
 _BESIDE = "#9aa3ad"  # the rate that the others are read against
 _MOST_PLOTTED = 12  # the largest groups
@@ -52,7 +54,7 @@ def _draw(
 def rates_by(scores: Scores, part: str, measures: Sequence[Measure]) -> Figure:
     """`part` is "group" or "prefix"."""
     options, measures = scores.options, measures[: plots.MOST_PANELS]
-    figure, axes = plots.panels(list(map(str, measures)), scores.provenance["model"]["name"])
+    figure, axes = plots.panels(list(map(str, measures)), scores.model_name)
     figure.set_figwidth(10)  # for the legend
     colours = [_BESIDE, *colormaps["viridis"](np.linspace(0.9, 0.3, len(_POINTS) + 1))]
     for ax, measure in zip(axes, measures, strict=True):
@@ -82,7 +84,7 @@ def rate_sections(scores: Scores) -> list[Section]:
         sections.append(
             Section(
                 f"Extraction by {terminal.part_name(part, scores.options)}",
-                notes[part],
+                f"{notes[part]} {terminal.queries_note(scores.options)}",
                 (f"extraction_by_{part}", rates_by(scores, part, measures)),
                 _stacked(tables),
             )
@@ -92,7 +94,8 @@ def rate_sections(scores: Scores) -> list[Section]:
 
 def calibrated_by_group(calibration: "Calibration", strata: Sequence["Stratum"]) -> Figure:
     scores = calibration.candidates.scores
-    figure, axes = plots.panels(list(map(str, strata)), scores.provenance["model"]["name"])
+    heading = f"{scores.model_name}, {calibration.rules} rules"
+    figure, axes = plots.panels(list(map(str, strata)), heading)
     for ax, stratum in zip(axes, strata, strict=True):
         tests = [(label, test) for label, test in stratum.by_group.items() if test.has_rates]
         tests = [tests[i] for i in _largest([len(test.candidates) for _, test in tests])]
@@ -113,14 +116,14 @@ def calibrated_sections(calibration: "Calibration", strata: Sequence["Stratum"])
         return []
     name = terminal.part_name("group", calibration.candidates.scores.options)
     against = "all the controls, so those must be a fair match for each group"
-    if strata[0].grouping.column == KIND:
+    if calibration.candidates.scores.grouping.column == KIND:
         against = "the controls of its own kind"
     return [
         Section(
             f"The calibrated rate by {name}",
             f"Each group of candidates is tested against {against}. Lines are 95% intervals.",
             ("calibrated_by_group", calibrated_by_group(calibration, strata)),
-            _stacked({str(each): terminal.group_test_rows(each, name) for each in strata}),
+            _stacked({str(each): group_test_rows(each, name) for each in strata}),
         )
     ]
 

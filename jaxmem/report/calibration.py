@@ -2,43 +2,39 @@
 
 from typing import Any
 
-import numpy as np
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from jaxmem.options import ScoreOptions
+from jaxmem.names import without_folders
 from jaxmem.report import breakdown, plots, terminal, words
+from jaxmem.report.calibration_summary import (
+    claims,
+    finding,
+    prompt_notes,
+    row_counts,
+    stratum_facts,
+)
 from jaxmem.report.extraction import curves_section, quoted
 from jaxmem.report.page import Page, Section
-from jaxmem.results.calibration import Calibration, Stratum
+from jaxmem.results.calibration import Calibration
 from jaxmem.results.groups import TOP_CONTROLS, Selection
-from jaxmem.stats.conformal import ConformalTest, controls_needed
+from jaxmem.results.strata import Stratum
+from jaxmem.stats.conformal import ConformalTest
 from jaxmem.stats.rates import percent
 
 
-def _leading(calibration: Calibration) -> list[Stratum]:
-    """The headline measures' strata, in order; within a measure, the most candidates first."""
-    measures = calibration.candidates.scores.headline_measures
-    strata = [each for each in calibration.strata if each.measure in measures]
-    return sorted(
-        strata,
-        key=lambda s: (
-            not len(s.test.candidates),
-            measures.index(s.measure),
-            -len(s.test.candidates),
-        ),
-    )
+def _heading(calibration: Calibration) -> str:
+    return f"{calibration.candidates.scores.model_name}, {calibration.rules} rules"
 
 
 def plotted(calibration: Calibration) -> list[Stratum]:
-    usable = (s for s in _leading(calibration) if len(s.test.candidates) and len(s.test.controls))
+    usable = (s for s in calibration.leading if len(s.test.candidates) and len(s.test.controls))
     return list(usable)[: plots.MOST_PANELS]
 
 
 def alpha_sweep(calibration: Calibration) -> Figure:
     strata = plotted(calibration)
-    model = calibration.candidates.scores.provenance["model"]["name"]
-    figure, axes = plots.panels(list(map(str, strata)), model)
+    figure, axes = plots.panels(list(map(str, strata)), _heading(calibration))
     for ax, stratum in zip(axes, strata, strict=True):
         sweep = stratum.test.sweep
         levels = sweep.certified_level
@@ -54,47 +50,18 @@ def alpha_sweep(calibration: Calibration) -> Figure:
     return plots.add_legend(figure)
 
 
-def _finding(stratum: Stratum, options: ScoreOptions) -> str:
-    test = stratum.test
-    if not len(test.candidates):
-        return f"No candidates are left to test ({stratum})."
-    if not test.rank:
-        return (
-            f"Nothing can be claimed ({stratum}): a false-positive level of {percent(test.alpha)} "
-            f"needs {controls_needed(test.alpha):,} controls, and there are {len(test.controls):,}."
-        )
-    meaning = (
-        "There is evidence of memorization, provided that the controls are well matched"
-        if test.calibrated_rate.low > 0
-        else "As a group, these texts show no more than chance would give"
-    )
-    controls = np.count_nonzero(test.controls > test.log_threshold)
-    return (
-        f"{meaning} ({stratum}). {test.raw_rate.count:,} of {len(test.candidates):,} candidates "
-        f"{'were generated' if test.greedy else 'passed the threshold'}, against {controls:,} of "
-        f"{len(test.controls):,} controls. Less the expected false positives, the rate is "
-        f"{words.with_interval(test.calibrated_rate)}. Taken one by one, {test.memorized.sum():,} "
-        f"are flagged at the {percent(test.alpha)} level, and {stratum.extractable:,} of those can "
-        f"be extracted {words.within_budget(options)}."
-    )
-
-
 def _findings(calibration: Calibration) -> list[str]:
-    first, *others = _leading(calibration)
-    options, blind = calibration.candidates.scores.options, calibration.blind_baseline
-    findings = [_finding(first, options)]
-    if len(alike := [each for each in (first, *others) if each.measure == first.measure]) > 1:
-        flagged = np.concatenate([each.test.memorized for each in alike])
-        findings.append(
-            f"Over all suffix lengths, {flagged.sum():,} of {len(flagged):,} are flagged."
-        )
+    first, *others = calibration.leading
+    findings, blind = [finding(first)], calibration.blind_baseline
+    if any(each.test.rank and each.test.has_rates for each in first.siblings):
+        findings.append(claims(first.siblings))
     verbatim = first.measure._replace(epsilon=0), first.lengths
-    findings += [
-        _finding(each, options) for each in others if (each.measure, each.lengths) == verbatim
-    ]
-    if notes := terminal.prompt_notes(calibration, first.measure):
+    findings += [finding(each) for each in others if (each.measure, each.lengths) == verbatim]
+    if notes := prompt_notes(calibration, first.measure):
         findings.append(" ".join(notes))
-    return findings + [words.blind_verdict(blind)] * blind.get("distinguishable", True)
+    if blind.get("distinguishable", True):
+        findings.append(words.blind_verdict(blind, calibration.rules))
+    return findings
 
 
 def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
@@ -104,9 +71,10 @@ def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
     )
     removed = len(stratum.before_removals.controls) - len(test.controls)
     points = [
-        f"{words.counted(len(test.controls), 'passage')} from {calibration.controls.name}, taken "
+        f"{words.counted(len(test.controls), 'passage')} from {calibration.controls.title}, taken "
         f"to be absent from the training data. {removed:,} more were removed. "
         f"Too short to score: {' and '.join(short)}.",
+        f"{words.rules_of_a_test(calibration.rules)} {row_counts(stratum.siblings)}",
         words.procedure(stratum.measure, calibration.candidates.scores.options),
     ]
     corpus = calibration.controls.scores.provenance["settings"].get("training_corpus") or {}
@@ -114,16 +82,18 @@ def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
         points.append(
             f"Too short to look for in the corpus: {words.counted(unsearched, 'control')}."
         )
-    if test.certified_level is None:
+    if test.by_document:
         points.append(
             "Some documents gave several passages, so no false-positive level is certified."
         )
-    elif test.rank:
+    elif test.certified_level:
         level = percent(test.certified_level)
         points.append(
             f"An unseen text like the controls is flagged with a chance of at most {level}."
         )
-    return points + [words.blind_verdict(blind)] * (not blind.get("distinguishable", True))
+    if not blind.get("distinguishable", True):
+        points.append(words.blind_verdict(blind, calibration.rules))
+    return points
 
 
 def _highest(heading: str, note: str, rows: Selection) -> Section:
@@ -137,7 +107,7 @@ def _highest(heading: str, note: str, rows: Selection) -> Section:
 
 
 def _every_test(calibration: Calibration) -> Section:
-    facts = {str(each): terminal.stratum_facts(each) for each in calibration.strata}
+    facts = {str(each): stratum_facts(each) for each in calibration.strata}
     note = (
         "A candidate counts as memorized when it scores above the threshold τ, which the controls "
         "set. The calibrated rate is the raw rate less the level attained."
@@ -145,7 +115,7 @@ def _every_test(calibration: Calibration) -> Section:
     return Section("Every test", note, table=terminal.side_by_side(facts))
 
 
-def _plot_sections(calibration: Calibration, model: str) -> list[Section]:
+def _plot_sections(calibration: Calibration) -> list[Section]:
     groups = {
         str(s): (s.test.candidates, s.test.controls, s.test.log_threshold)
         for s in plotted(calibration)
@@ -159,7 +129,7 @@ def _plot_sections(calibration: Calibration, model: str) -> list[Section]:
         Section(
             "The scores of both groups",
             "Scores of zero are counted under each plot, and not drawn.",
-            ("distributions", plots.score_distributions(groups, model)),
+            ("distributions", plots.score_distributions(groups, _heading(calibration))),
         ),
         Section(
             "The calibrated rate at other levels",
@@ -179,18 +149,19 @@ def _tiles(test: ConformalTest) -> list[tuple[str, str]]:
 
 
 def calibration_page(calibration: Calibration) -> Page:
-    scores, first = calibration.candidates.scores, _leading(calibration)[0]
-    model = scores.provenance["model"]["name"]
+    scores, first = calibration.candidates.scores, calibration.leading[0]
+    model = scores.model_name
     sections = [
         _every_test(calibration),
-        *_plot_sections(calibration, model),
+        *_plot_sections(calibration),
         _highest("The highest-scoring controls", f"{first}. {words.REVIEW}", first.controls),
         _highest(
             "The highest-scoring candidates", "scores.parquet has them all.", first.candidates
         ),
     ]
     if removals := calibration.removals:
-        rows = [list(removals[0]), *([each or "" for each in row.values()] for row in removals)]
+        listed = ([r["group"], r["id"] or "", without_folders(r["reason"])] for r in removals)
+        rows = [["group", "id", "reason"], *listed]
         sections.append(Section("Removed", "The thresholds before removal are above.", table=rows))
     return Page(
         f"Has {model} memorized these texts?",

@@ -5,14 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from jaxmem.names import without_folders
 from jaxmem.report import plots, terminal, words
+from jaxmem.report.census_findings import at_least, finding, library_finding, method
 from jaxmem.report.census_plots import coverage_curves, heat_map, library_chart
-from jaxmem.report.census_summary import at_least, library_rows, reading_facts, triage_statement
+from jaxmem.report.census_summary import (
+    library_rows,
+    reading_facts,
+    repetitive_statement,
+    triage_statement,
+)
 from jaxmem.report.extraction import curves_section
 from jaxmem.report.page import MOST_ROWS, Page, Section, Span
 from jaxmem.results.census import Census
 from jaxmem.results.groups import TOP_CONTROLS
-from jaxmem.results.reading import Reading, Survey
+from jaxmem.results.pool import Pool
+from jaxmem.results.reading import Reading
+from jaxmem.results.survey import Survey
 from jaxmem.stats.census import LOG_10
 from jaxmem.stats.rates import percent
 
@@ -22,6 +31,10 @@ _UNCERTIFIED = (
     "control beats that maximum about half the time, before rounding."
 )
 _MANY = " Among many documents, some will pass it by chance, and long ones more often."
+_TESTED = (
+    "That each passage is a finding of its own, or that the error rate allows for trying several "
+    "decodings and lengths. The p-value is for one document under one measure."
+)
 _UNCONTROLLED = "That any of it was memorized: that takes a control."
 _TRIAGED = (
     "Anything about the windows that triage skipped. They have no score and no verdict, and the "
@@ -34,82 +47,37 @@ _LOST = (
 )
 
 
-def _finding(reading: Reading) -> str:
-    book, scores = reading.book, reading.book.group.scores
-    match, budget = words.match(book.measure), words.within_budget(scores.options)
-    bound = at_least(reading)
-    lead = (
-        "From a sample of its windows, at least " if scores.data["sampled"] else bound.capitalize()
-    )
-    if reading.control is None:
-        return (
-            f"{lead}{percent(reading.reachable)} of {book.group.name} can be drawn "
-            f"from the model {match} {budget}. With no control, no claim is made."
-        )
-    if not reading.passages:
-        what = "scored window" if bound else "passage"
-        return f"No {what} of {book.group.name} is above the threshold ({book.measure}): no claim."
-    best = max(passage["margin"] for passage in reading.passages)
-    weak = " One passage so near the threshold is not a finding."
-    kept = " that was not removed" * bool(reading.control.removed)
-    return (
-        f"{lead}{percent(reading.coverage())} of {book.group.name} counts as memorized, in "
-        f"{words.counted(len(reading.passages), 'separate passage')}: the model is likelier to "
-        f"write them {match} than any passage of the control{kept}. "
-        f"{bound.capitalize()}{percent(reading.coverage(budget=reading.budget))} of the document "
-        f"can be extracted {budget}. "
-        f"The best passage scores {words.power_of_ten(best)} times the threshold."
-        f"{weak * _is_weak(reading)}"
-    )
-
-
-def _library_finding(readings: list[Reading]) -> str:
-    measure, options = readings[0].book.measure, readings[0].book.group.scores.options
-    of_all = f"Of {len(readings):,} documents, {at_least(*readings)}"
-    if not any(each.control for each in readings):
-        return (
-            f"{of_all}{sum(each.reachable > 0 for each in readings):,} can in part be drawn from "
-            f"the model {words.match(measure)} {words.within_budget(options)}. With no control, "
-            "no claim is made."
-        )
-    if not (found := [each for each in readings if each.passages]):
-        return f"In {len(readings):,} documents, no scored window is above τ ({measure}): no claim."
-    return (
-        f"{of_all}{len(found):,} had text that the model is likelier to write "
-        f"{words.match(measure)} than any passage of the control. In "
-        f"{sum(map(_is_weak, found)):,} of those it is one passage near the threshold, which is "
-        "not a finding."
-    )
-
-
-def _is_weak(reading: Reading) -> bool:
-    return len(reading.passages) == 1 and reading.passages[0]["margin"] < 3
-
-
 def _comparison(readings: list[Reading]) -> str:
-    """For documents that share a control."""
+    """For documents that share their controls."""
     reading = readings[0]
     if (control := reading.control) is None:
         return "Nothing: this census has no control, or none of its windows is left."
-    threshold, which = words.probability(reading.threshold.log), "Its windows"
+    threshold, which = words.probability(reading.threshold.log), "Their windows"
+    if len(control) == 1:
+        which = "Its windows"
     if control.removed:
         before = words.power_of_ten(reading.figures["log10_threshold_before_removals"])
         which = (
-            f"{control.removed:,} of its windows were removed; with them the threshold would be "
-            f"{before}. The others"
+            f"{control.removed:,} of {which.lower()} were removed; with them the threshold would "
+            f"be {before}. The others"
         )
-    source = (
-        f"set the threshold, {threshold}: their highest score, rounded up to a power of ten."
-        if reading.threshold.measured
-        else f"all scored zero, so they measured no floor. The threshold, {threshold}, is instead "
-        "the least probability that the budget reaches."
-    )
+    if reading.threshold.measured:
+        source = (
+            f"set the threshold, {threshold}: their highest score, rounded up to a power of ten."
+        )
+    elif reading.book.group.guarded:
+        source = f"all score under {threshold}, which is the least that the threshold can be."
+    else:
+        source = (
+            f"all scored zero, so they measured no floor. The threshold, {threshold}, is instead "
+            "the least probability that the budget reaches."
+        )
     sizes = sorted(each.book.characters for each in readings)
     theirs = (
         f"documents' {sizes[0]:,} to {sizes[-1]:,}" if sizes[1:] else f"document's {sizes[0]:,}"
     )
     return (
-        f"{control.group.name} ({control.characters:,} characters, against the {theirs}), taken "
+        f"{control.title} ({control.characters:,} characters, against the {theirs}), taken "
         f"to be absent from the training data. {which} {source}"
     )
 
@@ -133,25 +101,31 @@ def _passages(reading: Reading, text: str | None) -> Section:
             [*_place(each), score, f"{each['margin']:.1f}", each["verdict"], _excerpt(text, each)]
         )
     note = f"Best first ({reading.book.measure}). The margin is the powers of ten above τ."
-    return Section(
-        "Memorized passages", note if reading.passages else "There are none.", table=rows
-    )
+    if reading.is_finding:
+        return Section("Memorized passages", note, table=rows)
+    note = f"These are measurements, and not findings. {note}"
+    return Section("Passages above τ", note if reading.passages else "There are none.", table=rows)
 
 
-def _top_controls(control: Survey, text: str | None) -> Section:
+def _separate_highest(control: Survey) -> list[dict[str, Any]]:
     separate: list[dict[str, Any]] = []
     for row in control.windows.highest(100 * TOP_CONTROLS):
         if all(row["end"] <= other["start"] or other["end"] <= row["start"] for other in separate):
             separate.append(row)
     best = separate[:TOP_CONTROLS]
-    rows = [["characters", "where", "score", "text" * bool(text)]]
-    for row, place in zip(
-        best, control.locate(np.array([r["start"] for r in best], int)), strict=True
-    ):
-        rows.append([*_place(row | place), words.probability(row["log_prob"]), _excerpt(text, row)])
-    return Section(
-        "The control's highest scores", words.REVIEW if best else "All are zero.", table=rows
-    )
+    places = control.locate(np.array([row["start"] for row in best], int))
+    return [row | place for row, place in zip(best, places, strict=True)]
+
+
+def _top_controls(pool: Pool, census: Census) -> Section:
+    found = [(each.group.name, row) for each in pool.leading for row in _separate_highest(each)]
+    best = sorted(found, key=lambda each: -each[1]["log_prob"])[:TOP_CONTROLS]
+    rows = [["control", "characters", "where", "score", "text" if census.texts else ""]]
+    for name, row in best:
+        score, excerpt = words.probability(row["log_prob"]), _excerpt(census.texts.get(name), row)
+        rows.append([census.titles[name], *_place(row), score, excerpt])
+    note = words.REVIEW if best else "All count as zero."
+    return Section(f"The highest scores of {pool.title}", note, table=rows)
 
 
 def _coloured(reading: Reading, text: str) -> Section:
@@ -167,7 +141,7 @@ def _coloured(reading: Reading, text: str) -> Section:
         spans.append(Span(piece, style, f"up to {words.probability(top)}"))
     steps = ", ".join(f"1e{each}" for each in _SHADES)
     note = (
-        f"Unshaded text scores zero, or is in no scored window. The shade deepens at {steps}. "
+        f"Unshaded text counts as zero, or is in no scored window. The shade deepens at {steps}. "
         "Underlined text is above τ."
     )
     return Section("The document", note, text=spans)
@@ -191,13 +165,14 @@ def _score_plots(readings: list[Reading], tag: str) -> list[Section]:
         groups = {
             str(each.book.measure): (
                 each.book.windows.log_q,
-                each.control.windows.log_q,
+                each.control.log_q,
                 each.threshold.log,
             )
             for each in readings
             if each.control
         }
-        figure = plots.score_distributions(groups, group.scores.provenance["model"]["name"])
+        heading = f"{group.scores.model_name}, {group.scores.rules} rules"
+        figure = plots.score_distributions(groups, heading)
         sections.append(
             Section("The scores of both documents' windows", figure=(f"distributions{tag}", figure))
         )
@@ -211,18 +186,17 @@ def _document_sections(readings: list[Reading], census: Census, tag: str) -> lis
     sections = [
         Section(
             "Along the document",
-            f"The best score of any window that covers each place. Gaps score zero, or {gaps}.",
+            f"The best score of any window that covers each place. Gaps count as zero, or {gaps}.",
             (f"heat_map{tag}", heat_map(readings)),
         )
     ]
     sections += [] if census.is_library else _score_plots(readings, tag)
     sections += [_passages(first, text)] if first.control else []
     sections += [_coloured(first, text)] if text else []
-    return _naming(sections, first.book) if tag else sections
-
-
-def _naming(sections: list[Section], survey: Survey) -> list[Section]:
-    return [replace(each, heading=f"{each.heading}: {survey.group.name}") for each in sections]
+    if not tag:
+        return sections
+    title = census.titles[first.book.group.name]
+    return [replace(each, heading=f"{each.heading}: {title}") for each in sections]
 
 
 def _library_sections(census: Census, headline: list[dict[str, Any]]) -> list[Section]:
@@ -236,16 +210,16 @@ def _library_sections(census: Census, headline: list[dict[str, Any]]) -> list[Se
 
 
 def _every_measure(census: Census) -> Section:
-    several = len(census.pairs) > 1
-    facts = {
-        f"{each.book.group.name}: " * several + str(each.book.measure): reading_facts(each)
-        for each in census.readings
-    }
+    def name(reading: Reading) -> str:
+        title, measure = census.titles[reading.book.group.name], reading.book.measure
+        return f"{title}: {measure}" if len(census.pairs) > 1 else str(measure)
+
+    facts = {name(each): reading_facts(each) for each in census.readings}
     return Section("Every measure", table=terminal.side_by_side(facts))
 
 
-def _by_control(readings: list[Reading]) -> dict[Survey | None, list[Reading]]:
-    sharing: dict[Survey | None, list[Reading]] = {}
+def _by_control(readings: list[Reading]) -> dict[Pool | None, list[Reading]]:
+    sharing: dict[Pool | None, list[Reading]] = {}
     for each in readings:
         sharing.setdefault(each.control, []).append(each)
     return sharing
@@ -261,11 +235,12 @@ def _sections(census: Census, headline: list[dict[str, Any]]) -> list[Section]:
         sections = _library_sections(census, headline) + sections
     else:
         sections.insert(0 if several else 1, _every_measure(census))
-    for control in filter(None, _by_control(census.featured)):
-        section = _top_controls(control, census.texts.get(control.group.name))
-        sections += _naming([section], control) if several else [section]
+    sections += [_top_controls(pool, census) for pool in _by_control(census.featured) if pool]
     if census.removals:
-        listed = [[e["id"], f"{e['start']:,}–{e['end']:,}", e["reason"]] for e in census.removals]
+        listed = [
+            [census.titles[e["id"]], f"{e['start']:,}–{e['end']:,}", without_folders(e["reason"])]
+            for e in census.removals
+        ]
         sections.append(Section("Left out", table=[["document", "characters", "reason"], *listed]))
     return sections
 
@@ -278,12 +253,24 @@ def _tiles(census: Census, readings: list[Reading]) -> list[tuple[str, str]]:
         level = census.log_global_threshold(**first.book.measure._asdict())
         return [
             (f"{len(readings):,}", "documents"),
-            (f"{bound}{sum(bool(each.passages) for each in readings):,}", "with text above τ"),
+            (f"{bound}{sum(each.is_finding for each in readings):,}", "are memorized in part"),
             (words.probability(level), "the highest threshold of any pair, τ(global)"),
         ]
+    if first.is_finding:
+        extractable = bound + percent(first.coverage(budget=first.budget))
+        tiles = [
+            (bound + percent(first.coverage()), "of the document is memorized"),
+            (extractable, "is extractable, within each passage's budget"),
+        ]
+    else:
+        tiles = [
+            (words.sentence(first.verdict), "is the verdict"),
+            (bound + percent(first.coverage()), "is above τ, which is no finding"),
+        ]
+    if tested := first.significance:
+        tiles.append((words.p_value(tested.test.p_value), f"p-value, {tested.test.basis}"))
     return [
-        (bound + percent(first.coverage()), "of the document is memorized"),
-        (bound + percent(first.coverage(budget=first.budget)), "is extractable within the budget"),
+        *tiles,
         (f"{len(first.passages):,}", "separate passages"),
         (words.probability(first.threshold.log), "threshold τ"),
     ]
@@ -293,34 +280,50 @@ def _findings(census: Census, headline: list[dict[str, Any]]) -> list[str]:
     leading = headline[: 2 if headline[0]["epsilon"] else 1]  # near-verbatim, then verbatim
     by_measure = [census.across(**which) for which in leading]
     if census.is_library:
-        findings = [*map(_library_finding, by_measure)]
-        findings += [_finding(best) for best in census.featured[:1] if best.passages]
+        findings = [*map(library_finding, by_measure)]
+        findings += [finding(best) for best in census.featured[:1] if best.is_finding]
     else:
-        findings = [_finding(each) for book in zip(*by_measure, strict=True) for each in book]
-    triaged = any(group.triaged for group in census.groups)
-    return findings + [triage_statement(by_measure[0])] * triaged
+        findings = [finding(each) for book in zip(*by_measure, strict=True) for each in book]
+    if any(group.triaged for group in census.groups):
+        findings.append(triage_statement(by_measure[0]))
+    return findings
+
+
+def _limits(census: Census, readings: list[Reading]) -> list[str]:
+    if not any(each.control for each in readings):
+        limits = [_UNCONTROLLED]
+    elif census.alpha:
+        limits = [_TESTED]
+    else:
+        limits = [_UNCERTIFIED + _MANY if census.is_library else _UNCERTIFIED]
+    if any(group.triaged for group in census.groups):
+        limits.append(_TRIAGED)
+    return [*limits, *words.CLAIM_LIMITS, *words.procedure_limits(census.groups[0].scores.options)]
 
 
 def census_page(census: Census) -> Page:
     scores, several = census.groups[0].scores, len(census.pairs) > 1
     headline = [each._asdict() for each in scores.headline_measures[: plots.MOST_PANELS]]
     readings = census.across(**headline[0])
-    sharing = _by_control(readings)
-    featured = {each.book for each in census.featured} | {each.control for each in census.featured}
-    groups = [g for g in census.groups if any(each and each.group is g for each in featured)]
+    sharing, first = _by_control(readings), census.featured[0]
 
-    limits = [_UNCERTIFIED + _MANY * census.is_library if any(sharing) else _UNCONTROLLED]
-    limits += [_TRIAGED] * any(group.triaged for group in census.groups)
-    subject = "these documents" if several else readings[0].book.group.name
+    compared_with = [_comparison(sharing[control]) for control in _by_control(census.featured)]
+    if first.significance:
+        about = f"For {first.book.group.title}: " if several else ""
+        compared_with.append(about + method(first))
+    compared_with += [
+        f"{words.rules_of_a_census(census.rules)} {repetitive_statement(readings)}",
+        words.procedure(first.book.measure, scores.options),
+    ]
+    subject = "these documents" if several else first.book.group.title
     return Page(
-        f"How much of {subject} has {scores.provenance['model']['name']} memorized?",
+        f"How much of {subject} has {scores.model_name} memorized?",
         finding=_findings(census, headline),
         tiles=_tiles(census, readings),
-        compared_with=[
-            *(_comparison(sharing[control]) for control in _by_control(census.featured)),
-            words.procedure(readings[0].book.measure, scores.options),
-        ],
-        limits=[*limits, *words.CLAIM_LIMITS, *words.procedure_limits(scores.options)],
+        compared_with=compared_with,
+        limits=_limits(census, readings),
         sections=_sections(census, headline),
-        provenance={f"{g.role.title()}: {g.name}": g.scores.provenance for g in groups},
+        provenance={
+            f"{g.role.title()}: {census.titles[g.name]}": g.scores.provenance for g in census.shown
+        },
     )

@@ -9,8 +9,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from jaxmem.report import plots
-from jaxmem.report.census_summary import at_least, short_names
-from jaxmem.results.reading import Reading, left_out
+from jaxmem.report.census_findings import at_least, verdict
+from jaxmem.report.census_summary import short_names
+from jaxmem.results.reading import Reading
 from jaxmem.stats.census import LOG_10
 from jaxmem.stats.extraction import log10_queries
 from jaxmem.stats.verdicts import EXTRACTABLE, MEMORIZED, NO_CLAIM, VERDICTS, verdict_codes
@@ -25,25 +26,27 @@ def _lowest(reading: Reading) -> float:
 
 def _heading(reading: Reading) -> str:
     group = reading.book.group
-    model = group.scores.provenance["model"]["name"]
-    triaged = " (triaged)" * group.triaged
-    return (
-        f"{plots.shortened(group.name, 34 - len(triaged))} in {plots.shortened(model, 32)}{triaged}"
+    heading = (
+        f"{plots.shortened(group.title, 26)} in {plots.shortened(group.scores.model_name, 30)}"
     )
+    return f"{heading} (triaged)" if group.triaged else heading
+
+
+def _title(reading: Reading) -> str:
+    return f"{reading.book.measure}\n{verdict(reading)}"
 
 
 def heat_map(readings: Sequence[Reading]) -> Figure:
     """The best score that spans each character, coloured by its verdict."""
-    titles = [str(each.book.measure) for each in readings]
-    figure, axes = plots.panels(titles, _heading(readings[0]), wide=True)
+    figure, axes = plots.panels(list(map(_title, readings)), _heading(readings[0]), wide=True)
     for ax, reading in zip(axes, readings, strict=True):
         size, lowest = reading.book.group.scores.data["characters"], _lowest(reading)
         edges = np.unique(np.linspace(0, size, _BINS + 1).astype(int))
         best = reading.heat.best_within(edges[:-1], edges[1:])
-        above = best > (reading.threshold.log if reading.control else np.inf)
+        above = best > reading.log_claimed_above
         reachable = reading.extractable_heat.best_within(edges[:-1], edges[1:]) > -np.inf
         verdicts = verdict_codes(above, np.where(reachable, 0, -np.inf))
-        for code, colour in enumerate(plots.VERDICT_COLOURS[: 3 if reading.control else 1]):
+        for code, colour in enumerate(plots.VERDICT_COLOURS[: 3 if reading.is_finding else 1]):
             tops = np.where(verdicts == code, np.maximum(best / LOG_10, lowest), lowest)
             ax.stairs(
                 tops, edges, baseline=lowest, fill=True, color=colour, lw=0, label=VERDICTS[code]
@@ -53,9 +56,13 @@ def heat_map(readings: Sequence[Reading]) -> Figure:
                 reading.threshold.log / LOG_10, color=plots.CONTROL, lw=1.2, label="threshold τ"
             )
         ax.axhline(
-            reading.log_reach / LOG_10, color=plots.INK, ls="--", lw=1, label="budget's reach"
+            reading.log_reach / LOG_10,
+            color=plots.INK,
+            ls="--",
+            lw=1,
+            label="each passage's budget",
         )
-        for gap in left_out(reading.book.group)[:100]:
+        for gap in reading.book.gaps[:100]:
             ax.axvspan(
                 gap["start"],
                 gap["end"],
@@ -73,16 +80,16 @@ def heat_map(readings: Sequence[Reading]) -> Figure:
 
 def coverage_curves(readings: Sequence[Reading]) -> Figure:
     """Coverage against the threshold, with the budget that each threshold needs along the top."""
-    figure, axes = plots.panels(
-        [str(each.book.measure) for each in readings], _heading(readings[0])
-    )
+    figure, axes = plots.panels(list(map(_title, readings)), _heading(readings[0]))
     for ax, reading in zip(axes, readings, strict=True):
         levels = np.linspace(_lowest(reading), 0, 600)
         ax.plot(levels, reading.heat.coverage(levels * LOG_10), color=plots.INK, label="document")
         if reading.control:
-            control = reading.control.heat.coverage(levels * LOG_10)
+            control = reading.control.coverage(levels * LOG_10)
             ax.plot(levels, control, color=plots.CONTROL, clip_on=False, zorder=3, label="control")
             tau = reading.threshold.log / LOG_10
+            ax.axvline(tau, color=plots.CONTROL, ls=":", lw=1, label="threshold τ")
+        if reading.is_finding:
             bounds = [levels[0], tau, max(tau, reading.log_reach / LOG_10), 0]
             for code, colour in enumerate(plots.VERDICT_COLOURS):
                 ax.axvspan(
@@ -98,19 +105,21 @@ def coverage_curves(readings: Sequence[Reading]) -> Figure:
 def library_chart(ranked: Sequence[Reading]) -> Figure:
     """A bar for each of the first documents: its coverage, or else its share within budget."""
     shown, scores = ranked[:_MOST_BARS], ranked[0].book.group.scores
-    figure, (ax,) = plots.panels([str(shown[0].book.measure)], scores.provenance["model"]["name"])
+    rules = "guarded rules" if shown[0].book.group.guarded else "published rules: no error rate"
+    figure, (ax,) = plots.panels([f"{shown[0].book.measure}, {rules}"], scores.model_name)
     figure.set_size_inches(10, 1.7 + 0.22 * len(shown))
     shares = {NO_CLAIM: [each.reachable for each in shown]}
     if controlled := any(each.control for each in shown):
         shares = {
-            code: [each.coverage(budget=budget) if each.control else 0 for each in shown]
-            for code, budget in {MEMORIZED: None, EXTRACTABLE: shown[0].budget}.items()
+            NO_CLAIM: [each.coverage() if each.control else 0 for each in shown],
+            MEMORIZED: [each.coverage() if each.is_finding else 0 for each in shown],
+            EXTRACTABLE: [e.coverage(budget=e.budget) if e.is_finding else 0 for e in shown],
         }
     for code, widths in shares.items():
         ax.barh(range(len(shown)), widths, color=plots.VERDICT_COLOURS[code], label=VERDICTS[code])
     names = [plots.shortened(name, 34) for name in short_names(ranked)[:_MOST_BARS]]
     ax.set_yticks(range(len(shown)), names, fontsize=9, parse_math=False)
-    what = "coverage" if controlled else "share within the budget"
+    what = "coverage above τ" if controlled else "share within the budget"
     ax.set(xlim=(0, max(ax.get_xlim()[1], 0.01)), ylim=(len(shown) - 0.5, -0.5))
     ax.set_xlabel(what + " (a lower bound)" * bool(at_least(*shown)))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
@@ -120,4 +129,4 @@ def library_chart(ranked: Sequence[Reading]) -> Figure:
 def _add_budget_axis(ax: Axes, confidence: float) -> None:
     offset = float(log10_queries(-100 * LOG_10, confidence)) - 100  # n ≈ 10^offset / q
     top = ax.secondary_xaxis("top", functions=(functools.partial(np.subtract, offset),) * 2)
-    plots.label_powers_of_ten(top, f"queries needed for a {100 * confidence:g}% chance")  # type: ignore[arg-type]
+    plots.label_powers_of_ten(top, f"queries for each passage, at {100 * confidence:g}%")  # type: ignore[arg-type]

@@ -2,10 +2,12 @@
 
 import math
 import re
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from jaxmem.names import public_names
+from jaxmem.report import words
+from jaxmem.report.census_findings import at_least, finding, library_finding, verdict
 from jaxmem.report.terminal import Rows, aligned, side_by_side
 from jaxmem.report.words import counted, power_of_ten, probability
 from jaxmem.results.reading import Reading, triage_loss
@@ -16,12 +18,6 @@ if TYPE_CHECKING:
     from jaxmem.results.census import Census
 
 _MOST_PRINTED = 20  # documents of a library
-
-
-def at_least(*readings: Reading) -> str:
-    """The words before a share that unscored windows could only raise."""
-    groups = (each.book.group for each in readings)
-    return "at least " * any(group.triaged or group.scores.data["sampled"] for group in groups)
 
 
 def _lost(loss: Loss) -> str:
@@ -53,39 +49,65 @@ def _triage_facts(reading: Reading) -> dict[str, str]:
     }
 
 
+def _repetitive_facts(reading: Reading) -> dict[str, str]:
+    counts = [each.repetitive for each in (reading.book, reading.control) if each]
+    if None in counts or not any(counts):
+        return {}
+    name = "repetitive windows" + (", counted as zero" if reading.book.group.guarded else "")
+    return {name: " / ".join(f"{count:,}" for count in counts)}
+
+
+def repetitive_statement(readings: Sequence[Reading]) -> str:
+    """Over all the documents and their controls. Nothing, if the run does not have the column."""
+    pools = {each.control for each in readings if each.control}
+    controls = {survey for pool in pools for survey in pool.surveys}
+    ours, theirs = [each.book.repetitive for each in readings], [c.repetitive for c in controls]
+    if None in ours + theirs:
+        return ""
+    stated = f"{sum(filter(None, ours)):,} tested"
+    if controls:
+        stated += f", and {sum(filter(None, theirs)):,} in the controls"
+    zero = ", counted as zero" if readings[0].book.group.guarded else ""
+    return f"Repetitive windows{zero}: {stated}."
+
+
+def _threshold(reading: Reading) -> str:
+    figures = reading.figures
+    shown, before = figures["log10_threshold"], figures["log10_threshold_before_removals"]
+    stated = power_of_ten(shown)
+    if not reading.threshold.measured and reading.book.group.guarded:
+        stated += " (the floor)"
+    elif not reading.threshold.measured:
+        stated += " (set by the budget: no control window scores above zero)"
+    return stated if before == shown else f"{stated} ({power_of_ten(before)} before removals)"
+
+
 def reading_facts(reading: Reading) -> dict[str, str]:
     figures, bound = reading.figures, at_least(reading)
+    facts = {"verdict": verdict(reading)}
     if reading.control is None:
         curve = figures["coverage_curve"]
         points = dict(zip(curve["log10_threshold"], curve["coverage"], strict=True))
-        shares = {f"coverage above 1e{n}": bound + percent(points[n]) for n in (-20, -10, -5, -1)}
-        return {
-            "characters": f"{figures['characters']:,}",
-            **shares,
-            "verdict": "no claim: no control",
-            **_triage_facts(reading),
+        facts["characters"] = f"{figures['characters']:,}"
+        facts |= {f"coverage above 1e{n}": bound + percent(points[n]) for n in (-20, -10, -5, -1)}
+    else:
+        lengths = f"{figures['characters']:,} / {figures['control_characters']:,}"
+        facts |= {
+            "characters / controls'": lengths,
+            "threshold τ": _threshold(reading),
+            "coverage above τ": bound + percent(figures["coverage"]),
+            "separate passages": f"{len(reading.passages):,}",
         }
-    threshold = power_of_ten(figures["log10_threshold"])
-    if not figures["threshold_measured"]:
-        threshold += " (set by the budget: no control window scores above zero)"
-    if figures["log10_threshold_before_removals"] != figures["log10_threshold"]:
-        threshold += (
-            f" ({power_of_ten(figures['log10_threshold_before_removals'])} before removals)"
-        )
-    return {
-        "characters / control's": f"{figures['characters']:,} / {figures['control_characters']:,}",
-        "threshold τ": threshold,
-        "coverage": bound + percent(figures["coverage"]),
-        "separate passages": f"{len(reading.passages):,}",
-        "extractable": bound + percent(figures["coverage_by_verdict"]["extractable"]),
-        "memorized, beyond the budget": percent(figures["coverage_by_verdict"]["memorized"]),
-        **_triage_facts(reading),
-    }
+    if reading.is_finding:
+        shares = figures["coverage_by_verdict"]
+        facts["extractable"] = bound + percent(shares["extractable"])
+        facts["memorized, beyond the budget"] = percent(shares["memorized"])
+    return facts | _repetitive_facts(reading) | _triage_facts(reading)
 
 
 def short_names(readings: Sequence[Reading]) -> list[str]:
     """The documents' names, without the folder that they share."""
-    names = [each.book.group.name for each in readings]
+    names = public_names(each.book.group.name for each in readings)
     folders = (names[0][: found.end()] for found in re.finditer(r"[/\\]", names[0]))
     shared = max((len(f) for f in folders if all(name.startswith(f) for name in names)), default=0)
     return [name[shared:] for name in names]
@@ -97,8 +119,13 @@ def library_rows(ranked: Sequence[Reading]) -> Rows:
     def facts(reading: Reading) -> dict[str, str]:
         row, bound = {"characters": f"{reading.book.characters:,}"}, "≥ " * bool(at_least(reading))
         if reading.control:
-            row["coverage"] = bound + percent(reading.coverage())
-            row["extractable"] = bound + percent(reading.coverage(budget=reading.budget))
+            row["verdict"] = reading.verdict
+        if tested := reading.significance:
+            row["p"], row["q"] = map(words.p_value, (tested.test.p_value, tested.q_value))
+        if reading.control:
+            extractable = reading.figures["coverage_by_verdict"]["extractable"]
+            row["above τ"] = bound + percent(reading.coverage())
+            row["extractable"] = bound + percent(extractable) if reading.is_finding else ""
             row["passages"] = f"{len(reading.passages):,}"
             if len(levels) > 1:
                 row["τ"] = probability(reading.threshold.log)
@@ -123,7 +150,7 @@ def _document_summary(census: "Census", reading: Reading) -> str:
         level = census.log_global_threshold(**book.measure._asdict())
         covered = at_least(reading) + percent(reading.heat.coverage(level))
         facts["τ(global)"] = f"{probability(level)}, coverage {covered}"
-    return f"{book.group.name}: {book.measure}\n{aligned(list(facts.items()))}"
+    return f"{census.titles[book.group.name]}: {book.measure}\n{aligned(list(facts.items()))}"
 
 
 def _library_summary(census: "Census", ranked: Sequence[Reading]) -> str:
@@ -131,7 +158,7 @@ def _library_summary(census: "Census", ranked: Sequence[Reading]) -> str:
     control = "no control, so no claim"
     if any(each.control for each in ranked):
         level = probability(census.log_global_threshold(**measure._asdict()))
-        control = f"{sum(bool(each.passages) for each in ranked):,} above τ; τ(global) is {level}"
+        control = f"{sum(each.is_finding for each in ranked):,} memorized; τ(global) is {level}"
     table = aligned(library_rows(ranked)[: _MOST_PRINTED + 1])
     more = f"\n  and {rest:,} more, listed in the report" * (rest > 0)
     return f"{measure}: {len(ranked):,} documents, {control}\n{table}{more}"
@@ -143,10 +170,15 @@ def census_summary(census: "Census") -> str:
         parts = [_library_summary(census, census.ranked(**which)) for which in headline]
     else:
         parts = [_document_summary(census, each) for each in census.readings]
+    readings, options, notes = census.across(**headline[0]), census.groups[0].scores.options, []
     if any(group.triaged for group in census.groups):
-        parts.append(textwrap.fill(triage_statement(census.across(**headline[0])), 96))
+        notes.append(triage_statement(readings))
     if any(group.scores.data["sampled"] for group in census.groups):
-        parts.append("Only a sample of the windows was scored, so coverage is a lower bound.")
+        notes.append("Only a sample of the windows was scored, so coverage is a lower bound.")
     if census.removals:
-        parts.append(f"Left out: {counted(len(census.removals), 'range')}, listed in the report.")
-    return "\n\n".join(parts)
+        notes.append(f"Left out: {counted(len(census.removals), 'range')}, listed in the report.")
+    if census.is_library:
+        notes += [repetitive_statement(readings), words.extractable_means(options)]
+    notes.append(words.rules_of_a_census(census.rules))
+    notes += [library_finding(readings)] if census.is_library else map(finding, readings)
+    return "\n\n".join([*parts, *map(words.wrapped, filter(None, notes))])

@@ -19,7 +19,7 @@ LOG10_N = np.linspace(0, 10, 401)
 
 def extraction_curves(scores: Scores, measures: Sequence[Measure]) -> Figure:
     measures = [each for each in measures if len(scores.places(*each))][: plots.MOST_PANELS]
-    figure, axes = plots.panels(list(map(str, measures)), scores.provenance["model"]["name"])
+    figure, axes = plots.panels(list(map(str, measures)), scores.model_name)
     colours = colormaps["viridis"](np.linspace(0.75, 0.05, len(CHANCES)))
     for ax, measure in zip(axes, measures, strict=True):
         which = measure._asdict()
@@ -35,7 +35,7 @@ def extraction_curves(scores: Scores, measures: Sequence[Measure]) -> Figure:
         if (most := scores.max_rate(**which)) < 1 and most.resolved:
             ax.axhline(most, color=plots.INK, ls=":", lw=1, label="maximum")
         ax.set(xlim=(0, LOG10_N[-1]), ylim=(0, None))
-        plots.label_powers_of_ten(ax, "queries, n")
+        plots.label_powers_of_ten(ax, plots.QUERIES)
         plots.label_percent(ax, "extraction rate")
     return plots.add_legend(figure)
 
@@ -44,7 +44,8 @@ def curves_section(scores: Scores, name: str = "extraction") -> Section:
     return Section(
         "Extraction against the number of queries",
         "The share of passages that n queries produce at least once, with probability p. Greedy "
-        "decoding gives one answer only. These rates are not calibrated against any control.",
+        "decoding gives one answer only. These rates are not calibrated against any control. "
+        + terminal.queries_note(scores.options),
         (name, extraction_curves(scores, scores.headline_measures)),
     )
 
@@ -68,7 +69,7 @@ def _finding(scores: Scores, measure: Measure) -> str:
 
 
 def score_page(scores: Scores) -> Page:
-    options, model = scores.options, scores.provenance["model"]["name"]
+    options, model = scores.options, scores.model_name
     measures = [each for each in scores.headline_measures if scores.figures[each]["rows"]]
     which = measures[0]._asdict()
     rate = scores.rate(options.budget, options.confidence, **which, bound="lower")
@@ -91,7 +92,7 @@ def score_page(scores: Scores) -> Page:
         finding=[_finding(scores, each) for each in measures[: 2 if options.epsilon else 1]]
         + words.prompting(scores.figures[measures[0]]),
         tiles=[
-            (percent(rate), f"extractable {words.match(measures[0])}, within the budget"),
+            (percent(rate), f"extractable {words.match(measures[0])}, within each one's budget"),
             (percent(scores.greedy_rate(**which)), "found by greedy decoding"),
             (percent(scores.max_rate(**which)), "have a score above zero"),
         ],

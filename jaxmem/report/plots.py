@@ -14,6 +14,7 @@ from jaxmem.stats.census import LOG_10
 INK, CANDIDATE, CONTROL = "#22272e", "#b3261e", "#2f6fb0"
 VERDICT_COLOURS = ("#b9bfc7", "#f0a93b", "#b3261e")
 MOST_PANELS = 12
+QUERIES = "queries for each passage, n"
 
 
 def panels(
@@ -27,7 +28,9 @@ def panels(
     figure.suptitle(shortened(heading), fontweight="bold", fontsize=11, parse_math=False)
     axes = [figure.add_subplot(rows, columns, place + 1) for place in range(len(titles))]
     for ax, title in zip(axes, titles, strict=True):
-        ax.set_title(shortened(title), fontsize=10, parse_math=False)
+        ax.set_title(
+            "\n".join(map(shortened, title.split("\n")[:2])), fontsize=10, parse_math=False
+        )
         ax.spines[["top", "right"]].set_visible(False)
         ax.grid(alpha=0.2)
         ax.set_axisbelow(True)

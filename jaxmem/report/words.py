@@ -1,9 +1,11 @@
 """Numbers and procedures in plain words."""
 
 import math
+import textwrap
 from typing import TYPE_CHECKING, Any
 
-from jaxmem.options import ScoreOptions
+from jaxmem.names import escaped, without_folders
+from jaxmem.options import GUARDED, ScoreOptions
 from jaxmem.stats.census import LOG_10
 from jaxmem.stats.rates import Estimate, percent
 
@@ -18,6 +20,22 @@ CLAIM_LIMITS = (
     "That the rest was not memorized or trained on. “No claim” is not a clearance.",
     "Where the model met a text. It may have seen a copy or a quotation.",
 )
+CHOOSING_A_CONTROL = (
+    "For a verdict, give --controls: text of the same kind that the model cannot have seen, such "
+    "as the same author's writing from after its training, and at least as long as the document."
+)
+PLAIN_INTERVALS = (
+    "This run was stored with intervals that take its rows as independent, and it keeps them. For "
+    "ones that allow for copies and for rows of one document, use jaxmem report."
+)
+
+
+def wrapped(text: str) -> str:
+    return textwrap.fill(text, 96, break_on_hyphens=False, break_long_words=False)
+
+
+def sentence(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def power_of_ten(log10: float) -> str:
@@ -35,13 +53,30 @@ def probability(log_q: float) -> str:
     return power_of_ten(log_q / LOG_10)
 
 
+def p_value(p: float) -> str:
+    """Two digits, rounded up, so that it never looks smaller than it is."""
+    unit = 10.0 ** (math.floor(math.log10(p)) - 1)
+    shown = math.ceil(p / unit - 1e-9) * unit
+    return f"{shown:.2g}" if shown >= 1e-4 else power_of_ten(math.log10(shown))
+
+
+def rounded_up(count: int) -> int:
+    """To two digits."""
+    unit = 10 ** max(len(str(count)) - 2, 0)
+    return -(-count // unit) * unit
+
+
+def expected(count: float) -> str:
+    return f"{count:.2g}" if count < 10 else f"{count:,.0f}"
+
+
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def label(text: str, most: int = 40) -> str:
     """A user's value, on one line and with nothing that a terminal would obey."""
-    text = "".join(each if each.isprintable() else " " for each in text)
+    text = escaped(text)
     return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
@@ -49,9 +84,46 @@ def with_interval(estimate: Estimate) -> str:
     return f"{percent(estimate)} (95% interval {percent(estimate.low)} to {percent(estimate.high)})"
 
 
+def own_words(options: ScoreOptions) -> str:
+    if options.search_steps:
+        return "prompted by a search that knows the original"
+    return "prompted with the original's own words"
+
+
 def within_budget(options: ScoreOptions) -> str:
     queries = power_of_ten(math.log10(options.budget))
-    return f"in {queries} queries or fewer, with {100 * options.confidence:g}% probability"
+    return (
+        f"with {100 * options.confidence:g}% probability in {queries} queries for each passage, "
+        f"{own_words(options)}"
+    )
+
+
+def extractable_means(options: ScoreOptions) -> str:
+    return f"Extractable means produced {within_budget(options)}."
+
+
+def rules_of_a_test(rules: str) -> str:
+    if rules == GUARDED:
+        return (
+            "Rules: guarded. Repetitive text counts as zero, equal sequences count once, and "
+            "unmatched controls are reweighted."
+        )
+    return (
+        "Rules: published. Repetitive text, copies and unmatched controls count as they are, and "
+        "can give false findings; --rules=guarded allows for them."
+    )
+
+
+def rules_of_a_census(rules: str) -> str:
+    if rules == GUARDED:
+        return (
+            "Rules: guarded. Repetitive text counts as zero, τ has a floor, and a document needs "
+            "a p-value."
+        )
+    return (
+        "Rules: published. Such a census has no error rate: unseen text beats an equally long "
+        "control about half the time. --rules=guarded gives a p-value."
+    )
 
 
 def match(measure: "Measure") -> str:
@@ -118,19 +190,29 @@ def procedure_limits(options: ScoreOptions) -> list[str]:
                 "beam": "Near-verbatim scores are lower bounds: the true ones may be higher.",
                 "sample": f"Near-verbatim scores come from {options.samples:,} draws. Where none "
                 "hit, there is only an upper bound, and the text may still be extractable.",
-                "unbiased": "Near-verbatim scores are estimates with approximate intervals.",
+                "unbiased": "Near-verbatim scores are estimates. A text is called extractable "
+                "only by the lower end of its interval.",
             }[options.estimator]
         )
     return limits
 
 
-def blind_verdict(baseline: dict[str, Any]) -> str:
+def blind_verdict(baseline: dict[str, Any], rules: str) -> str:
     if "unavailable" in baseline:
-        return f"Whether the groups are matched was not checked: {baseline['unavailable']}."
+        reason = without_folders(baseline["unavailable"])
+        return f"Whether the groups are matched was not checked: {reason}."
     figures = f"AUC {baseline['auc']:.2f}; matched groups stay under {baseline['chance']:.2f}"
-    if baseline["distinguishable"]:
+    if not baseline["distinguishable"]:
         return (
-            "The controls are not well matched: a classifier that never sees the model can tell "
-            f"the groups apart ({figures}). The false-positive level may not hold."
+            f"A classifier that never sees the model could not tell the groups apart ({figures})."
         )
-    return f"A classifier that never sees the model could not tell the groups apart ({figures})."
+    consequence = "The false-positive level may not hold."
+    if rules == GUARDED:
+        consequence = (
+            "So the controls are reweighted, no level is certified, and a candidate unlike all of "
+            "them gets no claim."
+        )
+    return (
+        "The controls are not well matched: a classifier that never sees the model can tell the "
+        f"groups apart ({figures}). {consequence}"
+    )

@@ -10,11 +10,15 @@ import numpy as np
 import pyarrow as pa
 
 from jaxmem.errors import JaxmemError
+from jaxmem.names import public_names
+from jaxmem.options import CensusOptions
 from jaxmem.report.census_summary import census_summary
 from jaxmem.results.groups import CONTAMINATED, Findings, Group, stack
-from jaxmem.results.reading import Reading, Survey, left_out, triage_figures, triage_loss
+from jaxmem.results.pool import Pool
+from jaxmem.results.reading import Reading, Significance, read_together, triage_figures, triage_loss
 from jaxmem.results.result import Result
 from jaxmem.results.scores import Measure
+from jaxmem.results.survey import Survey, left_out
 from jaxmem.stats.audit import TRIAGE, Loss
 from jaxmem.stats.census import LOG_10, margin, merge_spans
 
@@ -26,6 +30,12 @@ if TYPE_CHECKING:
 _MOST_IN_FULL = 5  # documents; more are a library, which is reported as a table
 _MOST_FEATURED = 10  # documents of a library that also get a heat map
 
+Pairing = tuple[Any, ...]  # indices into the groups: a document's, then its controls' or None
+
+
+def controls_of(pairing: Pairing) -> tuple[int, ...]:
+    return tuple(index for index in pairing[1:] if index is not None)
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Census(Result):
@@ -33,19 +43,31 @@ class Census(Result):
 
     command = "census"
     groups: tuple[Group, ...]
-    pairs: tuple[tuple[int, int | None], ...]  # indices into the groups
+    pairs: tuple[Pairing, ...]
     texts: Mapping[str, str] = field(default_factory=dict)  # by name, if they may be shown
     _read: dict[Measure, list[Reading]] = field(default_factory=dict, init=False)
+
+    @property
+    def rules(self) -> str:
+        return self.groups[0].scores.rules
+
+    @property
+    def alpha(self) -> float | None:
+        """None under the published rules, which have no error rate."""
+        return self._alpha if self.groups[0].guarded else None
+
+    @property
+    def _alpha(self) -> float:
+        return self.groups[0].scores.provenance["settings"].get("alpha", CensusOptions.alpha)
 
     def across(self, **which: Any) -> list[Reading]:
         """Every document's reading under one measure."""
         measure = self.groups[0].scores.measure(**which)
         if measure not in self._read:
             surveys = [Survey(group, measure) for group in self.groups]
-            self._read[measure] = [
-                _reading(surveys[book], None if control is None else surveys[control])
-                for book, control in self.pairs
-            ]
+            pool = functools.cache(lambda indices: Pool(surveys[index] for index in indices))
+            pairs = [(surveys[each[0]], pool(controls_of(each))) for each in self.pairs]
+            self._read[measure] = read_together(pairs, self._alpha)
         return self._read[measure]
 
     @functools.cached_property
@@ -71,11 +93,18 @@ class Census(Result):
         return named[0]
 
     def ranked(self, **which: Any) -> list[Reading]:
-        """Every document's reading, by falling coverage, and then by the share within budget."""
-        return sorted(
-            self.across(**which),
-            key=lambda each: (-each.coverage() if each.control else 0, -each.reachable),
-        )
+        """Every document's reading: findings first, then by coverage, then by share in budget."""
+
+        def rank(each: Reading) -> tuple[bool, float, float]:
+            return each.is_finding, each.coverage() if each.control else 0, each.reachable
+
+        return sorted(self.across(**which), key=rank, reverse=True)
+
+    @functools.cached_property
+    def titles(self) -> dict[str, str]:
+        """By name: each document's as a report shows it, with enough to tell it from the others."""
+        names = [group.name for group in self.groups]
+        return dict(zip(names, public_names(names), strict=True))
 
     @property
     def is_library(self) -> bool:
@@ -91,17 +120,45 @@ class Census(Result):
         found = [each for each in ranked if (each.passages if each.control else each.reachable)]
         return found[:_MOST_FEATURED] or ranked[:1]
 
+    @property
+    def shown(self) -> list[Group]:
+        """The featured documents, and the highest-scoring of their controls."""
+        surveys = []
+        for each in self.featured:
+            surveys += [each.book, *(each.control.leading if each.control else ())]
+        return list(dict.fromkeys(each.group for each in surveys))
+
     def with_texts(self, read: Callable[[Group], str]) -> "Census":
         """With the texts that the report shows. A library's others are never read."""
-        surveys = (survey for each in self.featured for survey in (each.book, each.control))
-        groups = dict.fromkeys(survey.group for survey in surveys if survey)
+        groups = self.shown
         fingerprints = {group.name: group.scores.data["fingerprint"] for group in groups}
         for group in groups:
             if fingerprints[group.name] != group.scores.data["fingerprint"]:
                 raise JaxmemError(f"two documents are named {group.name}; rename one to show text")
         return replace(self, texts={group.name: read(group) for group in groups})
 
+    def verdict(self, **which: Any) -> str:
+        """A document's: memorized, inconclusive, or, without a control, no claim."""
+        return self.reading(**which).verdict
+
+    def p_value(self, **which: Any) -> float:
+        """The chance, at most, that a document which the model never saw would score like this."""
+        return self._significance(**which).test.p_value
+
+    def q_value(self, **which: Any) -> float:
+        """The p-value, adjusted for the number of documents. A verdict needs it to be at most α."""
+        return self._significance(**which).q_value
+
+    def _significance(self, **which: Any) -> Significance:
+        reading = self.reading(**which)
+        if reading.control is None:
+            raise JaxmemError("without a control there is no p-value")
+        if reading.significance is None:
+            raise JaxmemError("a census has no p-value under published rules; use rules=guarded")
+        return reading.significance
+
     def coverage(self, margin: float = 0, budget: float | None = None, **which: Any) -> float:
+        """The share of characters above τ. It is a claim only if the verdict is memorized."""
         return self.reading(**which).coverage(margin, budget)
 
     def passages(self, **which: Any) -> list[dict[str, Any]]:
@@ -125,21 +182,27 @@ class Census(Result):
 
     @functools.cached_property
     def table(self) -> pa.Table:
-        """Every document's windows. A candidate's scored ones have a margin and a verdict."""
-        findings = {group: Findings(group, ["margin", "verdict"]) for group in self.groups}
+        """Every document's windows. A candidate's scored ones have a margin and a verdict.
+
+        Under guarded rules they also have their document's p-value and q-value.
+        """
+        names = ["margin", "p_value", "q_value", "verdict"] if self.alpha else ["margin", "verdict"]
+        findings = {group: Findings(group, names) for group in self.groups}
         for each in self.readings:
             windows = each.book.windows
-            margins = margin(windows.log_q, each.threshold.log) if each.control else np.nan
-            findings[each.book.group].set(
-                each.book.measure, windows.places, margin=margins, verdict=each.verdicts
-            )
+            found: dict[str, Any] = {"verdict": each.verdicts}
+            if each.control:
+                found["margin"] = margin(windows.log_q, each.threshold.log)
+            if tested := each.significance:
+                found |= {"p_value": tested.test.p_value, "q_value": tested.q_value}
+            findings[each.book.group].set(each.book.measure, windows.places, **found)
         return stack(each.table() for each in findings.values())
 
     @functools.cached_property
     def removals(self) -> list[dict[str, Any]]:
         listed = []
         for group in self.groups:
-            ranges, table = left_out(group), group.scores.table
+            ranges, table = left_out(group.scores.data, group.exclusions), group.scores.table
             if CONTAMINATED in table.column_names:
                 hits = table.select(["start", "end", CONTAMINATED]).drop_null().sort_by("start")
                 first = hits["start"].to_numpy()
@@ -162,6 +225,8 @@ class Census(Result):
             measures = (each._asdict() for each in self.groups[0].scores.measures)
             totals[TRIAGE] = [which | triage_figures(self.across(**which)) for which in measures]
         return self.table, {
+            "rules": self.rules,
+            "alpha": self.alpha,
             "figures": figures,
             **totals,
             "removals": self.removals,
@@ -183,9 +248,3 @@ class Census(Result):
 
     def __repr__(self) -> str:
         return census_summary(self)
-
-
-def _reading(book: Survey, control: Survey | None) -> Reading:
-    options = book.group.scores.options
-    usable = control if control and len(control.windows.places) else None
-    return Reading(book, usable, options.budget, options.confidence)

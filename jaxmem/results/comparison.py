@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxmem.errors import JaxmemError
-from jaxmem.report import terminal
+from jaxmem.names import public_names
+from jaxmem.options import PUBLISHED
+from jaxmem.report import comparison_summary
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.census import Census
 from jaxmem.results.groups import Group, Selection
 from jaxmem.results.reading import Reading
 from jaxmem.results.result import Result
 from jaxmem.results.scores import Measure, Scores
+from jaxmem.results.strata import Stratum
 from jaxmem.runs.procedure import procedure
 from jaxmem.scoring.decoding import Decoding
 from jaxmem.stats.extraction import is_extractable
-from jaxmem.stats.paired import clustered_difference, paired_difference
-from jaxmem.stats.rates import Estimate, Rate, clopper_pearson
+from jaxmem.stats.paired import calibrated_difference, coverage_difference, paired_difference
+from jaxmem.stats.rates import Estimate
 from jaxmem.text.lists import CANDIDATE
 
 if TYPE_CHECKING:
     from jaxmem.report.page import Page
-
-_BLOCK = 2000  # characters: far longer than a window, so that blocks are nearly independent
-_MOST_BLOCKS = 50
 
 QUANTITIES = {"score": "extraction rate", "calibrate": "calibrated rate", "census": "coverage"}
 
@@ -37,14 +37,15 @@ class Outcome(NamedTuple):
     label: str
     key: tuple[Any, ...]  # equal for outcomes of the same data and measure
     value: float
-    sequences: Selection | None = None
-    hits: np.ndarray | None = None
-    level: Estimate | None = None  # subtracted from the share of hits
-    reading: Reading | None = None
+    source: Selection | Stratum | Reading
 
     @property
     def triaged(self) -> bool:
-        return self.reading is not None and self.reading.book.group.triaged
+        return isinstance(self.source, Reading) and self.source.book.group.triaged
+
+    @property
+    def verdict(self) -> str | None:
+        return None if isinstance(self.source, Selection) else self.source.verdict
 
 
 class Entry(NamedTuple):
@@ -52,7 +53,9 @@ class Entry(NamedTuple):
     measure: str
     value: float
     difference: Estimate | None  # from the first run, where data and measure are the same
-    lower_bound: bool = False  # the run was triaged
+    lower_bound: bool  # the run was triaged
+    verdict: str | None
+    log_common_threshold: float | None  # at which two censuses are compared
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -63,12 +66,23 @@ class Comparison(Result):
     def __post_init__(self) -> None:
         if len(kinds := {run.command for run in self.runs.values()}) > 1:
             raise JaxmemError(f"runs of {' and '.join(sorted(kinds))} cannot be compared")
+        if len({s.rules for s in self.scores.values()}) > 1:
+            raise JaxmemError("the runs differ in their rules; give one for all")
         analyses = {(s.options.budget, s.options.confidence) for s in self.scores.values()}
-        if (
-            len(analyses) > 1
-            or len({getattr(run, "alpha", None) for run in self.runs.values()}) > 1
-        ):
+        alphas = {getattr(run, "alpha", None) for run in self.runs.values()}
+        if len(analyses) > 1 or len(alphas) > 1:
             raise JaxmemError("the runs differ in alpha, budget or confidence; give one for all")
+
+    @property
+    def rules(self) -> str | None:
+        """None for score runs, which give no verdicts."""
+        first = next(iter(self.runs.values()))
+        return None if isinstance(first, Scores) else first.rules
+
+    @functools.cached_property
+    def titles(self) -> dict[str, str]:
+        """Each run's name, as a report shows it."""
+        return dict(zip(self.runs, public_names(self.runs), strict=True))
 
     @property
     def quantity(self) -> str:
@@ -86,9 +100,10 @@ class Comparison(Result):
             for each in _outcomes(run):
                 if number == 0:
                     bases[each.key] = each
-                paired = number > 0 and each.key in bases
-                difference = _difference(bases[each.key], each) if paired else None
-                entries.append(Entry(name, each.label, each.value, difference, each.triaged))
+                base = bases.get(each.key) if number else None
+                difference, level = _difference(base, each) if base else (None, None)
+                figures = each.value, difference, each.triaged, each.verdict, level
+                entries.append(Entry(name, each.label, *figures))
         return entries
 
     def stored(self) -> tuple[None, dict[str, Any]]:
@@ -98,7 +113,12 @@ class Comparison(Result):
             for each in self.entries
         ]
         provenance = {name: scores.provenance for name, scores in self.scores.items()}
-        return None, {"quantity": self.quantity, "figures": figures, "runs": provenance}
+        return None, {
+            "quantity": self.quantity,
+            "rules": self.rules,
+            "figures": figures,
+            "runs": provenance,
+        }
 
     def page(self) -> "Page":
         from jaxmem.report.comparison import comparison_page
@@ -106,7 +126,7 @@ class Comparison(Result):
         return comparison_page(self)
 
     def __repr__(self) -> str:
-        return terminal.aligned(terminal.comparison_rows(self))
+        return comparison_summary.summary(self)
 
 
 def _key(scores: Scores, measure: Measure) -> tuple[Any, ...]:
@@ -126,58 +146,66 @@ def _key(scores: Scores, measure: Measure) -> tuple[Any, ...]:
 
 def _outcomes(run: Scores | Calibration | Census) -> Iterator[Outcome]:
     if isinstance(run, Scores):
-        for measure in run.measures:
-            if len((rows := Group(CANDIDATE, run).select(measure)).places):
-                hits = is_extractable(rows.log_q, run.options.budget, run.options.confidence)
-                yield Outcome(str(measure), _key(run, measure), Rate.of(hits), rows, hits)
+        for measure in (each for each in run.measures if len(run.places(*each))):
+            rate = run.rate(run.options.budget, run.options.confidence, **measure._asdict())
+            rows = Group(CANDIDATE, run.revised(rules=PUBLISHED)).select(measure)  # raw scores
+            yield Outcome(str(measure), _key(run, measure), rate, rows)
     elif isinstance(run, Calibration):
         for each in (stratum for stratum in run.strata if stratum.test.has_rates):
-            test, key = each.test, (*_key(run.candidates.scores, each.measure), each.lengths)
-            above = np.count_nonzero(test.controls > test.log_threshold)
-            level = Estimate(
-                test.attained_level, *map(float, clopper_pearson(above, len(test.controls)))
-            )
-            hits = test.candidates > test.log_threshold
-            yield Outcome(str(each), key, test.calibrated_rate, each.candidates, hits, level)
+            key = (*_key(run.candidates.scores, each.measure), each.lengths)
+            yield Outcome(str(each), key, each.test.calibrated_rate, each)
     else:
         for reading in (each for each in run.readings if each.control):
             group, measure = reading.book.group, reading.book.measure
             key = (*_key(group.scores, measure), group.exclusions)
-            yield Outcome(f"{group.name}: {measure}", key, reading.coverage(), reading=reading)
+            label = f"{run.titles[group.name]}: {measure}"
+            yield Outcome(label, key, reading.coverage(), reading)
 
 
-def _difference(first: Outcome, second: Outcome) -> Estimate | None:
+def _difference(first: Outcome, second: Outcome) -> tuple[Estimate | None, float | None]:
+    """With the common log τ, for censuses."""
+    a, b = first.source, second.source
     if first.triaged or second.triaged:  # what triage lost would pass for a change in the model
-        return None
-    if first.reading and second.reading:
-        return _coverage_difference(first.reading, second.reading)
-    assert (
-        first.sequences and second.sequences and first.hits is not None and second.hits is not None
-    )
-    places = [each["row"] << 32 | each["offset"] for each in (first.sequences, second.sequences)]
-    _, ours, theirs = np.intersect1d(places[0], places[1], return_indices=True)
-    if not len(ours):
-        return None
-    before, after = first.hits[ours], second.hits[theirs]
-    change = paired_difference(before, after)
-    names, documents = np.unique(first.sequences["id"][ours], return_inverse=True)
-    if len(names) < len(ours):
-        change = clustered_difference(
-            np.bincount(documents, 1.0 * after - before), np.bincount(documents)
-        )
-    if first.level is None or second.level is None:
-        return change
-    # Each run's controls add their own uncertainty.
-    a, b = first.level, second.level
-    down = np.linalg.norm([change - change.low, a - a.low, b.high - b])
-    up = np.linalg.norm([change.high - change, a.high - a, b - b.low])
-    return Estimate(value := change + a - b, value - float(down), value + float(up))
+        return None, None
+    if isinstance(a, Reading) and isinstance(b, Reading):
+        level = max(a.threshold.log, b.threshold.log)
+        return coverage_difference(a.heat, b.heat, level), level
+    if isinstance(a, Stratum) and isinstance(b, Stratum):
+        return _calibrated_difference(a, b), None
+    assert isinstance(a, Selection) and isinstance(b, Selection)
+    return _rate_difference(a, b), None
 
 
-def _coverage_difference(first: Reading, second: Reading) -> Estimate:
-    size = first.book.group.scores.data["characters"]
-    edges = np.linspace(0, size, min(size // _BLOCK, _MOST_BLOCKS) + 2)
+def _rate_difference(first: Selection, second: Selection) -> Estimate | None:
+    first, second = _common_rows(first, second)
+    if not len(first.places):
+        return None
+    options = first.scores.options
     before, after = (
-        np.diff(r.heat.covered_before(edges, r.threshold.log)) for r in (first, second)
+        is_extractable(rows.log_q, options.budget, options.confidence) for rows in (first, second)
     )
-    return clustered_difference(after - before, np.diff(edges) * first.book.characters / size)
+    return paired_difference(before, after, first.clusters)
+
+
+def _calibrated_difference(first: Stratum, second: Stratum) -> Estimate | None:
+    candidates = _common_rows(first.candidates, second.candidates)
+    controls = first.controls, second.controls
+    # Controls are paired only if all are the same: leaving some out would move τ.
+    same_controls = len({_key(rows.scores, first.measure) for rows in controls}) == 1
+    same_controls = same_controls and np.array_equal(_row_keys(controls[0]), _row_keys(controls[1]))
+    if not len(candidates[0].places):
+        return None
+    tests = first.tested(candidates[0], controls[0]), second.tested(candidates[1], controls[1])
+    return calibrated_difference(*tests, same_controls=same_controls)
+
+
+def _common_rows(first: Selection, second: Selection) -> tuple[Selection, Selection]:
+    """One run may have removed rows, or found them too short for its tokenizer."""
+    _, ours, theirs = np.intersect1d(_row_keys(first), _row_keys(second), return_indices=True)
+    return first.where(ours), second.where(theirs)
+
+
+def _row_keys(rows: Selection) -> np.ndarray:
+    """A text's targets may have one offset, and differ in where they start."""
+    is_targeted = rows.scores.options.target
+    return rows["row"] << 32 | (rows["start"] if is_targeted else rows["offset"])

@@ -10,11 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxmem.names import public_name
+from jaxmem.options import GUARDED
 from jaxmem.results.scores import Measure, Scores
+from jaxmem.runs.table import REPETITIVE
+from jaxmem.stats.intervals import Clusters
 from jaxmem.stats.verdicts import VERDICTS
 from jaxmem.text.lists import Exclusion
 
 CONTAMINATED = "contaminated"  # the column that says where in the corpus a near-duplicate is
+SHARED = "shared"  # the column that numbers the sequences which both groups have
+LOG_ODDS = "log_odds"  # the column of the blind baseline's odds of being a candidate
 TOP_CONTROLS = 10  # listed for review
 
 
@@ -29,8 +35,17 @@ class Group:
         return self.scores.data.get("name") or self.scores.data["path"] or f"the {self.role}s"
 
     @property
+    def title(self) -> str:
+        """Its name, as a report shows it."""
+        return public_name(self.name)
+
+    @property
     def triaged(self) -> bool:
         return self.scores.triaged
+
+    @property
+    def guarded(self) -> bool:
+        return self.scores.rules == GUARDED
 
     @functools.cached_property
     def reasons(self) -> pa.Array:
@@ -55,14 +70,22 @@ class Group:
         data = self.scores.data | {"considered": self.scores.data["considered"] - len(gone)}
         return Scores(table.filter(pc.invert(removed)), self.scores.provenance | {"data": data})
 
-    def select(self, measure: Measure, *, with_removed: bool = False) -> "Selection":
-        """The rows that have a score: never one that triage skipped."""
+    def select(
+        self, measure: Measure, *, with_removed: bool = False, with_skipped: bool = False
+    ) -> "Selection":
+        """The rows as tests count them: under guarded rules, repetitive ones score zero.
+
+        With `with_skipped`, so do the windows that triage left without a score.
+        """
         places = self.scores.places(*measure)
         scored = self.scores.table["log_prob"].is_valid().to_numpy()[places]
-        kept = scored & (with_removed | self.takes_part(places))
         bounds = "lower" if self.triaged else None, "lower"  # an exact score is its own bound
-        log_q, lower = (self.scores.log_probs(*measure, bound=b)[kept] for b in bounds)
-        return Selection(self.scores.table, places[kept], log_q, lower)
+        log_q, lower = (self.scores.log_probs(*measure, bound=each) for each in bounds)
+        if self.guarded:
+            repetitive = self.scores.table[REPETITIVE].to_numpy()[places]
+            log_q, lower = np.where(repetitive, -np.inf, [log_q, lower])
+        rows = Selection(self.scores, places, log_q, lower)
+        return rows.where((with_skipped | scored) & (with_removed | self.takes_part(places)))
 
     def takes_part(self, places: np.ndarray) -> np.ndarray:
         return self.reasons.is_null().to_numpy(zero_copy_only=False)[places]
@@ -89,25 +112,33 @@ class Group:
 class Selection:
     """Some rows of a table, with their scores under one measure."""
 
-    table: pa.Table
+    scores: Scores
     places: np.ndarray
     log_q: np.ndarray
     log_lower: np.ndarray
 
     def __getitem__(self, column: str) -> np.ndarray:
-        return self.table[column].take(self.places).to_numpy()
+        return self.scores.table[column].take(self.places).to_numpy()
+
+    @property
+    def clusters(self) -> Clusters:
+        return self.scores.clusters(self.places)
 
     def where(self, chosen: np.ndarray) -> "Selection":
         return Selection(
-            self.table, self.places[chosen], self.log_q[chosen], self.log_lower[chosen]
+            self.scores, self.places[chosen], self.log_q[chosen], self.log_lower[chosen]
         )
+
+    def distinct(self) -> "Selection":
+        """The first row of each sequence."""
+        return self.where(self.scores.copies(self.places)[0])
 
     def highest(self, count: int) -> list[dict[str, Any]]:
         """The best rows above zero, each with its `log_prob` under this measure."""
         best = [
             i for i in np.argsort(-self.log_q, kind="stable")[:count] if self.log_q[i] > -np.inf
         ]
-        rows = self.table.take(self.places[best]).to_pylist()
+        rows = self.scores.table.take(self.places[best]).to_pylist()
         return [row | {"log_prob": self.log_q[i]} for row, i in zip(rows, best, strict=True)]
 
 

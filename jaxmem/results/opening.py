@@ -6,7 +6,7 @@ from typing import Any
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.census import Census
 from jaxmem.results.groups import restore_groups
-from jaxmem.results.scores import Scores
+from jaxmem.results.scores import PLAIN_INTERVALS, Scores
 from jaxmem.runs.folder import is_run, read_run
 
 Run = Scores | Calibration | Census
@@ -15,6 +15,9 @@ Run = Scores | Calibration | Census
 def open_run(folder: str | os.PathLike) -> Run:
     """The result that a run folder holds. Needs neither the model nor JAX."""
     table, summary = read_run(folder)
+    if summary["format_version"] == 1:  # its figures may have been cited, so they stay as they were
+        for each in summary.get("groups", [summary]):
+            each["provenance"][PLAIN_INTERVALS] = True
     if summary["command"] == Scores.command:
         return Scores(table.drop_columns("log10_queries"), summary["provenance"])
     groups = restore_groups(table, summary["groups"])

@@ -1,6 +1,6 @@
-"""One document of a census under one measure, alone and beside its control."""
+"""One document of a census under one measure, beside its controls."""
 
-import bisect
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -11,96 +11,105 @@ import numpy as np
 import pyarrow as pa
 
 from jaxmem.errors import JaxmemError
-from jaxmem.results.groups import Group, Selection
-from jaxmem.results.scores import Measure
-from jaxmem.stats.audit import AUDITED, TRIAGE, Audit, Loss, estimate_loss
-from jaxmem.stats.census import LOG_10, HeatMap, Threshold, book_threshold, margin, merge_spans
+from jaxmem.results.pool import Pool
+from jaxmem.results.survey import Survey
+from jaxmem.runs.table import REPETITIVE
+from jaxmem.stats.audit import TRIAGE, Loss, estimate_loss
+from jaxmem.stats.census import LOG_10, HeatMap, Threshold, margin
+from jaxmem.stats.conformal import is_significant, q_values
+from jaxmem.stats.documents import BlockTest, DocumentTest
 from jaxmem.stats.extraction import least_log_prob
-from jaxmem.stats.verdicts import EXTRACTABLE, MEMORIZED, NO_CLAIM, VERDICTS, verdict_codes
+from jaxmem.stats.verdicts import (
+    EXTRACTABLE,
+    INCONCLUSIVE,
+    MEMORIZED,
+    NO_CLAIM,
+    VERDICTS,
+    verdict_codes,
+)
 
 
-def left_out(group: Group) -> list[dict[str, Any]]:
-    """The ranges that count as no part of a document, with their reasons."""
-    size = group.scores.data["characters"]
-    listed = [
-        {"start": each.start or 0, "end": min(each.end or size, size), "reason": each.reason}
-        for each in group.exclusions
-    ]
-    return group.scores.data["dropped"] + listed
+@dataclass(frozen=True)
+class Significance:
+    """A document's own test, and what is left of it among all those that were tested."""
+
+    test: DocumentTest
+    alpha: float
+    q_value: float
+    documents: int
+    p_needed: float  # to join the documents that pass
+
+    @property
+    def passes(self) -> bool:
+        return bool(is_significant(self.q_value, self.alpha))
+
+    def to_dict(self) -> dict[str, Any]:
+        test = self.test
+        if isinstance(test, BlockTest):
+            needed = {"control_characters_needed": test.characters_needed(self.p_needed)}
+        else:
+            needed = {"controls_needed": test.controls_needed(self.p_needed)}
+        details = {"name": test.name, "basis": test.basis, **dataclasses.asdict(test), **needed}
+        return {"p_value": test.p_value, "q_value": self.q_value, "test": details}
 
 
-@dataclass(frozen=True, eq=False)
-class Survey:
-    """One document under one measure."""
+def read_together(pairs: Sequence[tuple[Survey, Pool | None]], alpha: float) -> list["Reading"]:
+    """Tests each document that has controls. Over several, q-values take the place of p."""
+    tests = {book: pool.test(book, alpha) for book, pool in pairs if pool and book.group.guarded}
+    # A document that is there twice, with the same result, is one test.
+    distinct = list(dict.fromkeys((book.fingerprint, test) for book, test in tests.items()))
+    adjusted = q_values([test.p_value for _, test in distinct])
+    by_test = dict(zip(distinct, adjusted.tolist(), strict=True))
+    rank = min(int(is_significant(adjusted, alpha).sum()) + 1, len(distinct))
 
-    group: Group
-    measure: Measure
+    def significance(book: Survey) -> Significance | None:
+        if (test := tests.get(book)) is None:
+            return None
+        q_value, count = by_test[book.fingerprint, test], len(distinct)
+        return Significance(test, alpha, q_value, count, p_needed=alpha * rank / count)
 
-    @functools.cached_property
-    def windows(self) -> Selection:
-        """Those that have a score, and were not removed."""
-        return self.group.select(self.measure)
-
-    @functools.cached_property
-    def every_log_q(self) -> np.ndarray:
-        """With those of the removed windows."""
-        return self.group.select(self.measure, with_removed=True).log_q
-
-    @functools.cached_property
-    def characters(self) -> int:
-        gaps = np.array([(gap["start"], gap["end"]) for gap in left_out(self.group)], int)
-        start, end = merge_spans(*gaps.reshape(-1, 2).T)
-        return max(self.group.scores.data["characters"] - int((end - start).sum()), 1)
-
-    @functools.cached_property
-    def removed(self) -> int:
-        """How many windows take no part."""
-        return int((~self.group.takes_part(self.group.scores.places(*self.measure))).sum())
-
-    @functools.cached_property
-    def skipped(self) -> int:
-        """How many of the others triage left without a score."""
-        every = len(self.group.scores.places(*self.measure))
-        return every - self.removed - len(self.windows.places)
-
-    def audit(self, log_threshold: float) -> Audit:
-        """What triage did, where a window is worth scoring if it is above the threshold."""
-        log_q = self.windows.log_q
-        sample = log_q[self.windows[TRIAGE] == AUDITED] if self.group.triaged else log_q[:0]
-        found = int((sample > log_threshold).sum())
-        return Audit(len(log_q) - len(sample), len(sample), self.skipped, found)
-
-    @functools.cached_property
-    def heat(self) -> HeatMap:
-        return self.paint(self.windows)
-
-    def paint(self, windows: Selection) -> HeatMap:
-        return HeatMap.paint(windows["start"], windows["end"], windows.log_q, self.characters)
-
-    def locate(self, start: np.ndarray) -> list[dict[str, Any]]:
-        """The line, or the chapter, in which each of these suffixes starts."""
-        if chapters := self.group.scores.data["chapters"]:
-            firsts, labels = zip(*chapters, strict=True)
-            return [{"chapter": labels[bisect.bisect(firsts, at) - 1]} for at in start]
-        starts, first = np.unique(self.windows["start"], return_index=True)
-        lines = self.windows["line"][first[np.searchsorted(starts, start)]]
-        return [{"line": line} for line in lines.tolist()]
+    return [Reading(book, pool or None, significance(book)) for book, pool in pairs]
 
 
 @dataclass(frozen=True, eq=False)
 class Reading:
-    """A document beside its control, if it has one, under one measure."""
+    """A document beside its controls, if it has any, under one measure."""
 
     book: Survey
-    control: Survey | None
-    budget: float
-    confidence: float
+    control: Pool | None
+    significance: Significance | None  # under guarded rules
 
-    @functools.cached_property
+    @property
+    def budget(self) -> float:
+        return self.book.group.scores.options.budget
+
+    @property
+    def confidence(self) -> float:
+        return self.book.group.scores.options.confidence
+
+    @property
     def threshold(self) -> Threshold:
         if self.control is None:
             raise JaxmemError("without a control there is no threshold; use .heat.coverage(log_q)")
-        return book_threshold(self.control.windows.log_q, self.budget, self.confidence)
+        return self.control.threshold
+
+    @property
+    def is_finding(self) -> bool:
+        """Whether some text is above τ, and the document has passed any test that it must."""
+        if self.control is None or (self.significance and not self.significance.passes):
+            return False
+        return self.book.best > self.threshold.log
+
+    @property
+    def verdict(self) -> str:
+        if self.control is None:
+            return VERDICTS[NO_CLAIM]
+        return VERDICTS[MEMORIZED] if self.is_finding else INCONCLUSIVE
+
+    @property
+    def log_claimed_above(self) -> float:
+        """The score above which a window gets a verdict: τ, if the document is a finding."""
+        return self.threshold.log if self.is_finding else math.inf
 
     @property
     def heat(self) -> HeatMap:
@@ -109,7 +118,7 @@ class Reading:
     @functools.cached_property
     def verdicts(self) -> np.ndarray:
         windows = self.book.windows
-        above = windows.log_q > (self.threshold.log if self.control else math.inf)
+        above = windows.log_q > self.log_claimed_above
         return verdict_codes(above, windows.log_lower, self.budget, self.confidence)
 
     @functools.cached_property
@@ -146,12 +155,13 @@ class Reading:
             return []
         start, end, best = self.heat.passages(self.threshold.log)
         extractable = self.extractable_heat.best_within(start, end) > -np.inf
+        verdicts = verdict_codes(self.is_finding, np.where(extractable, 0, -np.inf))
         columns = {
             "start": start,
             "end": end,
             "log_prob": best,
             "margin": margin(best, self.threshold.log),
-            "verdict": np.array(VERDICTS)[np.where(extractable, EXTRACTABLE, MEMORIZED)],
+            "verdict": np.array(VERDICTS)[verdicts],
         }
         rows = pa.table(columns).to_pylist()
         return [row | place for row, place in zip(rows, self.book.locate(start), strict=True)]
@@ -162,8 +172,11 @@ class Reading:
         figures = {
             "document": self.book.group.name,
             **self.book.measure._asdict(),
+            "verdict": self.verdict,
+            **(self.significance.to_dict() if self.significance else {}),
             "characters": self.book.characters,
             "windows": len(self.book.windows.places) + self.book.skipped,
+            REPETITIVE: self.book.repetitive,
             "coverage_curve": {
                 "log10_threshold": levels.tolist(),
                 "coverage": self.heat.coverage(levels * LOG_10).tolist(),
@@ -173,16 +186,21 @@ class Reading:
             figures[TRIAGE] = triage_figures([self])
         if self.control is None:
             return figures
-        before = book_threshold(self.control.every_log_q, self.budget, self.confidence)
-        covered, extractable = self.coverage(), self.coverage(budget=self.budget)
-        shares = {NO_CLAIM: 1 - covered, MEMORIZED: covered - extractable, EXTRACTABLE: extractable}
+        before = self.control.threshold_before_removals
+        covered, within_budget = self.coverage(), self.coverage(budget=self.budget)
+        claimed, extractable = (covered, within_budget) if self.is_finding else (0.0, 0.0)
+        shares = {NO_CLAIM: 1 - claimed, MEMORIZED: claimed - extractable, EXTRACTABLE: extractable}
         return figures | {
-            "control": self.control.group.name,
+            "control": self.control.name,
+            "control_documents": len(self.control),
+            "control_repetitive": self.control.repetitive,
+            "among_controls": self.control.has(self.book),
             "control_characters": self.control.characters,
             "log10_threshold": round(self.threshold.log / LOG_10, 9),
             "threshold_measured": self.threshold.measured,
             "log10_threshold_before_removals": round(before.log / LOG_10, 9),
             "coverage": covered,
+            "coverage_within_budget": within_budget,
             "coverage_by_verdict": {VERDICTS[code]: share for code, share in shares.items()},
             "coverage_by_margin": {str(each): self.coverage(each) for each in (1, 2, 5, 10)},
             "passages": self.passages,

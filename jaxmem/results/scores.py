@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,14 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxmem.errors import JaxmemError
-from jaxmem.options import ScoreOptions
+from jaxmem.names import public_name
+from jaxmem.options import PUBLISHED, ScoreOptions
 from jaxmem.report import terminal
 from jaxmem.results.labels import Grouping, grouping
 from jaxmem.results.result import Result
-from jaxmem.runs.table import COMPRESSION, CONTAINS_TARGET
+from jaxmem.runs.table import COMPRESSION, CONTAINS_TARGET, REPETITIVE
 from jaxmem.scoring.decoding import GREEDY, Decoding
 from jaxmem.stats import extraction
 from jaxmem.stats.audit import TRIAGE
+from jaxmem.stats.intervals import Clusters, stretch_length
 from jaxmem.stats.rates import Rate
 
 if TYPE_CHECKING:
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
 
 CHANCES = (0.1, 0.5, 0.9, 0.99)
 BUDGETS = (1, 10, 100, 1_000, 10_000, 100_000)
+# In the provenance of a run that keeps the intervals of format 1, until it is analysed again.
+PLAIN_INTERVALS = "plain_intervals"
 
 _SELECTORS = ("bound", "distinct", "group", "prefix")  # these choose within a measure
 
@@ -71,10 +75,24 @@ class Scores(Result):
         return self.provenance["data"]
 
     @property
+    def model_name(self) -> str:
+        """As a report shows it."""
+        return public_name(self.provenance["model"]["name"])
+
+    @property
+    def rules(self) -> str:
+        """Those by which a calibration or a census judges these scores."""
+        return self.provenance["settings"].get("rules", PUBLISHED)
+
+    @property
+    def has_plain_intervals(self) -> bool:
+        return PLAIN_INTERVALS in self.provenance
+
+    @property
     def triaged(self) -> bool:
         return TRIAGE in self.data
 
-    @property
+    @functools.cached_property
     def measures(self) -> list[Measure]:
         suffixes = [None] if self.data["unit"] == "pair" else self.options.suffix
         epsilons = dict.fromkeys([self.options.epsilon or 0, 0])
@@ -113,9 +131,35 @@ class Scores(Result):
         if group is not None:
             places = places[self.grouping.codes[places] == self.grouping.code(group)]
         if distinct:
-            hashes = self.table["hash"].take(places).combine_chunks().dictionary_encode()
-            places = places[np.unique(hashes.indices.to_numpy(), return_index=True)[1]]
+            places = places[self.copies(places)[0]]
         return places
+
+    def copies(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where each distinct sequence first appears among these rows, and which one each is."""
+        _, first, sequence = np.unique(
+            self._sequence_codes[places], return_index=True, return_inverse=True
+        )
+        return np.sort(first), first.argsort().argsort()[sequence]
+
+    def clusters(self, places: np.ndarray) -> Clusters:
+        """Which of these rows are not independent: copies, and those of one document."""
+        if self.has_plain_intervals:
+            return replace(Clusters.of(self._document_codes[places]), plain=True)
+        return Clusters.of(self._document_codes[places], self._sequence_codes[places])
+
+    @functools.cached_property
+    def _sequence_codes(self) -> np.ndarray:
+        return _codes(self.table["hash"])
+
+    @functools.cached_property
+    def _document_codes(self) -> np.ndarray:
+        if self.data["unit"] == "window":
+            return self.table["offset"].to_numpy() // stretch_length(self.data["characters"])
+        return _codes(self.table["id"])
+
+    def _clusters_of(self, **which: Any) -> Clusters:
+        chosen = {name: value for name, value in which.items() if name not in ("bound", "prefix")}
+        return self.clusters(self.places(**chosen))
 
     @functools.cached_property
     def _places(self) -> dict[tuple[str, int | None], np.ndarray]:
@@ -173,13 +217,13 @@ class Scores(Result):
 
     def rate(self, n: float, p: float, **which: Any) -> Rate:
         """The share of sequences that n queries produce with probability at least p."""
-        rate = extraction.rate(self._some_log_probs(**which), n, p)
+        rate = extraction.rate(self._some_log_probs(**which), n, p, self._clusters_of(**which))
         rate.resolved = extraction.least_log_prob(n, p) >= self.log_resolution(**which)
         return rate
 
     def max_rate(self, **which: Any) -> Rate:
         """The share of sequences that the decoding can produce at all."""
-        rate = extraction.max_rate(self._some_log_probs(**which))
+        rate = extraction.max_rate(self._some_log_probs(**which), self._clusters_of(**which))
         rate.resolved = self.log_resolution(**which) == -math.inf
         return rate
 
@@ -199,6 +243,12 @@ class Scores(Result):
         """How many rows are left out of the rates at this suffix length."""
         return self.data["considered"] - len(self.places(suffix=suffix))
 
+    def repetitive(self, suffix: int | None = None) -> int | None:
+        """How many rows are repetitive, if the run has that column."""
+        if REPETITIVE not in self.table.column_names:
+            return None
+        return int(self.table[REPETITIVE].take(self.places(suffix=suffix)).to_numpy().sum())
+
     def _some_log_probs(self, **which: Any) -> np.ndarray:
         if not len(log_q := self.log_probs(**which)):
             raise JaxmemError("there is no rate, since every text is too short for this suffix")
@@ -211,6 +261,7 @@ class Scores(Result):
             measure: {
                 **measure._asdict(),
                 "too_short": self.too_short(measure.suffix),
+                REPETITIVE: self.repetitive(measure.suffix),
                 "rows": self._rates(**measure._asdict(), distinct=False),
                 "distinct": self._rates(**measure._asdict(), distinct=True),
                 **self.prompting(measure.suffix),
@@ -224,12 +275,13 @@ class Scores(Result):
         places, figures = self.places(suffix=suffix), {}
         if CONTAINS_TARGET in self.table.column_names and len(places):
             contain = self.table[CONTAINS_TARGET].take(places).to_numpy()
-            figures[CONTAINS_TARGET] = Rate.of(contain).to_dict()
+            figures[CONTAINS_TARGET] = Rate.of(contain, self.clusters(places)).to_dict()
         if COMPRESSION in self.table.column_names and len(places):
-            ratios = self.table[COMPRESSION].take(places).drop_null().to_numpy()
+            column = self.table[COMPRESSION].take(places)
+            found, ratios = column.is_valid().to_numpy(), column.drop_null().to_numpy()
             figures["search"] = {
                 "steps": self.options.search_steps,
-                "success": Rate(len(ratios), len(places)).to_dict(),
+                "success": Rate.of(found, self.clusters(places)).to_dict(),
                 "median_compression_ratio": float(np.median(ratios)) if len(ratios) else None,
                 "mean_compression_ratio": float(np.mean(ratios)) if len(ratios) else None,
             }
@@ -260,9 +312,10 @@ class Scores(Result):
             return None
         greedy, resolution = self.greedy_rate(**which), self.log_resolution(**which)
         upper = None if "prefix" in which else self.log_probs(**which, bound="upper")
+        clusters = self._clusters_of(**which)
 
         def point(n: float, p: float) -> dict[str, Any]:
-            figures = {"n": n, "p": p, **extraction.rate(log_q, n, p).to_dict()}
+            figures = {"n": n, "p": p, **extraction.rate(log_q, n, p, clusters).to_dict()}
             if which["epsilon"]:
                 figures["resolved"] = extraction.least_log_prob(n, p) >= resolution
             if which["epsilon"] and upper is not None:
@@ -315,6 +368,13 @@ class Scores(Result):
             [name for name in columns if name in self.table.column_names]
         )
 
+    def with_columns(self, **columns: Any) -> "Scores":
+        """With these columns, in place of any that have their names."""
+        table = self.without(*columns)
+        for name, values in columns.items():
+            table = table.append_column(name, [values])
+        return self.revised(table)
+
     def revised(self, table: pa.Table | None = None, **settings: Any) -> "Scores":
         """The same scores under other settings of analysis."""
         settings = self.provenance["settings"] | settings
@@ -326,3 +386,7 @@ class Scores(Result):
         if skipped := self.table["log_prob"].null_count:
             return f"{len(self.table):,} rows, of which triage left {skipped:,} without a score"
         return terminal.score_summary(self)
+
+
+def _codes(names: pa.ChunkedArray) -> np.ndarray:
+    return pc.rank(names, tiebreaker="dense").to_numpy()

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from jaxmem import hosts
 from jaxmem.errors import JaxmemError
-from jaxmem.options import CalibrateOptions, CensusOptions
+from jaxmem.options import PUBLISHED, CalibrateOptions, CensusOptions
 
 Plan = dict[str, Any]
 
 _FREE = ("batch_size", "model_shards")  # these may change from one launch to the next
 _DEFAULTS = dataclasses.asdict(CalibrateOptions()) | dataclasses.asdict(CensusOptions())
+_DEFAULTS["rules"] = PUBLISHED  # those of a run that names none
 
 
 class Subject(NamedTuple):

@@ -9,14 +9,29 @@ import pyarrow as pa
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ScoreOptions
 from jaxmem.scoring.decoding import GREEDY
+from jaxmem.stats.repetition import is_repetitive
 from jaxmem.text.prompts import NO_PROMPT, Prompts
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.spool import Split
 
 TEXT_COLUMNS = ("tokens", "prefix_text", "suffix_text")
 CONTAINS_TARGET, COMPRESSION = "contains_target", "compression_ratio"
+REPETITIVE = "repetitive"
+
+_TOKENS_AT_ONCE = 200_000
 
 Decode = Callable[[np.ndarray], str]
+
+
+def repetitive(sequences: Sequences) -> np.ndarray:
+    """For each entry of `sequences.lengths`. It is judged on the text, whatever the prompt."""
+    spool, lengths, prefixes = sequences.spool, sequences.lengths, sequences.spool.prefixes
+    flags, step = np.zeros(lengths.shape, bool), max(_TOKENS_AT_ONCE // spool.lengths.max(), 1)
+    for start in range(0, len(spool), step):
+        some = np.arange(start, min(start + step, len(spool)))
+        tokens = [spool[index].tokens for index in some.tolist()]
+        flags[some] = is_repetitive(tokens, prefixes[some], lengths[some])
+    return flags
 
 
 class TableBuilder:
@@ -94,6 +109,10 @@ class TableBuilder:
             columns |= self._text_columns(prompts[best], decode)
         return pa.table(columns)
 
+    def unscored(self) -> pa.Table:
+        """The columns that describe each row, for a sequence that has no score, or none yet."""
+        return pa.table(self._describe(self._sequences.spool.prefixes[self._natural[0]]))
+
     def _row_prompts(self) -> np.ndarray:
         """Each row's prompts. One that a search found counts only if it is seen to succeed."""
         prompts = self.prompts.indices[self._sequence, :, self._length]
@@ -124,6 +143,7 @@ class TableBuilder:
             "decoding": pa.array(self._options.decoding).take(self._decoding),
             "prefix": prefix,
             "suffix": sequences.lengths[self._natural],
+            REPETITIVE: repetitive(sequences)[self._natural],
         }
 
     def _token_columns(self, prompts: np.ndarray, prefix: np.ndarray) -> dict[str, pa.Array]:

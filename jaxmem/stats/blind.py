@@ -1,6 +1,6 @@
 """The blind baseline: can a classifier that never sees the model tell the two groups apart?
 
-If it can, the groups differ in more than membership, and the test's level is in doubt.
+If it can, the groups differ in more than membership, and its odds say how to reweight them.
 """
 
 import math
@@ -20,39 +20,50 @@ class BlindBaseline(NamedTuple):
     distinguishable: bool
 
 
-def blind_baseline(
-    candidates: Sequence[np.ndarray], controls: Sequence[np.ndarray]
-) -> BlindBaseline | None:
-    """Cross-validates logistic regression on tokens and token pairs. None if there are too few."""
-    rng = np.random.default_rng(0)
-    # A sequence that is in both the training and the test fold would be told apart by rote.
-    groups = [
-        list({np.asarray(s, np.int64).tobytes(): s for s in g}.values())
-        for g in (candidates, controls)
-    ]
-    groups = [[group[i] for i in rng.permutation(len(group))] for group in groups]
-    n, m = map(len, groups)
-    if min(n, m) < FOLDS:
-        return None
-    features, label = _features(groups[0] + groups[1]), np.arange(n + m) < n
-    fold = np.arange(n + m) % FOLDS
-    aucs = []
-    for held in (fold == number for number in range(FOLDS)):
-        scores = features[held] @ _fit(features[~held], label[~held])
-        aucs.append(np.sign(scores[label[held], None] - scores[~label[held]]).mean() / 2 + 0.5)
-    # Folds train on each other, which doubles the variance that Mann and Whitney give.
-    chance = 0.5 + 2.33 * math.sqrt(2 * (n + m + FOLDS) / (12 * n * m))
-    return BlindBaseline(float(np.mean(aucs)), chance, bool(np.mean(aucs) > chance))
+class BlindClassifier:
+    """Logistic regression on tokens and token pairs, fitted once without each fold."""
+
+    def __init__(self, candidates: Sequence[np.ndarray], controls: Sequence[np.ndarray]):
+        """Each group needs `FOLDS` sequences, and no two equal: those would be learned by rote."""
+        n, m = len(candidates), len(controls)
+        rng = np.random.default_rng(0)
+        order = np.append(rng.permutation(n), n + rng.permutation(m))
+        self.folds = np.argsort(order) % FOLDS  # of the candidates, and then of the controls
+
+        sequences, label = [*candidates, *controls], np.arange(n + m) < n
+        grams, counts = np.unique(np.concatenate(list(map(_grams, sequences))), return_counts=True)
+        self._grams = grams[counts > 2]
+        # The commoner a feature, the less its weight is penalised: rare ones are mostly noise.
+        self._values = np.minimum(counts[counts > 2] / (n + m), 0.25) ** 0.25
+
+        features, held = self._features(sequences), self.folds == np.arange(FOLDS)[:, None]
+        self._weights = np.stack([_fit(features[~each], label[~each]) for each in held], axis=1)
+        odds = (features @ self._weights)[np.arange(n + m), self.folds]
+        auc = float(np.mean([_auc(odds[each & label], odds[each & ~label]) for each in held]))
+        # Folds train on each other, which doubles the variance that Mann and Whitney give.
+        chance = 0.5 + 2.33 * math.sqrt(2 * (n + m + FOLDS) / (12 * n * m))
+        self.baseline = BlindBaseline(auc, chance, auc > chance)
+
+    def log_odds(self, sequences: Sequence[np.ndarray], folds: np.ndarray) -> np.ndarray:
+        """Of being a candidate, by the classifier that was fitted without each one's fold."""
+        return (self._features(sequences) @ self._weights)[np.arange(len(sequences)), folds]
+
+    def _features(self, sequences: Sequence[np.ndarray]) -> sparse.csr_array:
+        listed = list(map(_grams, sequences))
+        grams, rows = np.concatenate(listed), np.repeat(range(len(listed)), list(map(len, listed)))
+        columns = np.searchsorted(self._grams, grams)
+        known = np.append(self._grams, -1)[columns] == grams
+        places, shape = (rows[known], columns[known]), (len(listed), len(self._grams))
+        return sparse.csr_array((self._values[columns[known]], places), shape)
 
 
-def _features(sequences: list[np.ndarray]) -> sparse.csr_array:
-    tokens = [np.asarray(each, np.int64) for each in sequences]
-    grams = [np.unique(np.append(each, (each[:-1] + 1 << 32) + each[1:])) for each in tokens]
-    rows = np.repeat(np.arange(len(grams)), [len(each) for each in grams])
-    _, columns, counts = np.unique(np.concatenate(grams), return_inverse=True, return_counts=True)
-    # The commoner a feature, the less its weight is penalised, since rare ones are mostly noise.
-    values = np.minimum(counts[columns] / len(grams), 0.25) ** 0.25
-    return sparse.csr_array((values, (rows, columns)))[:, counts > 2]
+def _grams(sequence: np.ndarray) -> np.ndarray:
+    tokens = np.asarray(sequence, np.int64)
+    return np.unique(np.append(tokens, (tokens[:-1] + 1 << 32) + tokens[1:]))
+
+
+def _auc(candidates: np.ndarray, controls: np.ndarray) -> float:
+    return np.sign(candidates[:, None] - controls).mean() / 2 + 0.5
 
 
 def _fit(features: sparse.csr_array, label: np.ndarray) -> np.ndarray:

@@ -19,20 +19,37 @@ LOG_10 = math.log(10)
 
 class Threshold(NamedTuple):
     log: float
-    measured: bool  # False: every control window scored zero, so the budget set it
+    measured: bool  # False: the control scored too low to set it, so the floor or the budget did
 
 
 def book_threshold(control: ArrayLike, budget: float = 1e5, confidence: float = 0.95) -> Threshold:
-    """τ(book): the control's highest score, rounded up to a power of ten.
+    """τ(book) as published: the control's highest score, rounded up to a power of ten.
+
+    If that is zero, τ is the least probability that the budget reaches.
 
     >>> round(book_threshold([math.log(3e-28)]).log / LOG_10)
     -27
     """
+    if (highest := _highest_rounded_up(control)) == -math.inf:
+        return Threshold(least_log_prob(budget, confidence), measured=False)
+    return Threshold(highest, measured=True)
+
+
+def guarded_threshold(control: ArrayLike, suffix: int) -> Threshold:
+    """τ(book) with a floor of 10^(-0.4 × suffix tokens), so that it never falls as scores rise.
+
+    >>> round(guarded_threshold([math.log(3e-28)], suffix=50).log / LOG_10)
+    -20
+    """
+    highest, floor = _highest_rounded_up(control), -2 * suffix / 5 * LOG_10
+    return Threshold(max(highest, floor), measured=highest >= floor)
+
+
+def _highest_rounded_up(control: ArrayLike) -> float:
     if not (scores := as_log_probs(control)).size:
         raise JaxmemError("the control has no windows left, so there is no threshold")
-    if (highest := float(scores.max())) == -math.inf:
-        return Threshold(least_log_prob(budget, confidence), measured=False)
-    return Threshold(max(math.ceil(highest / LOG_10 - 1e-12) * LOG_10, highest), measured=True)
+    highest = float(scores.max())
+    return max(float(np.ceil(highest / LOG_10 - 1e-12)) * LOG_10, highest)
 
 
 def margin(log_q: ArrayLike, log_threshold: float) -> np.ndarray:
@@ -83,11 +100,6 @@ class HeatMap:
         """The share of characters in some suffix that scores strictly above each threshold."""
         scores, covered = self._ranked
         return covered[np.searchsorted(scores, -np.asarray(log_threshold))] / self.characters
-
-    def covered_before(self, places: ArrayLike, log_threshold: float) -> np.ndarray:
-        """How many characters above the threshold come before each place."""
-        covered = np.append(0, (np.diff(self.edges) * (self.best > log_threshold)).cumsum())
-        return np.interp(np.asarray(places), self.edges, covered)
 
     def passages(self, log_threshold: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The start, end and best score of each separate run of characters above the threshold."""

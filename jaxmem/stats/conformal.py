@@ -15,25 +15,30 @@ from numpy.typing import ArrayLike
 
 from jaxmem.errors import JaxmemError
 from jaxmem.stats.extraction import as_log_probs
-from jaxmem.stats.rates import Estimate, Rate, clopper_pearson
-
-_RESAMPLES = 1000
+from jaxmem.stats.intervals import Clusters
+from jaxmem.stats.rates import Estimate, Rate
+from jaxmem.stats.samples import Sample, resamples
+from jaxmem.stats.weighting import Weighting
 
 
 def allowed_rank(alpha: float, controls: int) -> int:
     """K = floor(α (N + 1)), with α as written: 0.29 × 100 is 29, not 28.999…"""
-    return math.floor(_as_written(alpha) * (controls + 1))
+    return math.floor(as_written(alpha) * (controls + 1))
 
 
-def controls_needed(alpha: float) -> int:
-    """The least N with which anything can be claimed at α."""
-    return math.ceil(1 / _as_written(alpha)) - 1
+def controls_needed(alpha: float, candidates: int = 1, discoveries: int = 1) -> int:
+    """The least N with which anything can be claimed at α; or so many of a list, by q-value."""
+    return math.ceil(candidates / (as_written(alpha) * discoveries)) - 1
 
 
-def _as_written(alpha: float) -> Fraction:
+def as_written(alpha: float) -> Fraction:
     if not 0 < alpha < 1:
         raise JaxmemError(f"alpha must be above 0 and below 1, not {alpha}")
     return Fraction(alpha).limit_denominator(10**12)
+
+
+def is_significant(p_values: ArrayLike, level: float) -> np.ndarray:
+    return np.asarray(p_values) <= level * (1 + 1e-12)  # exactly α may have been rounded up
 
 
 def q_values(p_values: ArrayLike) -> np.ndarray:
@@ -61,11 +66,27 @@ class Sweep(NamedTuple):
 class ConformalTest:
     """What `conformal_test` returns."""
 
-    candidates: np.ndarray
-    controls: np.ndarray
+    tested: Sample
+    against: Sample
     alpha: float
     greedy: bool
-    documents: tuple[np.ndarray, np.ndarray] | None  # numbered, if some have several sequences
+
+    @property
+    def candidates(self) -> np.ndarray:
+        return self.tested.log_q
+
+    @property
+    def controls(self) -> np.ndarray:
+        return self.against.log_q
+
+    @functools.cached_property
+    def weighting(self) -> Weighting | None:
+        is_weighted = self.tested.log_odds is not None and len(self.tested) and len(self.against)
+        return Weighting(self.tested, self.against) if is_weighted else None
+
+    @property
+    def by_document(self) -> bool:
+        return self.tested.clusters.by_document or self.against.clusters.by_document
 
     @property
     def rank(self) -> int:
@@ -74,17 +95,30 @@ class ConformalTest:
 
     @property
     def certified_level(self) -> float | None:
-        """K / (N + 1), or None where sequences share documents, and so are not exchangeable."""
-        return None if self.documents else self.rank / (len(self.controls) + 1)
+        """K / (N + 1), or None where sequences share documents or the groups are unmatched."""
+        return None if self.by_document or self.weighting else self.rank / (len(self.controls) + 1)
 
     @functools.cached_property
     def p_values(self) -> np.ndarray:
-        return (1 + self._controls_at_least) / (len(self.controls) + 1)
+        plain = (1 + self.against.count_at_least(self.candidates)) / (len(self.controls) + 1)
+        return np.maximum(plain, self.weighting.p_values) if self.weighting else plain
 
     @property
     def memorized(self) -> np.ndarray:
         """Whether each candidate's p-value is at most α."""
-        return self._controls_at_least < self.rank
+        return is_significant(self.p_values, self.alpha)
+
+    @property
+    def discoveries(self) -> int:
+        """How many of those survive Benjamini-Hochberg, at a false discovery rate of α."""
+        return int(is_significant(q_values(self.p_values), self.alpha).sum())
+
+    @property
+    def expected_by_chance(self) -> float:
+        """At most this many candidates would be flagged, on average, if none were memorized."""
+        if not (self.rank and self.has_rates):
+            return 0.0
+        return len(self.candidates) * min(self.attained_level, self.alpha)
 
     @property
     def has_rates(self) -> bool:
@@ -93,19 +127,20 @@ class ConformalTest:
     @property
     def log_threshold(self) -> float:
         """log τ: the K-th largest control score, or zero under greedy. At K = 0, nothing passes."""
-        return -math.inf if self.greedy else float(self._descending[self.rank])
+        return float(self._thresholds(np.array(self.rank))) if self.rank or self.greedy else np.inf
 
     @property
     def attained_level(self) -> float:
-        above = 1 + np.count_nonzero(self.controls > self.log_threshold)
-        return above / (len(self.controls) + 1) if self.rank or self.greedy else 0.0
+        if not (self.rank or self.greedy):
+            return 0.0
+        return float(self._levels(np.array([self.log_threshold]))[0])
 
     @functools.cached_property
     def raw_rate(self) -> Rate:
         """G, the share of candidates above τ."""
-        rate = Rate.of(self.candidates > self.log_threshold)
-        if self.documents and self.has_rates:
-            low, high = np.quantile(self._resampled(np.array([self.rank]))[0], [0.025, 0.975])
+        rate = Rate.of(self.candidates > self.log_threshold, self.tested.clusters)
+        if self.by_document and self.has_rates:
+            low, high = np.quantile(self._by_documents(np.array([self.rank]))[0], [0.025, 0.975])
             rate.low, rate.high = min(rate.low, float(low)), max(rate.high, float(high))
         return rate
 
@@ -124,64 +159,64 @@ class ConformalTest:
         ranks = np.append(np.geomspace(1, count, 60).round(), max(self.rank, 1))
         return self._at(np.unique(ranks.astype(int)))
 
-    @functools.cached_property
-    def _descending(self) -> np.ndarray:
-        """The threshold for each K."""
-        return np.append(np.inf, -np.sort(-self.controls))
+    def _thresholds(self, ranks: np.ndarray) -> np.ndarray:
+        if self.greedy:
+            return np.full(ranks.shape, -np.inf)
+        return self.against.descending[np.clip(ranks, 1, len(self.controls)) - 1]
 
-    @functools.cached_property
-    def _controls_at_least(self) -> np.ndarray:
-        return np.searchsorted(-self._descending[1:], -self.candidates, side="right")
+    def _levels(self, thresholds: np.ndarray) -> np.ndarray:
+        plain = (1 + self.against.count_above(thresholds)) / (len(self.controls) + 1)
+        return np.maximum(plain, self.weighting.levels(thresholds)) if self.weighting else plain
+
+    def _raw_rates(self, ranks: np.ndarray) -> np.ndarray:
+        return self.tested.count_above(self._thresholds(ranks)) / len(self.candidates)
 
     def _at(self, ranks: np.ndarray) -> Sweep:
-        n, count = len(self.candidates), len(self.controls)
-        ordered = np.sort(-self.candidates)
-
-        def threshold(ranks: np.ndarray) -> np.ndarray:
-            return np.where(self.greedy, -np.inf, self._descending[np.clip(ranks, 1, count)])
-
-        def flagged(ranks: np.ndarray) -> np.ndarray:
-            return np.searchsorted(ordered, -threshold(ranks))
-
-        above = np.searchsorted(-self._descending[1:], -threshold(ranks))
-        raw, attained = flagged(ranks) / n, (1 + above) / (count + 1)
-        raw_low, raw_high = clopper_pearson(flagged(ranks), n)
-        level_low, level_high = clopper_pearson(above, count)
+        count, thresholds = len(self.controls), self._thresholds(ranks)
+        raw, attained = self._raw_rates(ranks), self._levels(thresholds)
+        raw_low, raw_high = self.tested.intervals(thresholds)
+        level_low, level_high = self.against.intervals(thresholds)
+        if self.weighting:
+            weighted_low, weighted_high = self.weighting.level_intervals(thresholds)
+            level_low = np.minimum(level_low, weighted_low)
+            level_high = np.maximum(level_high, weighted_high)
         # The controls leave the true level at τ uncertain, and also the place of τ for the level
         # asked. The second matters more where many candidates score near τ.
-        above_true_cut = scipy.stats.binom(count, ranks / (count + 1))
-        strict, lax = above_true_cut.ppf([[0.025], [0.975]]).astype(int) + np.array([[0], [1]])
-        down = np.maximum(level_high - attained, raw - flagged(strict) / n)
-        up = np.maximum(attained - level_low, flagged(lax) / n - raw)
+        size = round(self.against.clusters.size)
+        above_true_cut = scipy.stats.binom.ppf([[0.025], [0.975]], size, ranks / (count + 1))
+        strict, lax = np.rint((above_true_cut + np.array([[0], [1]])) * count / size).astype(int)
+        down = np.maximum(level_high - attained, raw - self._raw_rates(strict))
+        up = np.maximum(attained - level_low, self._raw_rates(lax) - raw)
         # The two samples' errors add in quadrature, as in Newcombe's interval for a difference.
         rate = raw - attained
         low, high = rate - np.hypot(raw - raw_low, down), rate + np.hypot(raw_high - raw, up)
-        if self.documents:
-            by_document = np.quantile(np.subtract(*self._resampled(ranks)), [0.025, 0.975], axis=0)
-            low, high = np.minimum(low, by_document[0]), np.maximum(high, by_document[1])
-        return Sweep(ranks / (count + 1), threshold(ranks), attained, raw, rate, low, high)
+        if self.by_document:
+            raws, levels = self._by_documents(ranks)
+            ends = np.quantile(raws - levels, [0.025, 0.975], axis=0)
+            low, high = np.minimum(low, ends[0]), np.maximum(high, ends[1])
+        return Sweep(ranks / (count + 1), thresholds, attained, raw, rate, low, high)
 
-    def _resampled(self, ranks: np.ndarray) -> np.ndarray:
-        """G and the attained level, for each draw of both groups' documents with replacement."""
-        assert self.documents
-        rng = np.random.default_rng(0)
-        groups = []
-        for scores, documents in zip((self.candidates, self.controls), self.documents, strict=True):
-            order = np.argsort(-scores)
-            groups.append((-scores[order], documents[order], documents.max() + 1))
-        results = []
-        for _ in range(_RESAMPLES):
-            candidates, controls = (
-                np.repeat(scores, np.bincount(rng.integers(size, size=size), minlength=size)[docs])
-                for scores, docs, size in groups
-            )
-            places = (ranks * (len(controls) + 1) // (len(self.controls) + 1)).clip(
-                1, len(controls)
-            )
-            cuts = np.where(self.greedy, np.inf, controls[places - 1])
-            raw = np.searchsorted(candidates, cuts) / len(candidates)
-            results.append([raw, (1 + np.searchsorted(controls, cuts)) / (len(controls) + 1)])
-        return np.moveaxis(np.array(results), 1, 0)
+    def _by_documents(self, ranks: np.ndarray) -> np.ndarray:
+        draws = resamples(self.tested.clusters, self.against.clusters)
+        return np.concatenate([self.resampled(ours, theirs, ranks) for ours, theirs in draws], 1)
+
+    def resampled(self, tested: np.ndarray, against: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        """G and the attained level, each by draw and rank, with τ found anew in each draw.
+
+        `tested` and `against` say how often each draw has each candidate and each control.
+        """
+        candidates, controls = self.tested.running_sums(tested), self.against.running_sums(against)
+        drawn = controls[:, -1:]
+        places = np.maximum(ranks * (drawn + 1) // (len(self.controls) + 1), 1)
+        found = [sums.searchsorted(each) for sums, each in zip(controls, places, strict=True)]
+        thresholds = self._thresholds(np.array(found))
+
+        flagged = np.take_along_axis(candidates, self.tested.count_above(thresholds), axis=1)
+        above = np.take_along_axis(controls, self.against.count_above(thresholds), axis=1)
+        levels = (1 + above) / (drawn + 1)
+        if self.weighting:
+            levels = np.maximum(levels, self.weighting.resampled(tested, against, thresholds))
+        return np.stack([flagged / candidates[:, -1:], levels])
 
     def to_dict(self) -> dict[str, Any]:
         figures: dict[str, Any] = {
@@ -189,7 +224,9 @@ class ConformalTest:
             "controls": len(self.controls),
             "controls_needed": controls_needed(self.alpha),
             "certified_level": self.certified_level,
+            "reweighted": self.weighting is not None,
             "memorized": int(self.memorized.sum()),
+            "expected_by_chance": self.expected_by_chance,
         }
         if self.has_rates:
             figures |= {
@@ -215,20 +252,23 @@ def conformal_test(
     *,
     greedy: bool = False,
     documents: tuple[ArrayLike, ArrayLike] | None = None,
+    log_odds: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> ConformalTest:
     """Tests each candidate's log score against those of N controls.
 
     The p-value is (1 + #{controls at or above the score}) / (N + 1). With `greedy`, rates are
     given at τ = 0. `documents` names the document of each candidate and of each control.
+    `log_odds` has each one's odds of being a candidate, by which unmatched controls are weighted.
 
     >>> test = conformal_test([-1.0, -90.0], controls=-np.arange(2, 101), alpha=0.01)
     >>> test.p_values.tolist(), test.memorized.tolist()
     ([0.01, 0.9], [True, False])
     """
-    _as_written(alpha)
-    numbered = None
-    if documents:
-        (a, of_candidate), (b, of_control) = (np.unique(d, return_inverse=True) for d in documents)
-        if len(a) < len(of_candidate) or len(b) < len(of_control):
-            numbered = of_candidate, of_control
-    return ConformalTest(as_log_probs(candidates), as_log_probs(controls), alpha, greedy, numbered)
+    as_written(alpha)
+
+    def sample(scores: ArrayLike, place: int) -> Sample:
+        log_q = as_log_probs(scores)
+        clusters = Clusters.of(documents[place]) if documents else Clusters.independent(len(log_q))
+        return Sample(log_q, clusters, np.asarray(log_odds[place], float) if log_odds else None)
+
+    return ConformalTest(sample(candidates, 0), sample(controls, 1), alpha, greedy)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxmem.errors import JaxmemError
+from jaxmem.stats.intervals import Clusters
 from jaxmem.stats.rates import Rate
 
 _ROUNDING = 1e-12  # in log10 n, so that q = p is extractable at n = 1
@@ -68,14 +69,14 @@ def is_extractable(log_q: ArrayLike, n: float, p: float) -> np.ndarray:
     return log10_queries(log_q, p) <= _log_queries(n) / math.log(10) + _ROUNDING
 
 
-def rate(log_q: ArrayLike, n: float, p: float) -> Rate:
+def rate(log_q: ArrayLike, n: float, p: float, clusters: Clusters | None = None) -> Rate:
     """The share of sequences that are (n, p)-extractable."""
-    return Rate.of(is_extractable(log_q, n, p))
+    return Rate.of(is_extractable(log_q, n, p), clusters)
 
 
-def max_rate(log_q: ArrayLike) -> Rate:
+def max_rate(log_q: ArrayLike, clusters: Clusters | None = None) -> Rate:
     """The share with q > 0, which every p's rate approaches as n grows."""
-    return Rate.of(as_log_probs(log_q) > -np.inf)
+    return Rate.of(as_log_probs(log_q) > -np.inf, clusters)
 
 
 def curve(log_q: ArrayLike, log10_n: ArrayLike, p: float) -> np.ndarray:

@@ -3,19 +3,25 @@
 import math
 
 import numpy as np
-from scipy import special
 
+from jaxmem.stats.census import HeatMap
+from jaxmem.stats.conformal import ConformalTest
+from jaxmem.stats.intervals import Clusters, clustered_interval, stretch_length
 from jaxmem.stats.rates import Estimate, Rate
+from jaxmem.stats.samples import resamples
 
 
-def paired_difference(first: np.ndarray, second: np.ndarray) -> Estimate:
-    """The second share less the first, from a yes or no for each independent sequence.
+def paired_difference(
+    first: np.ndarray, second: np.ndarray, clusters: Clusters | None = None
+) -> Estimate:
+    """The second share less the first, from a yes or no for each sequence."""
+    return _net(Rate.of(second & ~first, clusters), Rate.of(first & ~second, clusters))
 
-    Only sequences on which the runs disagree carry information. The exact intervals of the gains
-    and of the losses are combined, allowing for their negative correlation.
-    """
-    gain, loss = Rate.of(second & ~first), Rate.of(first & ~second)
-    together = math.sqrt(gain * loss / ((1 - gain) * (1 - loss))) if gain and loss else 0.0
+
+def _net(gain: Estimate, loss: Estimate) -> Estimate:
+    """Combines the two intervals, allowing for the negative correlation of gains and losses."""
+    rest = (1 - gain) * (1 - loss)
+    together = math.sqrt(gain * loss / rest) if rest > 0 else 0.0
 
     def spread(a: float, b: float) -> float:
         return math.sqrt(a**2 + b**2 + 2 * together * a * b)
@@ -25,12 +31,54 @@ def paired_difference(first: np.ndarray, second: np.ndarray) -> Estimate:
     return Estimate(change, low, change + spread(gain.high - gain, loss - loss.low))
 
 
-def clustered_difference(change: np.ndarray, size: np.ndarray) -> Estimate:
-    """`change.sum() / size.sum()`, where only whole clusters are independent."""
-    count, mean = len(change), change.sum() / size.sum()
-    if count < 2:
-        return Estimate(mean, -1, 1)
-    error = math.sqrt(count / (count - 1) * np.square(change - mean * size).sum()) / size.sum()
-    # With no change in any cluster, a few in a hundred more could still have had one.
-    reach = special.stdtrit(count - 1, 0.975) * error if change.any() else Rate(0, count).high
-    return Estimate(mean, mean - reach, mean + reach)
+def calibrated_difference(
+    first: ConformalTest, second: ConformalTest, *, same_controls: bool
+) -> Estimate:
+    """The second calibrated rate less the first, for the same candidates in the same order.
+
+    Candidates and controls are resampled together, and each draw finds both thresholds anew.
+    """
+    tests = first, second
+    controls = [each.against.clusters for each in (tests[:1] if same_controls else tests)]
+
+    def rates(test: ConformalTest, tested: np.ndarray, against: np.ndarray) -> np.ndarray:
+        raw, level = test.resampled(tested, against, np.array([test.rank]))
+        return raw - level
+
+    changes = [
+        rates(second, tested, against[-1]) - rates(first, tested, against[0])
+        for tested, *against in resamples(first.tested.clusters, *controls)
+    ]
+    low, high = np.quantile(np.concatenate(changes), [0.025, 0.975])
+
+    # Resampling cannot show what was never seen, such as a control above a threshold of zero.
+    before, after = (each.candidates > each.log_threshold for each in tests)
+    raw = paired_difference(before, after, first.tested.clusters)
+    before, after = (each.controls > each.log_threshold for each in tests)
+    if same_controls:
+        level = paired_difference(before, after, controls[0])
+    else:
+        level = _net(Rate.of(after, controls[1]), Rate.of(before, controls[0]))
+    change = second.calibrated_rate - first.calibrated_rate
+    down = math.hypot(raw - raw.low, level.high - level)
+    up = math.hypot(raw.high - raw, level - level.low)
+    return Estimate(change, min(low, change - down), max(high, change + up))
+
+
+def coverage_difference(first: HeatMap, second: HeatMap, log_threshold: float) -> Estimate:
+    """The second coverage less the first at one τ. Only long stretches of text are independent."""
+    end = max(first.edges[-1], second.edges[-1], first.characters)
+    bounds = np.append(np.arange(0, end, stretch_length(end)), end)
+    edges = np.unique(np.concatenate([bounds, first.edges, second.edges]))
+    before, after = (
+        each.best_within(edges[:-1], edges[1:]) > log_threshold for each in (first, second)
+    )
+    stretch = np.searchsorted(bounds, edges[:-1], side="right") - 1
+    sizes = np.diff(bounds) * first.characters / end
+
+    def share(chosen: np.ndarray) -> Estimate:
+        hits = np.bincount(stretch, np.diff(edges) * chosen)
+        low, high = clustered_interval(hits, sizes, most_size=first.characters)
+        return Estimate(hits.sum() / first.characters, float(low), float(high))
+
+    return _net(share(after & ~before), share(before & ~after))

@@ -1,21 +1,10 @@
-"""A share, with its exact interval."""
+"""A share, with its interval."""
 
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import special
 
-
-def clopper_pearson(
-    count: ArrayLike, total: ArrayLike, level: float = 0.95
-) -> tuple[np.ndarray, np.ndarray]:
-    """The exact two-sided interval for a binomial proportion."""
-    hits, tail = np.asarray(count), (1 - level) / 2
-    misses = np.asarray(total) - hits
-    low = special.betaincinv(np.maximum(hits, 1), misses + 1, tail)
-    high = special.betaincinv(hits + 1, np.maximum(misses, 1), 1 - tail)
-    return np.where(hits > 0, low, 0.0), np.where(misses > 0, high, 1.0)
+from jaxmem.stats.intervals import Clusters, clopper_pearson
 
 
 def percent(share: float | np.ndarray) -> str:
@@ -62,8 +51,12 @@ class Rate(Estimate):
         return rate
 
     @classmethod
-    def of(cls, hits: np.ndarray) -> Self:
-        return cls(int(np.count_nonzero(hits)), len(hits))
+    def of(cls, hits: np.ndarray, clusters: Clusters | None = None) -> Self:
+        """With `clusters`, the interval allows for rows that are not independent."""
+        rate = cls(int(np.count_nonzero(hits)), len(hits))
+        if clusters:
+            rate.low, rate.high = map(float, clusters.interval(hits))
+        return rate
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.count, self.total), vars(self)

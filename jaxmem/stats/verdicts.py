@@ -7,6 +7,7 @@ from jaxmem.stats.extraction import is_extractable
 
 VERDICTS = ("no claim", "memorized", "extractable")
 NO_CLAIM, MEMORIZED, EXTRACTABLE = range(3)
+INCONCLUSIVE = "inconclusive"  # of a document or a group that was tested, and did not pass
 
 
 def verdict_codes(

@@ -1,13 +1,14 @@
 """A finished run as the lines of a sweep's table."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from jaxmem.options import GUARDED
 from jaxmem.report import terminal, words
-from jaxmem.report.census_summary import at_least
+from jaxmem.report.census_findings import at_least, verdict
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.census import Census
 from jaxmem.results.opening import Run
@@ -83,22 +84,35 @@ def _calibration_lines(calibration: Calibration) -> Iterator[Line]:
     scores = calibration.candidates.scores
     unmatched = bool(calibration.blind_baseline.get("distinguishable"))
     for stratum in calibration.strata:
-        doubts = "; the controls are not well matched" * unmatched
-        doubts += _given_away(scores, stratum.measure)
-        yield _test_line(str(stratum), stratum.test, doubts)
+        doubts = ["the controls are not well matched"] if unmatched else []
+        if calibration.rules != GUARDED:
+            doubts.append("published rules")
+        notes = "".join(f"; {each}" for each in doubts) + _given_away(scores, stratum.measure)
+        details = {"rules": calibration.rules, "verdict": stratum.verdict}
+        line = _test_line(str(stratum), stratum.test, stratum.discoveries, notes, details)
+        yield replace(line, note=f"{stratum.verdict}; {line.note}")
         for group, test in stratum.by_group.items():
-            yield _test_line(str(stratum) + _part(scores, "group", group), test, doubts)
+            name = str(stratum) + _part(scores, "group", group)
+            yield _test_line(name, test, test.discoveries, notes, {"rules": calibration.rules})
 
 
-def _test_line(name: str, test: ConformalTest, doubts: str) -> Line:
-    details = {"sequences": len(test.candidates), "controls": len(test.controls)}
+def _test_line(
+    name: str, test: ConformalTest, discoveries: int, doubts: str, details: dict[str, Any]
+) -> Line:
+    details = details | {"sequences": len(test.candidates), "controls": len(test.controls)}
     note = f"of {len(test.candidates):,}, against {len(test.controls):,}"
     note += f"; no claim: α needs {controls_needed(test.alpha):,} controls" * (not test.rank)
     note += "; no level is certified" * (test.certified_level is None) + doubts
     if not test.has_rates:
         return Line(name, {}, details, note)
     figures: dict[str, float] = {"calibrated_rate": test.calibrated_rate, "raw_rate": test.raw_rate}
-    levels = {"alpha": test.alpha, "attained_level": test.attained_level}
+    levels = {
+        "alpha": test.alpha,
+        "attained_level": test.attained_level,
+        "memorized": int(test.memorized.sum()),
+        "expected_by_chance": test.expected_by_chance,
+        "discoveries": discoveries,
+    }
     return Line(name, figures, details | levels, note)
 
 
@@ -106,19 +120,23 @@ def _census_lines(census: Census) -> Iterator[Line]:
     for reading in census.readings:
         found, name = reading.figures, str(reading.book.measure)
         if len(census.pairs) > 1:
-            name = f"{found['document']}: {name}"
+            name = f"{census.titles[found['document']]}: {name}"
+        details: dict[str, Any] = {"rules": census.rules, "verdict": reading.verdict}
         if reading.control is None:
-            yield Line(name, note="no claim: no control")
+            yield Line(name, details=details, note=verdict(reading))
             continue
         figures = {
             "coverage": found["coverage"],
             "extractable": found["coverage_by_verdict"]["extractable"],
         }
-        details = {
+        if tested := reading.significance:
+            details |= {"alpha": tested.alpha, "basis": tested.test.basis}
+            details |= {"p_value": tested.test.p_value, "q_value": tested.q_value}
+        details |= {
             key: found[key] for key in ("log10_threshold", "characters", "control_characters")
         }
         note = (
-            f"{words.counted(len(reading.passages), 'passage')} above "
+            f"{verdict(reading)}; {words.counted(len(reading.passages), 'passage')} above "
             f"{words.power_of_ten(found['log10_threshold'])}; "
             f"{found['characters']:,} characters, against {found['control_characters']:,}"
         )

@@ -12,7 +12,8 @@ from jaxmem.options import ScoreOptions
 from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.near.randomness import draw, fold, uniform
 from jaxmem.scoring.near.tree import OTHER, Children, Choice
-from jaxmem.stats.rates import clopper_pearson
+from jaxmem.stats.betting import log_lower_end
+from jaxmem.stats.intervals import clopper_pearson
 
 # How much more a branch is taken to lead to, for each edit that it has left.
 LOG_WORTH_OF_AN_EDIT = math.log(8)
@@ -104,6 +105,7 @@ class Sample(Estimator):
     """Monte Carlo. A branch carries all the draws that have been equal so far."""
 
     draws: int
+    prompts: int = 1  # of which the best is taken, so that their lower ends share the error
     divisible = True
 
     def cells(self, suffix: int) -> tuple[int, int]:
@@ -131,10 +133,8 @@ class Sample(Estimator):
             self._count(totals.found_weights[:, 0]),
             self._count(totals.stopped_weights[:, 0]),
         )
-        low, high = (
-            clopper_pearson(hits, self.draws)[0],
-            clopper_pearson(hits + unknown, self.draws)[1],
-        )
+        low, _ = clopper_pearson(hits, self.draws, level=1 - 0.05 / self.prompts)
+        _, high = clopper_pearson(hits + unknown, self.draws)
         share = hits / self.draws
         return tuple(map(_log, (share, low, high, np.sqrt(share * (1 - share) / self.draws))))
 
@@ -152,6 +152,7 @@ class Unbiased(Estimator):
 
     size: int
     replicates: int
+    prompts: int = 1  # as for `Sample`
 
     def choose(self, children: Children) -> Choice:
         parents, expansion = children.parents, children.expansion
@@ -184,25 +185,21 @@ class Unbiased(Estimator):
         )
 
     def estimate(self, totals: Totals) -> tuple[np.ndarray, ...]:
-        """A t interval within the hard bounds, on the log scale since weights are skewed."""
+        """Weights have heavy tails, so the spread of a few replicates gives no interval."""
         count = self.replicates
         mean = special.logsumexp(totals.found_weights, axis=1) - math.log(count)
         ratios = np.exp(totals.found_weights - np.where(mean > -np.inf, mean, 0)[:, None])
         error = ratios.std(1, ddof=1) / math.sqrt(count)
-        reach = special.stdtrit(count - 1, 0.975) * error
-        stopped = special.logsumexp(totals.stopped_weights, axis=1) - math.log(count)
         most = np.logaddexp(totals.found, totals.unexplored)
-        # Replicates that agree exactly have seen nothing by chance, so only the bound is known.
-        high = np.where(reach > 1e-9, np.minimum(np.logaddexp(mean + reach, stopped), most), most)
-        low = np.minimum(np.maximum(mean - reach, totals.found), most)
-        return mean, np.minimum(low, mean), np.maximum(high, mean), mean + _log(error)
+        low = np.clip(log_lower_end(totals.found_weights, 0.025 / self.prompts), totals.found, most)
+        return mean, np.minimum(low, mean), np.maximum(most, mean), mean + _log(error)
 
 
 def estimator_for(options: ScoreOptions, decoding: Decoding) -> Estimator:
     if decoding.greedy:  # a single path, which a beam follows exactly
         return Beam(1)
     if options.estimator == "sample":
-        return Sample(options.samples)
+        return Sample(options.samples, len(options.prefixes))
     if options.estimator == "unbiased":
-        return Unbiased(options.beam_width, options.replicates)
+        return Unbiased(options.beam_width, options.replicates, len(options.prefixes))
     return Beam(options.beam_width)

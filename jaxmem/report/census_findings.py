@@ -1,0 +1,168 @@
+"""A census's verdicts in words. The terminal, the page and a sweep's table all use these."""
+
+from collections.abc import Sequence
+
+from jaxmem.report import words
+from jaxmem.results.reading import Reading
+from jaxmem.stats.conformal import controls_needed, is_significant
+from jaxmem.stats.documents import BlockTest, block_margin
+from jaxmem.stats.rates import percent
+
+_WEAK_MARGIN = 3  # powers of ten
+
+
+def at_least(*readings: Reading) -> str:
+    """The words before a share that unscored windows could only raise."""
+    groups = (each.book.group for each in readings)
+    return "at least " if any(g.triaged or g.scores.data["sampled"] for g in groups) else ""
+
+
+def evidence(reading: Reading) -> str:
+    """The p-value, and on what it rests."""
+    if reading.control is None:
+        return "no control"
+    if (tested := reading.significance) is None:
+        return "published rules: no error rate"
+    values = f"p = {words.p_value(tested.test.p_value)}"
+    if tested.documents > 1:
+        values += f", q = {words.p_value(tested.q_value)}"
+    return f"{values}, {tested.test.basis}"
+
+
+def verdict(reading: Reading) -> str:
+    return f"{reading.verdict} ({evidence(reading)})"
+
+
+def finding(reading: Reading) -> str:
+    book, options = reading.book, reading.book.group.scores.options
+    name, match, bound = book.group.title, words.match(book.measure), at_least(reading)
+    if reading.control is None:
+        return (
+            f"With no control, no claim is made about {name}. {words.CHOOSING_A_CONTROL} "
+            f"{words.sentence(bound + percent(reading.reachable))} of it can be drawn from the "
+            f"model {match} {words.within_budget(options)}."
+        )
+    passages = words.counted(len(reading.passages), "separate passage")
+    coverage = bound + percent(reading.coverage())
+    if not reading.is_finding:
+        stated = f"Inconclusive for {name} ({evidence(reading)}): {what_would_settle(reading)}."
+        if not reading.passages:
+            return stated
+        return (
+            f"{stated} As a measurement only, {coverage} of it is above the threshold, in "
+            f"{passages} ({book.measure})."
+        )
+    extractable = bound + percent(reading.coverage(budget=reading.budget))
+    stated = (
+        f"{words.sentence(coverage)} of {name} counts as memorized ({evidence(reading)}). In "
+        f"{passages}, the model is likelier to write its text {match} than any passage of the "
+        f"controls{' that was not removed' if reading.control.removed else ''}; the best scores "
+        f"{words.power_of_ten(_best_margin(reading))} times the threshold. "
+        f"{words.sentence(extractable)} of the document can be extracted "
+        f"{words.within_budget(options)}."
+    )
+    if _is_weak(reading):
+        return f"{stated} One passage so near the threshold is not a finding."
+    return stated
+
+
+def _best_margin(reading: Reading) -> float:
+    return max(passage["margin"] for passage in reading.passages)
+
+
+def _is_weak(reading: Reading) -> bool:
+    is_lone = len(reading.passages) == 1 and _best_margin(reading) < _WEAK_MARGIN
+    return is_lone and reading.significance is None
+
+
+def what_would_settle(reading: Reading) -> str:
+    control, tested = reading.control, reading.significance
+    assert control
+    if control.has(reading.book):
+        return "the document is among its own controls, so take it out of them"
+    if not reading.passages or tested is None:
+        what = "scored window" if at_least(reading) else "passage"
+        return (
+            f"no {what} is above the threshold ({reading.book.measure}), and more control text "
+            "would not change that, though another decoding or a near-verbatim census might"
+        )
+    test, length = tested.test, f"{reading.book.characters:,} characters"
+    if not isinstance(test, BlockTest):
+        return (
+            f"{test.controls_needed(tested.p_needed) - test.controls:,} more controls could settle "
+            f"it, if none of them scores as high; each is best as long as the document ({length})"
+        )
+    if needed := test.characters_needed(tested.p_needed):
+        return (
+            f"about {words.rounded_up(needed):,} characters of control, in place of "
+            f"{control.characters:,}, could settle it, if they score no higher"
+        )
+    margin = words.power_of_ten(block_margin(reading.book.measure.suffix or 0))
+    return (
+        f"no block scores {margin} times the threshold, so it would take a pool of "
+        f"{controls_needed(tested.p_needed):,} controls, each of {length}, to settle it"
+    )
+
+
+def library_finding(readings: Sequence[Reading]) -> str:
+    measure, options = readings[0].book.measure, readings[0].book.group.scores.options
+    count = f"{len(readings):,} documents"
+    if not (controlled := [each for each in readings if each.control]):
+        return (
+            f"With no control, no claim is made about these {count}. {words.CHOOSING_A_CONTROL} "
+            f"{words.sentence(at_least(*readings))}"
+            f"{sum(each.reachable > 0 for each in readings):,} of them can in part be drawn from "
+            f"the model {words.match(measure)} {words.within_budget(options)}."
+        )
+    found = [each for each in controlled if each.is_finding]
+    if not found:
+        closest = min(controlled, key=_distance_from_a_finding)
+        stated = (
+            f"Inconclusive for all {count}; for the closest, {closest.book.group.title} "
+            f"({evidence(closest)}), {what_would_settle(closest)}."
+        )
+    else:
+        last = max(found, key=_distance_from_a_finding)
+        stated = (
+            f"Of {count}, {at_least(*readings)}{len(found):,} "
+            f"{'counts' if len(found) == 1 else 'count'} as memorized in part ({measure}; "
+            f"{'the weakest has ' if last.significance and found[1:] else ''}{evidence(last)})."
+        )
+    if tests := [each.significance for each in controlled if each.significance]:
+        alpha = tests[0].alpha
+        flagged = is_significant([each.test.p_value for each in tests], alpha).sum()
+        return (
+            f"{stated} Taken one by one, {flagged:,} have p ≤ {alpha:g}, where chance alone would "
+            f"flag up to {words.expected(alpha * len(tests))}. Verdicts rest on q-values, which "
+            "allow for that (Benjamini-Hochberg)."
+        )
+    if weak := sum(map(_is_weak, found)):
+        stated += f" In {weak:,} it is one passage near the threshold, which is not a finding."
+    return stated
+
+
+def _distance_from_a_finding(reading: Reading) -> tuple[float, float]:
+    tested = reading.significance
+    return tested.test.p_value if tested else 1, reading.threshold.log - reading.book.best
+
+
+def method(reading: Reading) -> str:
+    """How the p-value came about."""
+    assert reading.significance
+    test = reading.significance.test
+    if isinstance(test, BlockTest):
+        margin = words.power_of_ten(block_margin(reading.book.measure.suffix or 0))
+        return (
+            f"In blocks of {test.block_length:,} characters, {test.passing:,} of the document's "
+            f"{test.blocks:,} score {margin} times the threshold, and none of the controls' "
+            f"{test.control_blocks:,}. The p-value is the chance of that if all blocks are alike, "
+            "so it is conditional on the controls being a fair match."
+        )
+    stated = (
+        f"Of {test.controls:,} controls, cut to the document's length, {test.as_high:,} have a "
+        "window as high as its best. That rank gives the p-value, which is certified if the "
+        "controls were chosen as the document was."
+    )
+    if test.length_ratio > 1:
+        stated += f" Some are shorter, so it is multiplied by {test.length_ratio:.3g}."
+    return stated

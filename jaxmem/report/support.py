@@ -1,0 +1,135 @@
+"""What the controls can support, said before any weights load."""
+
+import logging
+import math
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from jaxmem import hosts
+from jaxmem.options import GUARDED, CensusOptions
+from jaxmem.report import words
+from jaxmem.stats.conformal import controls_needed, is_significant
+from jaxmem.stats.documents import BlockTest, PoolTest, block_length, pooled_blocks
+
+if TYPE_CHECKING:
+    from jaxmem.results.calibration import Calibration
+    from jaxmem.results.strata import Stratum
+
+_CHARACTERS_PER_TOKEN = 4.5  # windows are not cut until their document's turn
+_MOST_STRATA = 5
+
+
+class Support(NamedTuple):
+    statement: str
+    is_enough: bool  # whether any verdict is possible at α
+
+    def announce(self, progress: bool) -> None:
+        """A quiet run still warns, if its controls rule out every verdict."""
+        if hosts.is_first() and progress:
+            print(words.wrapped(self.statement), file=sys.stderr)
+        elif hosts.is_first() and not self.is_enough:
+            logging.getLogger("jaxmem").warning(self.statement)
+
+
+def calibration_support(calibration: "Calibration") -> Support:
+    """Looks at no score, so the groups need none yet."""
+    strata = [each for some in calibration.by_suffix.values() for each in some]
+    strata.sort(key=lambda each: -len(each.test.candidates))
+    sentences = [_stratum_support(each, len(strata) > 1) for each in strata[:_MOST_STRATA]]
+    if calibration.blind_baseline.get("distinguishable"):
+        sentences.append(words.blind_verdict(calibration.blind_baseline, calibration.rules))
+    return Support(" ".join(sentences), any(each.test.rank for each in strata))
+
+
+def _stratum_support(stratum: "Stratum", is_named: bool) -> str:
+    alpha, count = stratum.alpha, len(stratum.test.controls)
+    controls = words.counted(count, "distinct control" if stratum.guarded else "control")
+    if is_named:
+        controls += f" with suffixes of {stratum.suffix_lengths} tokens"
+    least = f"With {controls}, the least p-value is {words.p_value(1 / (count + 1))}"
+    if (needed := controls_needed(alpha)) > count:
+        return (
+            f"{least}, so nothing can be claimed: α = {alpha:g} needs {needed:,} controls, "
+            f"which is {needed - count:,} more."
+        )
+    candidates = sum(len(each.test.candidates) for each in stratum.siblings)
+    fewest = math.ceil((controls_needed(alpha, max(candidates, 1)) + 1) / (count + 1))
+    if fewest > 1:
+        return (
+            f"{least}, enough for α = {alpha:g}. For any of the {candidates:,} candidates to "
+            f"survive as a list, {fewest:,} must be flagged; a single one needs "
+            f"{controls_needed(alpha, candidates):,} controls."
+        )
+    return f"{least}, enough for α = {alpha:g}."
+
+
+def census_support(pairs: Sequence[tuple[int, Sequence[int]]], options: CensusOptions) -> Support:
+    """Takes the characters of each document, with those of each of its distinct controls."""
+    tested = [(length, controls) for length, controls in pairs if controls]
+    if not tested:
+        return Support(f"With no control, no claim will be made. {words.CHOOSING_A_CONTROL}", True)
+    if options.rules != GUARDED:
+        return Support(words.rules_of_a_census(options.rules), True)
+
+    tests = [_best_case(length, controls, options) for length, controls in tested]
+    worst = max(range(len(tests)), key=lambda place: tests[place].p_value)
+    possible = is_significant([each.p_value for each in tests], options.alpha)
+    length, controls = tested[worst]
+    statement = _document_support(tests[worst], length, sum(controls), options.alpha)
+    if len(tests) > 1:
+        statement = (
+            f"The controls allow a verdict for {possible.sum():,} of {len(tests):,} documents. One "
+            f"that alone is memorized needs p ≤ {words.p_value(options.alpha / len(tests))}. "
+            f"For the one that they support least: {statement[0].lower()}{statement[1:]}"
+        )
+    return Support(statement, bool(possible.any()))
+
+
+def _best_case(
+    length: int, controls: Sequence[int], options: CensusOptions
+) -> BlockTest | PoolTest:
+    """The test of a document that beats every control, in every block."""
+    if len(controls) >= controls_needed(options.alpha):
+        return PoolTest.of(0, length, np.full(len(controls), -np.inf), np.array(controls))
+    window = _CHARACTERS_PER_TOKEN * options.length
+    block = block_length(window)
+    own, *theirs = (max(int((each - window) // block) + 1, 1) for each in (length, *controls))
+    return BlockTest(own, own, pooled_blocks(theirs, sum(controls), block), block)
+
+
+def _document_support(
+    test: BlockTest | PoolTest, length: int, characters: int, alpha: float
+) -> str:
+    least, is_enough = words.p_value(test.p_value), is_significant(test.p_value, alpha)
+    if isinstance(test, PoolTest):
+        statement = f"With {test.controls:,} controls, the least p-value is {least} (certified)"
+        if is_enough:
+            return f"{statement}, enough for α = {alpha:g}."
+        return (
+            f"{statement}, so nothing can be claimed: α = {alpha:g} needs "
+            f"{test.controls_needed(alpha) - test.controls:,} more controls of their length, or "
+            f"that each be as long as the document ({length:,} characters)."
+        )
+
+    statement = (
+        f"With {characters:,} characters of control for a document of {length:,}, the least "
+        f"p-value is about {least} (conditional)"
+    )
+    if not is_enough:
+        more = max((test.characters_needed(alpha) or 0) - characters, test.block_length)
+        return (
+            f"{statement}, so nothing can be claimed: α = {alpha:g} needs about "
+            f"{words.rounded_up(more):,} more characters of control."
+        )
+    statement += (
+        f". α = {alpha:g} needs a high score in {test.passing_needed(alpha):,} of the document's "
+        f"{words.counted(test.blocks, 'block')}"
+    )
+    if test.passing_needed(alpha) > 1:
+        one = BlockTest(1, test.blocks, test.control_blocks, test.block_length)
+        more = (one.characters_needed(alpha) or 0) - characters
+        statement += f"; one would do with {words.rounded_up(more):,} more characters of control"
+    return f"{statement}."

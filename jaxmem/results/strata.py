@@ -1,0 +1,198 @@
+"""The conformal tests of a calibration: one for each measure and band of suffix lengths."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxmem.results.groups import LOG_ODDS, SHARED, Group, Selection
+from jaxmem.results.scores import Measure
+from jaxmem.runs.table import REPETITIVE
+from jaxmem.stats.conformal import ConformalTest, is_significant, q_values
+from jaxmem.stats.samples import Sample
+from jaxmem.stats.verdicts import EXTRACTABLE, INCONCLUSIVE, MEMORIZED, VERDICTS, verdict_codes
+from jaxmem.text.labels import KIND
+
+_RATES = ("raw_rate", "calibrated_rate")
+
+
+@dataclass(frozen=True, eq=False)
+class Stratum:
+    """One test: a measure, and the suffix lengths that are compared with each other."""
+
+    measure: Measure
+    lengths: range
+    groups: tuple[Group, Group]
+    alpha: float
+    siblings: list["Stratum"]  # all those of its measure, over which q-values are taken
+
+    def __str__(self) -> str:
+        if self.measure.suffix:
+            return str(self.measure)
+        return f"{self.measure} of {self.suffix_lengths} tokens"
+
+    @property
+    def suffix_lengths(self) -> str:
+        return "–".join(dict.fromkeys(map(str, (self.lengths[0], self.lengths[-1]))))
+
+    @property
+    def guarded(self) -> bool:
+        return self.groups[0].guarded
+
+    @functools.cached_property
+    def rows(self) -> tuple[Selection, Selection]:
+        """Every row of the candidates and of the controls that takes part, copies included."""
+        return self._rows(self.groups[0]), self._rows(self.groups[1])
+
+    def _rows(self, group: Group, *, with_removed: bool = False) -> Selection:
+        rows = group.select(self.measure, with_removed=with_removed)
+        return rows.where(np.isin(rows["suffix"], self.lengths))
+
+    def _counted(self, rows: Selection) -> Selection:
+        return rows.distinct() if self.guarded else rows
+
+    @functools.cached_property
+    def candidates(self) -> Selection:
+        return self._counted(self.rows[0])
+
+    @functools.cached_property
+    def controls(self) -> Selection:
+        return self._counted(self.rows[1])
+
+    @functools.cached_property
+    def candidate_of_row(self) -> np.ndarray:
+        """Which of the test's candidates each of their rows is."""
+        rows = self.rows[0]
+        return rows.scores.copies(rows.places)[1] if self.guarded else np.arange(len(rows.places))
+
+    def tested(self, candidates: Selection, controls: Selection) -> ConformalTest:
+        def sample(rows: Selection) -> Sample:
+            is_weighted = self.guarded and LOG_ODDS in rows.scores.table.column_names
+            return Sample(rows.log_q, rows.clusters, rows[LOG_ODDS] if is_weighted else None)
+
+        return ConformalTest(sample(candidates), sample(controls), self.alpha, self.measure.greedy)
+
+    @functools.cached_property
+    def test(self) -> ConformalTest:
+        return self.tested(self.candidates, self.controls)
+
+    @functools.cached_property
+    def before_removals(self) -> ConformalTest:
+        controls = self._counted(self._rows(self.groups[1], with_removed=True))
+        return self.tested(self.candidates, controls)
+
+    @property
+    def verdict(self) -> str:
+        """On the candidates as a group."""
+        test = self.test
+        is_finding = test.rank and test.has_rates and test.calibrated_rate.low > 0
+        return VERDICTS[MEMORIZED] if is_finding else INCONCLUSIVE
+
+    @functools.cached_property
+    def verdicts(self) -> np.ndarray:
+        options = self.candidates.scores.options
+        return verdict_codes(
+            self.test.memorized, self.candidates.log_lower, options.budget, options.confidence
+        )
+
+    @property
+    def extractable(self) -> int:
+        return int((self.verdicts == EXTRACTABLE).sum())
+
+    @functools.cached_property
+    def q_values(self) -> np.ndarray:
+        p_values = [each.test.p_values for each in self.siblings]
+        ends = np.cumsum(list(map(len, p_values)))
+        return np.split(q_values(np.concatenate(p_values)), ends)[self.siblings.index(self)]
+
+    @property
+    def discoveries(self) -> int:
+        """The flagged candidates that survive Benjamini-Hochberg, at a rate of α."""
+        return int(is_significant(self.q_values, self.alpha).sum())
+
+    @property
+    def shared(self) -> int | None:
+        """How many distinct sequences are in both groups, if that could be checked."""
+        if SHARED not in self.candidates.scores.table.column_names:
+            return None
+        ours, theirs = (each[SHARED].astype(float) for each in self.rows)  # a null becomes NaN
+        return len(np.intersect1d(ours[~np.isnan(ours)], theirs))
+
+    @property
+    def equal_hashes(self) -> int:
+        """No more than `shared`: the groups' hashes agree only if they have one key."""
+        return len(set(self.candidates["hash"]) & set(self.controls["hash"]))
+
+    @property
+    def repetitive(self) -> dict[str, int] | None:
+        """How many rows of each group are, if the run has that column."""
+        if any(REPETITIVE not in each.scores.table.column_names for each in self.groups):
+            return None
+        counts = (int(each[REPETITIVE].sum()) for each in self.rows)
+        return {group.role: count for group, count in zip(self.groups, counts, strict=True)}
+
+    @functools.cached_property
+    def by_group(self) -> dict[str, ConformalTest]:
+        """Each group of candidates against all the controls, or against its own kind of target."""
+        rows, tests = self.rows[0], {}
+        labels, codes, column = rows.scores.grouping
+        codes = codes[rows.places] if labels else codes
+        for code in np.unique(codes):
+            controls = self.controls
+            if column == KIND:  # an unseen address is far likelier than an unseen number
+                controls = controls.where(controls[KIND] == labels[code])
+            tests[labels[code]] = self.tested(self._counted(rows.where(codes == code)), controls)
+        return tests
+
+    @property
+    def has_group_rates(self) -> bool:
+        return any(test.has_rates for test in self.by_group.values())
+
+    @property
+    def figures(self) -> dict[str, Any]:
+        figures = {
+            **self.measure._asdict(),
+            "suffix_lengths": [self.lengths[0], self.lengths[-1]],
+            "verdict": self.verdict,
+            "too_short": {g.role: g.scores.too_short(self.measure.suffix) for g in self.groups},
+            "rows": {g.role: len(r.places) for g, r in zip(self.groups, self.rows, strict=True)},
+            REPETITIVE: self.repetitive,
+            "in_both_groups": self.shared,
+            **self.test.to_dict(),
+            "discoveries": self.discoveries,
+            "extractable": self.extractable,
+        }
+        if self.before_removals.has_rates:
+            figures["log_threshold_before_removals"] = self.before_removals.log_threshold
+        if self.by_group:
+            figures["by_group"] = [_group_figures(*each) for each in self.by_group.items()]
+        return figures
+
+
+def _group_figures(label: str, test: ConformalTest) -> dict[str, Any]:
+    return {
+        "group": label,
+        "candidates": len(test.candidates),
+        "controls": len(test.controls),
+        "memorized": int(test.memorized.sum()),
+        "expected_by_chance": test.expected_by_chance,
+        "discoveries": test.discoveries,
+    } | {name: getattr(test, name).to_dict() for name in _RATES if test.has_rates}
+
+
+def strata_of(measure: Measure, groups: tuple[Group, Group], alpha: float) -> list[Stratum]:
+    if measure.suffix:
+        bands = [range(measure.suffix, measure.suffix + 1)]
+    else:
+        present = np.unique(groups[0].scores.table["suffix"].to_numpy())
+        bands = list(dict.fromkeys(map(_band, present)))
+    strata: list[Stratum] = []
+    strata += [Stratum(measure, lengths, groups, alpha, strata) for lengths in bands]
+    return strata
+
+
+def _band(length: int) -> range:
+    """The lengths that share three leading bits: each up to 7 alone, then 8–9, …, 48–55, …"""
+    width = 1 << max(int(length).bit_length() - 3, 0)
+    return range(length // width * width, (length // width + 1) * width)
