@@ -63,6 +63,8 @@ def test_the_fingerprint_follows_each_edit_and_reads_only_what_changed(loaded, f
     assert len(set(seen)) == 4
     weight.set_value(original)
     assert fingerprint(loaded) == seen[0]
+    loaded.decoder.embedding.scale = 2.0
+    assert fingerprint(loaded) not in seen
 
 
 def test_an_edit_has_one_fingerprint_on_any_mesh(saved):

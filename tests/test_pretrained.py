@@ -23,7 +23,7 @@ def load_twin(name):
 
 
 def licence_rows(name, count):
-    ids = np.array(hf.AutoTokenizer.from_pretrained(name)(tiny.LICENCE)["input_ids"])
+    ids = np.array(hf.TokenizersBackend.from_pretrained(name)(tiny.LICENCE)["input_ids"])
     return np.stack([ids[at : at + 100] for at in np.linspace(0, len(ids) - 100, count, dtype=int)])
 
 

@@ -61,7 +61,7 @@ def gpt2(saved, tmp_path):
 
 @pytest.mark.parametrize("adds_bos", [False, True])
 @pytest.mark.parametrize(
-    "named", ["GPT2Tokenizer", "GPTNeoXTokenizer", "LlamaTokenizer", "Qwen2Tokenizer", None]
+    "named", ["GPT2Tokenizer", "GPTNeoXTokenizer", "LlamaTokenizer", "ByT5Tokenizer", None]
 )
 def test_the_ids_and_the_bos_are_the_files_whatever_class_is_named(gpt2, named, adds_bos):
     texts = [text for text in TEXTS if not text.startswith("<s>")]
@@ -173,7 +173,8 @@ def test_pipelines_are_alike_only_if_their_ids_are():
     splitter, model = written["pre_tokenizer"], written["model"]
 
     def alike(**change):
-        return encode_alike(json.dumps(written), json.dumps(written | change))
+        both = (json.dumps(each) for each in (written, written | change))
+        return encode_alike(*(tokenizers.Tokenizer.from_str(each).to_str() for each in both))
 
     assert alike(decoder=None, model=model | {"end_of_word_suffix": "", "fuse_unk": True})
     assert alike(pre_tokenizer={"type": "Sequence", "pretokenizers": [splitter]})

@@ -263,3 +263,7 @@ class Decoder(nnx.Module):
         """By names such as `blocks.0.mlp.up.weight`. A tied head goes by the embedding's."""
         nodes = nnx.iter_graph(self)
         return {".".join(map(str, path)): x for path, x in nodes if isinstance(x, nnx.Param)}
+
+    def arrays(self) -> dict[str, Array]:
+        """The present value of each of `weights`."""
+        return {name: weight.get_value() for name, weight in self.weights().items()}

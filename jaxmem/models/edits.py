@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxmem.errors import JaxmemError
+from jaxmem.models.decoder import Decoder
 from jaxmem.models.mesh import for_hosts
 
 
@@ -47,25 +48,34 @@ def check_alive(arrays: Mapping[str, Any], advice: str) -> None:
 
 
 class Edits:
-    """How a model's weights differ from those that were loaded."""
+    """How a decoder differs from the one that was loaded."""
 
-    def __init__(self, loaded: Mapping[str, Any], rows: Mapping[str, int]):
-        """`rows` are each weight's own, without any that were added to make shards equal."""
-        self._loaded = {name: Stamp(weight) for name, weight in loaded.items()}
-        self._padded = {name: rows[name] for name in loaded if len(loaded[name]) != rows[name]}
+    def __init__(self, loaded: Decoder):
+        weights, shapes = loaded.arrays(), Decoder(loaded.architecture).weights()
+        self._settings = jax.tree.structure(loaded)
+        self._loaded = {name: Stamp(weight) for name, weight in weights.items()}
+        # Rows that were added to make the shards equal are no part of a weight.
+        self._own_rows = {
+            name: shapes[name].shape[0]
+            for name, weight in weights.items()
+            if weight.shape != shapes[name].shape
+        }
         self._hashed: dict[str, tuple[Stamp, str]] = {}
 
-    def digests(self, weights: Mapping[str, Any]) -> dict[str, str | None]:
-        """The SHA-256 of each weight that was replaced, and None for each that was removed."""
-        digests: dict[str, str | None] = dict.fromkeys(self._loaded.keys() - weights.keys())
-        for name, weight in weights.items():
-            if name not in self._loaded or not self._loaded[name].matches(weight):
-                digests[name] = self._digest(name, weight)
-        return dict(sorted(digests.items()))
+    def digests(self, decoder: Decoder) -> dict[str, str]:
+        """The SHA-256 of each weight that was replaced, and of the modules if those changed."""
+        digests = {
+            name: self._digest(name, weight)
+            for name, weight in decoder.arrays().items()
+            if name not in self._loaded or not self._loaded[name].matches(weight)
+        }
+        if (settings := jax.tree.structure(decoder)) != self._settings:
+            digests["modules"] = hashlib.sha256(str(settings).encode()).hexdigest()
+        return digests
 
     def _digest(self, name: str, weight: Any) -> str:
         if name not in self._hashed or not self._hashed[name][0].matches(weight):
             digest = hashlib.sha256(f"{weight.dtype} {weight.shape[1:]}".encode())
-            digest.update(bytes_of(weight, self._padded.get(name)))
+            digest.update(bytes_of(weight, self._own_rows.get(name)))
             self._hashed[name] = Stamp(weight), digest.hexdigest()
         return self._hashed[name][1]

@@ -91,15 +91,14 @@ class Pretrained(Model):
             hashing = pool.submit(lambda: self._digests)
             decoder = load_decoder(self._family, self.architecture, tensors, self._adapter, mesh)
             hashing.result()
-        shapes = Decoder(decoder.architecture).weights()
-        self._edits = Edits(_values(decoder), {name: x.shape[0] for name, x in shapes.items()})
+        self._edits = Edits(decoder)
         return decoder
 
-    def _present_weights(self) -> dict[str, jax.Array]:
-        weights = _values(self.decoder)
+    def _live_decoder(self) -> Decoder:
+        decoder = self.decoder
         with self._reading("weights"):
-            check_alive(weights, "set it to the step's result, or load the model again")
-        return weights
+            check_alive(decoder.arrays(), "set it to the step's result, or load the model again")
+        return decoder
 
     @functools.cached_property
     def _checkpoint(self) -> Checkpoint:
@@ -113,9 +112,8 @@ class Pretrained(Model):
         return {file: digest.result() for file, digest in hashing.items()}
 
     def forward(self, precision: str) -> Forward:
-        self._present_weights()
         resolved = Precision.resolve(precision, platform(self.mesh))
-        return DecoderForward(self.mesh, resolved, self.vocabulary, self.decoder)
+        return DecoderForward(self.mesh, resolved, self.vocabulary, self._live_decoder())
 
     def describe(self) -> dict[str, Any]:
         with self._reading("weights"):
@@ -135,14 +133,14 @@ class Pretrained(Model):
         if self._adapter:
             described["adapter"] = self._adapter.config | {"base_commit": self._base.commit}
             contents += self._adapter.scaling
-        if self._edits and (edited := self._edits.digests(self._present_weights())):
+        if self._edits and (edited := self._edits.digests(self._live_decoder())):
             described["edited"] = edited
             contents += json.dumps(edited)
         return described | {"fingerprint": hashlib.sha256(contents.encode()).hexdigest()}
 
     def write(self, folder: Path, weights: Mapping[str, jax.Array] | None = None) -> None:
         """With its own weights, or these. Each process writes its shards into the one folder."""
-        weights = weights or self._present_weights()
+        weights = weights or self._live_decoder().arrays()
         shapes = Decoder(self.decoder.architecture).weights()
         unpadded = {
             name: weight if weight.shape == shapes[name].shape else weight[: self.vocabulary]
@@ -170,7 +168,3 @@ class Pretrained(Model):
             raise JaxmemError(
                 f"{self.name}: cannot read its {part} ({first_line(error)})"
             ) from error
-
-
-def _values(decoder: Decoder) -> dict[str, jax.Array]:
-    return {name: weight.get_value() for name, weight in decoder.weights().items()}

@@ -58,9 +58,10 @@ def _read(repository: Repository) -> tuple[Any, tokenizers.Tokenizer]:
     if _PIPELINE not in files and _SENTENCEPIECE not in files:
         rebuilt = read(transformers.AutoTokenizer, mistral_format=False)
         return rebuilt, rebuilt.backend_tokenizer
-    try:
+    rebuilt = None
+    with contextlib.suppress(Exception):  # the class may not fit the files, or none may be named
         rebuilt = read(transformers.AutoTokenizer, mistral_format=False)
-    except Exception:  # the class does not fit the files, or there is no config to name one
+    if not isinstance(rebuilt, transformers.TokenizersBackend):
         rebuilt = read(transformers.TokenizersBackend)
 
     if _PIPELINE not in files:

@@ -3,23 +3,23 @@
 import json
 from typing import Any
 
-_BYTES = {f"<0x{byte:02X}>" for byte in range(256)}
-
 
 def encode_alike(first: str, second: str) -> bool:
-    """Takes their JSON. True only if they give the same ids for every text."""
-    return first == second or _rules(json.loads(first)) == _rules(json.loads(second))
+    """Takes what `Tokenizer.to_str` gives. True only if they give the same ids for every text."""
+    return _rules(first) == _rules(second)
 
 
-def _rules(pipeline: dict[str, Any]) -> list[Any]:
+def _rules(written: str) -> list[Any]:
     """All that decides the ids."""
+    # The model's vocabulary and merges come last, and would be slow to parse.
+    settings, _, vocabulary = written.partition(',"vocab":')
+    pipeline = json.loads(settings + "}}")
     model = {key: value for key, value in pipeline["model"].items() if value not in ("", None)}
-    if model["type"] == "BPE":
-        knows_every_byte = model["byte_fallback"] and model["vocab"].keys() >= _BYTES
-        if knows_every_byte or "unk_token" not in model:
-            model |= {"unk_token": None, "fuse_unk": None}
+    has_bytes = all(f'"<0x{byte:02X}>":' in vocabulary for byte in range(256))
+    if "unk_token" not in model or (model.get("byte_fallback") and has_bytes):
+        model |= {"unk_token": None, "fuse_unk": None}  # no text has an unknown token
     steps = [_steps(pipeline[part]) for part in ("normalizer", "pre_tokenizer")]
-    return [pipeline["added_tokens"], steps, model]
+    return [pipeline["added_tokens"], steps, model, vocabulary]
 
 
 def _steps(step: dict[str, Any] | None) -> list[dict[str, Any]]:
