@@ -52,7 +52,7 @@ class Edits:
 
     def __init__(self, loaded: Decoder):
         weights, shapes = loaded.arrays(), Decoder(loaded.architecture).weights()
-        self._settings = jax.tree.structure(loaded)
+        self._settings: Any = jax.tree.structure(loaded)
         self._loaded = {name: Stamp(weight) for name, weight in weights.items()}
         # Rows that were added to make the shards equal are no part of a weight.
         self._own_rows = {
@@ -69,7 +69,8 @@ class Edits:
             for name, weight in decoder.arrays().items()
             if name not in self._loaded or not self._loaded[name].matches(weight)
         }
-        if (settings := jax.tree.structure(decoder)) != self._settings:
+        settings: Any = jax.tree.structure(decoder)
+        if settings != self._settings:
             digests["modules"] = hashlib.sha256(str(settings).encode()).hexdigest()
         return digests
 

@@ -1,9 +1,7 @@
 """The ways in which users name a model, and save one."""
 
 import os
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 
@@ -13,7 +11,7 @@ from jaxmem.models.model import Model
 from jaxmem.models.pretrained import Pretrained
 from jaxmem.models.repository import CONFIG
 from jaxmem.models.shards import MODEL
-from jaxmem.storage import is_remote, locate, upload
+from jaxmem.storage import is_remote, locate, scratch_folder, upload, writing_to
 
 
 def load(
@@ -42,12 +40,14 @@ def save(model: Model, folder: str | os.PathLike) -> None:
     if hosts.on_first(lambda: path.exists() and (path.is_file() or any(path.iterdir()))):
         raise JaxmemError(f"{path} already exists; save to a new folder")
     if not is_remote(path):
-        return model.write(path)
+        with writing_to(path):
+            return model.write(path)
     if hosts.count() > 1:
         raise JaxmemError("several hosts save a model to a shared folder, not to object storage")
-    with tempfile.TemporaryDirectory() as scratch:
-        model.write(Path(scratch))
-        return upload(Path(scratch), path, last=CONFIG)
+    with scratch_folder() as scratch:
+        model.write(scratch)
+        with writing_to(path):
+            return upload(scratch, path, last=CONFIG)
 
 
 def as_model(
