@@ -36,26 +36,30 @@ def public_name(path: str | os.PathLike) -> str:
 
 
 def public_names(paths: Iterable[str | os.PathLike]) -> list[str]:
-    """As `public_name`, with as many of their folders as tell different paths apart."""
+    """As `public_name`, and distinct. Namesakes keep the folders below one that they share."""
     given = [os.fspath(path) for path in paths]
-    parts = {path: _parts(path) for path in given}
-    names = {path: each.pop() for path, each in parts.items()}
-    while True:
-        counts = collections.Counter(names.values())
-        alike = [path for path, name in names.items() if counts[name] > 1 and parts[path]]
-        if not alike:
-            return [escaped(names[path]) for path in given]
-        for path in alike:
-            names[path] = f"{parts[path].pop()}/{names[path]}"
+    namesakes: dict[str, dict[str, tuple[str, ...]]] = collections.defaultdict(dict)
+    for path in filter(is_private, given):
+        parts = _parts(path)
+        namesakes[parts[-1]][path] = parts
+    names = {path: path for path in given}
+    for name, group in namesakes.items():
+        shared = len(os.path.commonprefix([parts[:-1] for parts in group.values()]))
+        for path, parts in group.items():
+            names[path] = "/".join(parts[shared:]) if shared else name
+    counts: collections.Counter[str] = collections.Counter()
+    for path, name in names.items():
+        counts[name] += 1
+        if counts[name] > 1:
+            names[path] = f"{name} ({counts[name]})"
+    return [escaped(names[path]) for path in given]
 
 
-def _parts(path: str) -> list[str]:
-    if not is_private(path):
-        return [path]
+def _parts(path: str) -> tuple[str, ...]:
     place = PurePath(re.sub(r"://[^/]*@", "://", path))  # a URL may hold a password
     if place.is_relative_to(home := Path.home()):
-        return ["~", *place.relative_to(home).parts]
-    return list(place.parts[1:] or place.parts)
+        return ("~", *place.relative_to(home).parts)
+    return place.parts[1:] or place.parts
 
 
 def without_folders(sentence: str) -> str:

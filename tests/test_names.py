@@ -32,7 +32,8 @@ def test_a_public_name(path, shown):
 
 def test_public_names_tell_paths_apart_and_never_name_the_home_folder():
     paths = ["/home/ann/a/model", "/home/ann/b/model", "/home/ann/model", "model", "/srv/x/base"]
-    assert public_names(paths) == ["a/model", "b/model", "~/model", "model", "base"]
+    assert public_names(paths) == ["a/model", "b/model", "model", "model (2)", "base"]
+    assert public_names(["/scratch/ann/model", "/data/ann/model"]) == ["model", "model (2)"]
     rng = np.random.default_rng(0)
     for _ in range(200):
         roots = rng.choice(["/home/ann", "/srv", "here"], 6)

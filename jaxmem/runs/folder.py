@@ -84,7 +84,8 @@ def saving(out: str | os.PathLike | None) -> Iterator[Callable[[Writable], Writa
 def write_run(folder: Path, table: pa.Table | None, summary: dict[str, Any]) -> None:
     """Into the folder that `publishing` gives."""
     if table is not None:
-        pq.write_table(table, folder / SCORES, compression="zstd")
+        metadata = {"rules": summary["rules"]} if "rules" in summary else None
+        pq.write_table(table.replace_schema_metadata(metadata), folder / SCORES, compression="zstd")
         summary = {_CHECKSUM: sha256(folder / SCORES), **summary}
     summary = _strict({"format_version": FORMAT_VERSION, **summary})
     (folder / SUMMARY).write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
