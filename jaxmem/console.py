@@ -13,7 +13,7 @@ from typing import Any, TextIO, cast
 from jaxmem.names import escaped
 
 # A progress bar starts a write with a return, and moves the cursor up in a write of its own.
-_BAR_MOTION = re.compile(r"\r|(\x1b\[A)+\Z|")
+_BAR_MOTION = re.compile(r"\r|(\x1b\[A)+\Z")
 
 
 def escaped_lines(text: str) -> str:
@@ -27,7 +27,7 @@ class _Escaping:
         self._stream = stream
 
     def write(self, text: str) -> int:
-        start = cast(re.Match, _BAR_MOTION.match(text)).end()
+        start = motion.end() if (motion := _BAR_MOTION.match(text)) else 0
         self._stream.write(text[:start] + escaped_lines(text[start:]))
         return len(text)
 

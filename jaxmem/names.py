@@ -1,6 +1,7 @@
 """Users' names as they may be shown: without their folders, and without control characters."""
 
 import collections
+import itertools
 import os
 import re
 from collections.abc import Iterable
@@ -44,7 +45,8 @@ def public_names(paths: Iterable[str | os.PathLike]) -> list[str]:
         namesakes[parts[-1]][path] = parts
     names = {path: path for path in given}
     for name, group in namesakes.items():
-        shared = len(os.path.commonprefix([parts[:-1] for parts in group.values()]))
+        levels = zip(*(parts[:-1] for parts in group.values()), strict=False)
+        shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
         for path, parts in group.items():
             names[path] = "/".join(parts[shared:]) if shared else name
     counts: collections.Counter[str] = collections.Counter()

@@ -83,7 +83,7 @@ def test_a_comparison_is_made_again(released):
     assert_holds(jaxmem.reanalyse(*summary["runs"]).stored()[1]["figures"], summary["figures"])
 
 
-@pytest.mark.parametrize("command", ["score", "plant"])
+@pytest.mark.parametrize("command", ["score", "calibrate", "census", "plant"])
 def test_a_finished_run_is_returned(released, command, monkeypatch):
     monkeypatch.delattr(job, "score_tokens")
     monkeypatch.delattr(Updater, "__call__")

@@ -1,6 +1,7 @@
 """Sweeps of tiny models."""
 
 import csv
+import io
 import json
 import os
 import shutil
@@ -11,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from scipy import stats
 
@@ -148,8 +150,11 @@ def test_commands_mix_in_object_storage(folder, tmp_path):
     *tested, _, _, _, surveyed, _ = read_table(locate(out))
     assert [row["sequences"] for row in tested] == ["20", "15", "5"]
     run = jaxmem.open_run(tested[0]["folder"])
+    table = (locate(tested[0]["folder"]) / "scores.parquet").read_bytes()
     rates = [run.rate(group=group) for group in (None, 1, 2)]
     assert [float(row["calibrated_rate"]) for row in tested] == rates
+    assert pq.read_metadata(io.BytesIO(table)).metadata[b"rules"] == b"guarded"
+    assert f"is “{tested[0]['verdict']}”." in result.page().finding[0]
     assert float(surveyed["coverage"]) == jaxmem.open_run(surveyed["folder"]).coverage()
     assert (locate(out) / "report.html").exists()
 

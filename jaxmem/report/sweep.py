@@ -103,7 +103,7 @@ def _curves(panels: Panels) -> Figure:
             ax.plot(LOG10_N, line.curve, color=colours[name], label=name)
             ax.axhline(line.figures["greedy"], color=colours[name], ls="--", lw=1)
         ax.plot([], "--", color=plots.INK, lw=1, label="greedy")
-        plots.label_powers_of_ten(ax, "queries, n")
+        plots.label_powers_of_ten(ax, plots.QUERIES)
         plots.label_percent(ax, f"rate at p = {confidence:g}")
     return _finished(figure)
 
@@ -168,7 +168,11 @@ def _finding(title: str, entries: list[tuple[Outcome, Line]]) -> str:
     span = f"goes from {low} in {bottom} to {high} in {top}"
     where = f"in {top}" if len(ranked) == 1 else f"in all {len(ranked)} models"
     stated = span if least < most else f"is {high} {where}"
-    return f"The {name.replace('_', ' ')} {stated} ({title})."
+    finding = f"The {name.replace('_', ' ')} {stated} ({title})."
+    highest = next(line for outcome, line in entries if str(outcome.cell.model) == top)
+    if verdict := highest.details.get("verdict"):
+        finding += f" The verdict in {top} is “{verdict}”."
+    return finding
 
 
 def sweep_page(sweep: Sweep) -> Page:

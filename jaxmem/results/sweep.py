@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxmem.names import escaped, public_names, without_folders
+from jaxmem.options import CalibrateOptions
 from jaxmem.report import terminal, words
 from jaxmem.results.opening import Run
 from jaxmem.results.scores import Scores
@@ -186,13 +187,16 @@ def legend(outcomes: Sequence[Outcome]) -> list[str]:
         "score": "The rate is the share of sequences produced {}. It is not calibrated.",
         "calibrate": "The calibrated rate is the share that scores above the controls' threshold, "
         "less the share of false positives.",
-        "census": "Coverage is the share of characters that score above all of the control. "
-        "Those that are extractable are produced {}.",
+        "census": "Coverage is the share of characters above the controls' threshold, and is a "
+        "claim only where the verdict is memorized. Those that are extractable are produced {}.",
     }
+    rules = {"calibrate": words.rules_of_a_test, "census": words.rules_of_a_census}
     sentences: dict[str, dict[str, None]] = defaultdict(dict)
     for task in (each.cell.task for each in outcomes if not each.error):
-        sentences[meanings[task.command].format(words.within_budget(task.options))][str(task)] = (
-            None
-        )
-    named = len(sentences) > 1
-    return [f"({'; '.join(tasks)}) " * named + each for each, tasks in sentences.items()]
+        sentence = meanings[task.command].format(words.within_budget(task.options))
+        if isinstance(task.options, CalibrateOptions):
+            sentence += f" {rules[task.command](task.options.rules)}"
+        sentences[sentence][str(task)] = None
+    if len(sentences) == 1:
+        return list(sentences)
+    return [f"({'; '.join(tasks)}) {each}" for each, tasks in sentences.items()]

@@ -65,7 +65,7 @@ class Progress:
         if not (self._is_done or self._is_maker):
             return
         found = list(self.path.glob("*"))
-        did_nothing = {path.name for path in found} <= {PLAN}
+        did_nothing = all(path.name == PLAN or is_partial(path) for path in found)
         if self._is_done and (self._is_maker or self._plan() is not None):
             remove_leftovers(self.folder)
         elif not (self._is_maker and did_nothing):
