@@ -1,6 +1,6 @@
 """Times the near-verbatim estimators against `generate`, at top-40 and Levenshtein 5.
 
-python -m benchmarks.near DATA_FOLDER [--parts speed agreement error]
+python -m benchmarks.near DATA_FOLDER [--parts speed agreement error coverage]
 """
 
 import argparse
@@ -106,8 +106,23 @@ def error(model, twin, inputs, arguments):
         )
 
 
+def coverage(model, twin, inputs, arguments):
+    """Of the interval of `unbiased` on memorized text, where plain sampling can give the truth."""
+    rows, draws = rows_between(model, likely_rows(model), 0.02, 1, 6), 4000
+    truth = walks(model, rows, estimator="sample", samples=draws)[1][:, 0]
+    width, seeds = arguments.unbiased_width, range(arguments.seeds)
+    runs = [walks(model, rows, estimator="unbiased", beam_width=width, seed=s)[1] for s in seeds]
+    _, low, high, _ = np.moveaxis(runs, -1, 0)
+    # The sampled figure has an error of its own, which tight bounds would otherwise be blamed for.
+    slack = 2 * np.sqrt(truth * (1 - truth) / draws)
+    for name, room in (("its figure", 0), ("a value within two errors of it", slack)):
+        covered = (low <= truth + room) & (truth - room <= high)
+        print(f"against {draws} draws, {covered.sum()} of {covered.size} intervals hold {name}")
+    print(f"their ends are {np.median(low / truth):.2f} and {np.median(high / truth):.2f} times it")
+
+
 def main():
-    parts = {each.__name__: each for each in (speed, agreement, error)}
+    parts = {each.__name__: each for each in (speed, agreement, error, coverage)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds enron/tokens.npy")
     parser.add_argument("--model", default="EleutherAI/pythia-160m")
