@@ -66,7 +66,7 @@ def write_the_files_that_examples_name():
         **dict.fromkeys(["candidates.jsonl", "more.jsonl", "emails.jsonl", "enron.jsonl"], few),
         **dict.fromkeys(["later.jsonl", "novel.jsonl", "corpus.jsonl"], many),
         **dict.fromkeys(["book.txt", "sequel.txt", "books/one.txt", "moved/book.txt"], texts[0]),
-        **dict.fromkeys(["later_book.txt", "later.txt"], texts[4]),
+        **dict.fromkeys(["later_book.txt", "later.txt", "later_books/one.txt"], texts[4]),
         "library.csv": "data,controls\nbook.txt,later.txt\n",
         "quotes.csv": "id,reason\n0,a quotation\n",
     }
