@@ -66,7 +66,7 @@ def _comparison(readings: list[Reading]) -> str:
             f"set the threshold, {threshold}: their highest score, rounded up to a power of ten."
         )
     elif reading.book.group.guarded:
-        source = f"all score under {threshold}, which is the least that the threshold can be."
+        source = f"do not lift the threshold above its floor, {threshold}."
     else:
         source = (
             f"all scored zero, so they measured no floor. The threshold, {threshold}, is instead "
@@ -269,11 +269,9 @@ def _tiles(census: Census, readings: list[Reading]) -> list[tuple[str, str]]:
         ]
     if tested := first.significance:
         tiles.append((words.p_value(tested.test.p_value), f"p-value, {tested.test.basis}"))
-    return [
-        *tiles,
-        (f"{len(first.passages):,}", "separate passages"),
-        (words.probability(first.threshold.log), "threshold τ"),
-    ]
+    else:
+        tiles.append((f"{len(first.passages):,}", "separate passages"))
+    return [*tiles, (words.probability(first.threshold.log), "threshold τ")]
 
 
 def _findings(census: Census, headline: list[dict[str, Any]]) -> list[str]:

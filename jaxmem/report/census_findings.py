@@ -80,11 +80,14 @@ def what_would_settle(reading: Reading) -> str:
     assert control
     if control.has(reading.book):
         return "the document is among its own controls, so take it out of them"
-    if not reading.passages or tested is None:
-        what = "scored window" if at_least(reading) else "passage"
+    what = "scored window" if at_least(reading) else "passage"
+    nothing = f"no {what} is above the threshold ({reading.book.measure})"
+    if tested is None:
+        return nothing
+    if not reading.passages:
         return (
-            f"no {what} is above the threshold ({reading.book.measure}), and more control text "
-            "would not change that, though another decoding or a near-verbatim census might"
+            f"{nothing}, and more control text would not change that, though another decoding or "
+            "a near-verbatim census might"
         )
     test, length = tested.test, f"{reading.book.characters:,} characters"
     if not isinstance(test, BlockTest):
