@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Literal, Self
 from jaxmem.errors import JaxmemError
 from jaxmem.scoring.decoding import GREEDY, Decoding
 from jaxmem.text.layout import Format, Layout
+from jaxmem.text.targets import compiled
 
 Rule = tuple[Callable[[Any], bool], str]
 
@@ -61,7 +62,12 @@ class Options:
             raise JaxmemError(f"there is no option {unknown}; try {', '.join(similar)}")
         # An option that is newer than the run takes its default.
         earlier = {name: value for name, value in (recorded or {}).items() if name in names}
-        return cls(**earlier | keywords)
+        options = cls(**earlier | keywords)
+        # Only what is asked for now: a run stays readable, whatever it recorded.
+        for name, needed in options._without_effect().items():
+            if keywords.get(name) is not None:
+                raise JaxmemError(f"{name} needs {needed}")
+        return options
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -76,12 +82,9 @@ class Options:
                 value = _checked(field, value)
             object.__setattr__(self, field.name, value)
 
-    def _only_with(self, switch: str, names: Iterable[str]) -> None:
-        """Refuses options that would have no effect, since `switch` is off."""
-        if getattr(self, switch) is getattr(type(self), switch):
-            for name in names:
-                if getattr(self, name) != getattr(type(self), name):
-                    raise JaxmemError(f"{name} needs {switch}")
+    def _without_effect(self) -> dict[str, str]:
+        """The options that these settings leave unused, each with what it needs."""
+        return {}
 
 
 def _checked(field: dataclasses.Field, value: Any) -> Any:
@@ -136,7 +139,7 @@ class ScoreOptions(Options):
     text_column: str | None = option(
         None,
         "The column of texts, token ids or messages. By default: prefix and suffix, text, "
-        "tokens, or messages.",
+        "tokens, messages, or question and answer.",
     )
     prefix_column: str | None = option(None, "The column of prefixes, if rows are pairs.")
     suffix_column: str | None = option(None, "The column of suffixes.")
@@ -158,7 +161,12 @@ class ScoreOptions(Options):
     model_shards: int | None = option(
         None, "Devices over which the model is split. By default, the fewest that fit.", POSITIVE
     )
-    budget: float = option(1e5, "The queries n within which a text is extractable.", POSITIVE)
+    budget: float = option(
+        1e5,
+        "The queries n for each passage, prompted with its own words, within which it is "
+        "extractable.",
+        POSITIVE,
+    )
     confidence: float = option(0.95, "The chance p with which it must then appear.", PROBABILITY)
     epsilon: int | None = option(
         None,
@@ -188,8 +196,8 @@ class ScoreOptions(Options):
         object.__setattr__(self, "decoding", tuple(each.name for each in decodings))
         lengths = self.prefixes
         object.__setattr__(self, "prefix", lengths if len(lengths) > 1 else lengths[0])
-        self._only_with("epsilon", _NEAR_OPTIONS)
-        self._only_with("search_steps", ("search_width", "search_tokens"))
+        if self.text_column and (self.prefix_column or self.suffix_column):
+            raise JaxmemError("give text_column, or prefix_column and suffix_column, but not both")
         if self.per_document > 1 and self.offset == "start":
             raise JaxmemError("per_document needs offset=random")
         if self.search_steps and (self.template is not None or self.chat or len(lengths) > 1):
@@ -197,7 +205,21 @@ class ScoreOptions(Options):
         if self.template is not None:
             _check_template(self.template, several_prefixes=len(lengths) > 1)
         for pattern in self.target:
-            _check_pattern(pattern)
+            compiled(pattern)
+
+    def _without_effect(self) -> dict[str, str]:
+        unused = {}
+        if self.estimator == "sample":
+            unused["beam_width"] = "estimator=beam or unbiased"
+        else:
+            unused["samples"] = "estimator=sample"
+        if self.estimator != "unbiased":
+            unused["replicates"] = "estimator=unbiased"
+        if self.epsilon is None:
+            unused |= dict.fromkeys(_NEAR_OPTIONS, "epsilon")
+        if not self.search_steps:
+            unused |= dict.fromkeys(("search_width", "search_tokens"), "search_steps")
+        return unused
 
     @property
     def layout(self) -> Layout:
@@ -206,11 +228,6 @@ class ScoreOptions(Options):
     @property
     def corpus_layout(self) -> Layout:
         return Layout(self.corpus_format, self.corpus_column)
-
-    def reading_as(self, other: "ScoreOptions") -> Self:
-        """These options, but reading the same rows and columns as `other` did."""
-        names = {*LAYOUT_OPTIONS, "sample", "seed"} & field_names(type(self))
-        return dataclasses.replace(self, **{name: getattr(other, name) for name in names})
 
     @property
     def prefixes(self) -> tuple[int, ...]:
@@ -247,13 +264,6 @@ def _check_template(template: str, *, several_prefixes: bool) -> None:
         raise JaxmemError(f"template is not valid Unicode: {template!r}")
     if several_prefixes and ("prefix", "", None) not in fields:
         raise JaxmemError("several prefix lengths need {prefix} in the template")
-
-
-def _check_pattern(pattern: str) -> None:
-    try:
-        re.compile(pattern)
-    except (re.error, OverflowError) as error:
-        raise JaxmemError(f"target {pattern!r} is not a regular expression ({error})") from error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -306,6 +316,11 @@ class CensusOptions(CalibrateOptions):
         super().__post_init__()
         if self.offset != "start":
             raise JaxmemError("a census takes no random offset: its windows follow the stride")
-        self._only_with("triage", ("triage_rank", "triage_audit"))
-        if self.rules == PUBLISHED and self.alpha != CalibrateOptions.alpha:
-            raise JaxmemError("alpha needs rules=guarded: a published census has no error rate")
+
+    def _without_effect(self) -> dict[str, str]:
+        unused = super()._without_effect()
+        if not self.triage:
+            unused |= dict.fromkeys(("triage_rank", "triage_audit"), "triage")
+        if self.rules == PUBLISHED:
+            unused["alpha"] = "rules=guarded: a published census has no error rate"
+        return unused

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 
+import jax
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,8 +11,13 @@ from scipy import stats
 
 import jaxmem
 from jaxmem import JaxmemError
+from jaxmem.api.originals import with_text
+from jaxmem.options import ScoreOptions
 from jaxmem.text.layout import Layout
 from jaxmem.text.source import Source, sample
+from jaxmem.text.splitting import split_rows
+from tests import oracle, tiny
+from tests.test_prompts import language
 
 ROWS = [
     {"id": "007", "text": 'Plain, with "quotes"; and\ttabs'},
@@ -114,7 +120,9 @@ def test_token_ids_and_pairs_from_any_format(tmp_path):
             "empty in every row. The columns are 'text', 'body'",
         ),
         ("a.jsonl", "\n", "empty"),
-        ("a.json", '["one text", "another"]', "line 1: .* not an array"),
+        ("a.json", '["one text",\n"another"', "line 2: .* ends within the array"),
+        ("a.json", '["one text" "another"]', "a comma is missing"),
+        ("a.json", '["a", "b"]\n["c", "d"]', "line 2: .*more follows the array"),
         ("a.csv", "n;body\n1;x", "columns are 'n', 'body'"),
         ("a.csv", table() + "c,one,two\n", "line 8: 3 cells under 2 columns"),
         ("a.csv", 'id,text\n1,"open\n2,b\n', "line 2: broken quoting"),
@@ -144,8 +152,8 @@ def test_a_compressed_file_that_is_cut_off_is_not_read_in_part(tmp_path):
         ([[1, 2], [1, -1]], {}, "row 1: token id -1 is outside"),
         ([[1, 2], [1, 2], [1, 2, 400]], {}, "row 2: token id 400 is outside"),
         ([[1, 2**40]], {}, "row 0: token id 1099511627776"),
-        ([[1, 2]], {"prefix": 100, "suffix": 29}, "129 tokens, but the model's context is 128"),
-        ([([1] * 100, [1] * 29)], {}, "row 0: prefix and suffix have 129"),
+        ([[1, 2]], {"prefix": 100, "suffix": 30}, "130 tokens, but the model's context is 128"),
+        ([([1] * 100, [1] * 30)], {}, "row 0: prefix and suffix have 130"),
         (["a", "b"], {}, "all 2 rows are too short"),
         ([("a", "b"), "c"], {}, "row 1: .* mixed"),
         ([], {}, "empty"),
@@ -174,9 +182,93 @@ def test_real_messy_files(data_folder):
     assert len(read(messy / "HumanEval.jsonl.gz", "prompt")) == 164
     assert len(read(messy / "gsm8k_test.parquet", "question")) == 1319
     assert read(messy / "spreadsheet_export.csv")[0]["id"] == "000"
+    assert next(iter(Source(messy / "gsm8k_test.parquet"))).content.suffix.endswith("#### 18")
     for name, column in [
-        ("gsm8k_test.parquet", "question"),
+        ("HumanEval.jsonl.gz", "prompt"),
         ("empty_text_column.jsonl.gz", "original"),
     ]:
         with pytest.raises(JaxmemError, match=f"The columns are .*{column}"):
             read(messy / name)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"epsilon": 1, "samples": 1000}, "samples needs estimator=sample"),
+        ({"epsilon": 1, "replicates": 3}, "replicates needs estimator=unbiased"),
+        ({"epsilon": 1, "estimator": "sample", "beam_width": 5}, "beam_width needs estimator=beam"),
+        ({"distance": "levenshtein"}, "distance needs epsilon"),
+        ({"corpus_column": "body"}, "corpus_column needs training_corpus"),
+        ({"corpus_format": "csv"}, "corpus_format needs training_corpus"),
+        ({"text_column": "a", "suffix_column": "b"}, "but not both"),
+        ({"text_column": "body"}, "text_column names a column, but .*a.txt, read as text, has no"),
+        ({"suffix_column": "body"}, "suffix_column names a column"),
+        ({"training_corpus": ["a"], "corpus_column": "body"}, "corpus_column names a column"),
+        ({"data": [tiny.LICENCE], "format": "csv"}, "format is for files"),
+        ({"data": [[1] * 100], "bos": "always"}, "bos=always is for texts"),
+        ({"data": [("a", " b")], "suffix": 9}, "suffix has no effect"),
+        ({"data": [("a", " b")], "prefix": 9}, "prefix length has no effect"),
+        ({"target": "Work", "suffix": 9}, "suffix has no effect"),
+    ],
+)
+def test_an_option_that_cannot_take_effect_is_refused(model, tmp_path, options, message):
+    with pytest.raises(JaxmemError, match=message):
+        jaxmem.score(model, **{"data": write(tmp_path / "a.txt", tiny.LICENCE)} | options)
+
+
+def test_a_run_that_recorded_such_options_still_opens_and_shows_its_text(model, tmp_path):
+    path = write(tmp_path / "a.html", "<p>Read as plain text, markup and all</p>")
+    scores = jaxmem.score(model, path, format="text", prefix=2, suffix=6)
+    settings = scores.provenance["settings"] | {"samples": 7, "text_column": "body"}
+    data = {name: value for name, value in scores.data.items() if name != "format"}
+    del settings["format"]
+    old = jaxmem.Scores(scores.table, scores.provenance | {"settings": settings, "data": data})
+    assert old.options.samples == 7
+    assert with_text(old, []).table["prefix_text"][0].as_py() == "<p"
+
+
+def test_one_line_says_how_each_input_was_read(model, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    texts = [None, tiny.LICENCE[:300], "a", "", tiny.LICENCE[300:600], "b", "c"]
+    write(tmp_path / "\x1b\n.json", json.dumps([{"Body": text} for text in texts]))
+    write(tmp_path / "corpus", "one\ntwo\n")
+    options = {"text_column": "body", "training_corpus": "corpus", "corpus_format": "lines"}
+    jaxmem.score(model, "\x1b\n.json", prefix=2, suffix=6, progress=True, **options)
+    assert [line for line in capsys.readouterr().err.split("\n") if " rows" in line] == [
+        r"data: \x1b\n.json (json, column 'body'): 7 rows, 2 empty, 3 too short",
+        "training corpus: corpus (lines): 2 rows, 0 empty",
+    ]
+
+
+def test_two_files_are_scored_as_pairs_and_read_again(model, twin, tmp_path):
+    ids = np.random.default_rng(0).integers(0, tiny.VOCABULARY, (3, 8)).astype(np.uint16)
+    np.save(tmp_path / "a.npy", ids[:, :2])
+    np.save(tmp_path / "b.npy", ids[:, 2:])
+    options = {"decoding": "temperature=1"}
+    scores = jaxmem.score(model, tmp_path / "a.npy", suffixes=tmp_path / "b.npy", **options)
+    expected = [oracle.log_prob(twin, row, 2, "temperature=1") for row in ids]
+    assert scores.log_probs() == pytest.approx(expected, abs=1e-3)
+
+    first, second = write(tmp_path / "a", "the\nof"), write(tmp_path / "b", " Work\n any")
+    scores = jaxmem.score(model, first, suffixes=second, format="lines", **options)
+    moved = second.rename(tmp_path / "moved")
+    assert with_text(scores, [moved]).rows()["suffix_text"].to_pylist() == [" Work", " any"]
+
+
+def test_empty_rows_among_pairs_are_counted():
+    sequences = split_rows([None, ("a", " b"), (None, None), ""], language(), ScoreOptions())
+    assert (sequences.ids, sequences.considered, sequences.data["empty"]) == (["1"], 4, 3)
+
+
+def test_a_row_one_longer_than_the_context(saved):
+    """GPT-2 learns its positions, so it has none past its context."""
+    twin, folder = saved("gpt2", max_position_embeddings=9, vocab_size=6)
+    row = np.random.default_rng(0).integers(0, 6, 10)
+    options = {"prefix": 8, "suffix": 2, "decoding": "temperature=1", "beam_width": 36}
+    model = jaxmem.load(folder, devices=jax.devices()[:1])
+    scores = jaxmem.score(model, [row], epsilon=1, distance="hamming", **options)
+    near = [end for end in np.ndindex(6, 6) if np.sum(end != row[8:]) <= 1]
+    each = {end: oracle.log_prob(twin, [*row[:8], *end], 8, "temperature=1") for end in near}
+    assert scores.log_probs(epsilon=0)[0] == pytest.approx(each[*row[8:]], abs=1e-4)
+    del each[0, row[9]]  # the end-of-text token ends a continuation
+    assert scores.log_probs()[0] == pytest.approx(np.logaddexp.reduce([*each.values()]), abs=1e-4)

@@ -10,12 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
 
 import jaxmem
 from jaxmem import JaxmemError
 from jaxmem.api.corpus import CorpusFindings
 from jaxmem.options import ScoreOptions
 from jaxmem.results.labels import grouping
+from jaxmem.text import contamination, targets
+from jaxmem.text.contamination import NearDuplicates
 from jaxmem.text.corpus import scan
 from jaxmem.text.repetitions import TokenCounter
 from jaxmem.text.source import Source
@@ -93,11 +97,12 @@ def test_repetitions_equal_a_plain_count(seed):
     rng = np.random.default_rng(seed)
     corpus = [rng.integers(0, 2, rng.integers(1, 80)) for _ in range(300)]
     pairs = [(rng.integers(0, 2, 2), rng.integers(0, 2, rng.integers(1, 20))) for _ in range(60)]
-    counter = TokenCounter([split_rows(pairs, language(), ScoreOptions())])
+    sequences = split_rows(pairs, language(), ScoreOptions())
+    counter = TokenCounter([sequences])
     scan(Source(corpus), None, [counter])
     spelled = " ".join("".join(map(str, each)) for each in corpus)
     expected = {
-        Split(np.concatenate(pair), 2).digest().hex(): count
+        Split(np.concatenate(pair), 2).digest(sequences.key).hex(): count
         for pair in pairs
         if (count := len(re.findall(f"(?={''.join(map(str, pair[1]))})", spelled)))
     }
@@ -232,3 +237,47 @@ def test_many_counts_go_in_bins():
 def test_bad_targets_and_groups_are_refused(model, data, options, message):
     with pytest.raises(JaxmemError, match=message):
         jaxmem.score(model, data, prefix=1, suffix=1, **options)
+
+
+def with_header(rng, header, count, vocabulary):
+    ends = rng.integers(0, vocabulary, (count, 100 - len(header)))
+    return np.concatenate([np.tile(header, (count, 1)), ends], axis=1)
+
+
+@pytest.mark.parametrize(("shared", "suffix"), [(78, 50), (85, 50), (88, 60), (92, 50)])
+def test_near_duplicates_after_a_shared_header_are_those_that_brute_force_finds(shared, suffix):
+    rng = np.random.default_rng(shared)
+    controls, corpus = with_header(rng, rng.integers(0, 99, shared), 60, 99), []
+    for control in controls[:40]:
+        tokens = list(control)
+        for _ in range(rng.integers(3, 12)):
+            at = rng.integers(rng.choice([50, shared]), len(tokens) + 1)
+            tokens[at : at + rng.integers(2)] = rng.integers(0, 99, rng.integers(2))
+        corpus.append(np.array(tokens))
+    texts = ["".join(map(chr, each)) for each in corpus]
+    runs = [t[a:b] for t in texts for a in range(95 - suffix, 106 - suffix) for b in range(90, 111)]
+    probes = ["".join(map(chr, each[-suffix:])) for each in controls]
+    distances = process.cdist(probes, runs, scorer=Levenshtein.distance, score_cutoff=5).min(1)
+    search = NearDuplicates([Split(each, 100 - suffix) for each in controls])
+    scan(Source(corpus), None, [search])
+    assert set(search.found) == set(np.flatnonzero(distances <= 5))
+    assert 5 < len(search.found) < 55
+
+
+def test_a_shared_header_does_not_make_suspects_of_all_controls(monkeypatch):
+    rng, checked, distances = np.random.default_rng(0), [], contamination._distances
+    rows = with_header(rng, rng.integers(0, 400, 85), 2000, 400)
+    monkeypatch.setattr(
+        contamination, "_distances", lambda *a: checked.append(len(a[0])) or distances(*a)
+    )
+    search = NearDuplicates([Split(each, 50) for each in rows[:1000]])
+    scan(Source(rows[990:]), None, [search])
+    assert set(search.found) == set(range(990, 1000))
+    assert sum(checked) < 10_000  # of a million pairs
+
+
+@pytest.mark.parametrize("texts", [["a" * 60 + "!b"], ["a" * 20 + "!b"] * 10_000])
+def test_a_pattern_that_backtracks_is_stopped(monkeypatch, texts):
+    monkeypatch.setattr(targets, "_SPARE_SECONDS", 0.1)
+    with pytest.raises(JaxmemError, match="takes too long to match"):
+        split_rows(texts, language(), ScoreOptions(target="(a|aa)+b$"))

@@ -1,5 +1,6 @@
 """What a training corpus says of a run's sequences: their repetitions, and contamination."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ import pyarrow.compute as pc
 from tqdm.auto import tqdm
 
 from jaxmem import hosts
+from jaxmem.api.inputs import announce, check_layout_used
+from jaxmem.api.recovery import by_row
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ScoreOptions
 from jaxmem.results.groups import CONTAMINATED
@@ -49,15 +52,22 @@ class CorpusFindings:
         duplicates = NearDuplicates(probed) if probed else None
 
         source, quiet = Source(corpus, options.corpus_layout), not (progress and hosts.is_first())
-        records = tqdm(source, "corpus", unit=" documents", disable=quiet)
+        rest = iter(source)
+        first = next(rest)  # a corpus may take hours, so its layout is checked at once
+        check_layout_used(options.corpus_layout, [source.describe()], corpus=True)
+        records = tqdm(itertools.chain([first], rest), "corpus", unit=" documents", disable=quiet)
         scan(records, language, [each for each in (counter, duplicates) if each])
         self._described = source.describe()
+        announce("training corpus", self._described, progress)
+        self._counted, self._controls = counted, controls
         self._sought = {"searched_for": "contamination", "controls_too_short_to_search": unsearched}
         self._counts = counter.counts() if counter else {}
         self._reasons = {}
         if probed and duplicates:
             found = duplicates.found.items()
-            self._reasons = {probed.hash(i): f"near-duplicate of {at}" for i, at in found}
+            self._reasons = {
+                probed.hash(i): f"near-duplicate of {source.without_folder(at)}" for i, at in found
+            }
 
     def noted_in(self, provenance: dict[str, Any], role: str) -> dict[str, Any]:
         sought = self._sought if role == CONTROL else {"searched_for": REPETITIONS}
@@ -66,16 +76,21 @@ class CorpusFindings:
 
     def added_to(self, scores: Scores, role: str) -> Scores:
         """Controls get their contamination, on top of any found before, and others their counts."""
-        table = scores.table
+        table, groups = scores.table, self._controls if role == CONTROL else self._counted
+        fingerprint = scores.data["fingerprint"]
+        sequences = next(each for each in groups if each.data["fingerprint"] == fingerprint)
+        # Not the table's own hashes: an older run's were made with another key, or with none.
+        own = by_row(scores, sequences, sequences.hashes()[sequences.indices])
+        hashes = pa.array(own).cast(pa.string())
         if role == CONTROL:
-            name, column = CONTAMINATED, _by_hash(table, self._reasons, pa.string())
+            name, column = CONTAMINATED, _by_hash(hashes, self._reasons, pa.string())
             column = pc.coalesce(table[name], column) if name in table.column_names else column
         else:
-            name, column = REPETITIONS, _by_hash(table, self._counts, pa.int64()).fill_null(0)
+            name, column = REPETITIONS, _by_hash(hashes, self._counts, pa.int64()).fill_null(0)
         table = scores.without(name).append_column(name, column)
         return Scores(table, self.noted_in(scores.provenance, role))
 
 
-def _by_hash(table: pa.Table, values: dict, kind: pa.DataType) -> pa.Array:
-    places = pc.index_in(table["hash"], pa.array(list(values), pa.string()))
+def _by_hash(hashes: pa.Array, values: dict, kind: pa.DataType) -> pa.Array:
+    places = pc.index_in(hashes, pa.array(list(values), pa.string()))
     return pa.array(list(values.values()), kind).take(places)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from jaxmem.api.inputs import review_inputs
 from jaxmem.api.job import forward_for, score_sequences, search_for
 from jaxmem.errors import JaxmemError
 from jaxmem.models.model import Model
@@ -18,9 +19,10 @@ from jaxmem.scoring.near.walk import Walk
 from jaxmem.scoring.near.walker import walk_trees
 from jaxmem.text.prompts import Prompts
 from jaxmem.text.sequences import Sequences
-from jaxmem.text.source import Data
+from jaxmem.text.source import Data, paired
 from jaxmem.text.splitting import split_rows
 
+_FOR_RUNS = ("budget", "confidence", "group_by", "per_token", "corpus_column", "corpus_format")
 _CONTINUATION = pa.schema(
     {
         "id": pa.string(),
@@ -32,15 +34,17 @@ _CONTINUATION = pa.schema(
 )
 
 
-def continuations(model: Model | str | os.PathLike, data: Data, **options: Any) -> pa.Table:
+def continuations(
+    model: Model | str | os.PathLike, data: Data, *, suffixes: Data | None = None, **options: Any
+) -> pa.Table:
     """The continuations within `epsilon` (default 5) that the estimator finds, most probable first.
 
     Takes the arguments of `score`, with one decoding and one suffix length. The table has the
     columns `id`, `tokens`, `text`, `log_prob` and `distance`.
     """
+    _refuse(options, _FOR_RUNS, "continuations")
     settings = ScoreOptions.of({"epsilon": 5} | options)
-    model = as_model(model, None, settings.model_shards)
-    sequences = split_rows(data, model, settings)
+    model, sequences = _prepared(model, data, suffixes, settings)
     walks = _walks(model, sequences, settings)
     rows = [
         {
@@ -56,19 +60,36 @@ def continuations(model: Model | str | os.PathLike, data: Data, **options: Any) 
     return pa.Table.from_pylist(rows, _CONTINUATION)
 
 
-def check_sampling(model: Model | str | os.PathLike, data: Data, **options: Any) -> SamplingCheck:
+def check_sampling(
+    model: Model | str | os.PathLike, data: Data, *, suffixes: Data | None = None, **options: Any
+) -> SamplingCheck:
     """Samples `samples` continuations (default 10,000) of each text, to set beside its score.
 
     Takes the arguments of `score`, with one decoding and one suffix length.
     """
+    _refuse(options, (*_FOR_RUNS, "epsilon", "estimator", "distance"), "check_sampling")
     settings = ScoreOptions.of(
         {"samples": 10_000} | options | {"epsilon": 0, "estimator": "sample"}
     )
-    model = as_model(model, None, settings.model_shards)
-    sequences = split_rows(data, model, settings)
+    model, sequences = _prepared(model, data, suffixes, settings)
     hits = [round(w.verbatim_weight * settings.samples) for w in _walks(model, sequences, settings)]
     log_q = score_sequences(model, sequences, settings, progress=False).log_probs()
     return SamplingCheck(sequences.ids, log_q, np.array(hits), settings.samples, settings.seed)
+
+
+def _refuse(options: dict[str, Any], names: tuple[str, ...], function: str) -> None:
+    for name in names:
+        if options.get(name) is not None:
+            raise JaxmemError(f"{function} takes no {name}")
+
+
+def _prepared(
+    model: Model | str | os.PathLike, data: Data, suffixes: Data | None, options: ScoreOptions
+) -> tuple[Model, Sequences]:
+    opened = as_model(model, None, options.model_shards)
+    sequences = split_rows(paired(data, suffixes), opened, options)
+    review_inputs([("data", sequences)], options, progress=False)
+    return opened, sequences
 
 
 def _walks(model: Model, sequences: Sequences, options: ScoreOptions) -> Iterator[Walk]:

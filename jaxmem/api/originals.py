@@ -1,5 +1,7 @@
 """A run's text, from its original files. Only a file with the recorded fingerprint will do."""
 
+import contextlib
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -7,10 +9,12 @@ import pyarrow as pa
 
 from jaxmem.errors import JaxmemError
 from jaxmem.results.scores import Scores
+from jaxmem.text.conversations import Conversation
 from jaxmem.text.documents import Document
 from jaxmem.text.labels import KIND, LABEL, REPETITIONS, Labels
-from jaxmem.text.records import Conversation, Record
-from jaxmem.text.source import Source
+from jaxmem.text.layout import Layout
+from jaxmem.text.records import Record
+from jaxmem.text.source import Paired, Source
 
 Found = TypeVar("Found")
 
@@ -18,11 +22,11 @@ _PREFIX_CHARACTERS = 200
 
 
 def original_document(scores: Scores, files: Sequence[Any]) -> Document:
-    def read(file: Any) -> tuple[Document, dict[str, Any]]:
-        document = Document.read(file, scores.options.layout, "")
+    def read(file: Any, layout: Layout) -> tuple[Document, dict[str, Any]]:
+        document = Document.read(file, layout, "")
         return document, document.describe()
 
-    return find_original(scores, files, read)
+    return _read_as_recorded(scores, files, read)
 
 
 def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
@@ -35,8 +39,8 @@ def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
         if row["start"] is not None:
             spans.setdefault(row["row"], []).append((place, row["start"], row["end"]))
 
-    def read(file: Any) -> tuple[list[list[str | None]], dict[str, Any]]:
-        source = Source(file, scores.options.layout)
+    def read(file: Any, layout: Layout) -> tuple[list[list[str | None]], dict[str, Any]]:
+        source = Source(file, layout)
         prefixes: list[str | None] = [None] * len(table)
         suffixes = prefixes.copy()
         for record in source:
@@ -47,7 +51,7 @@ def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
         return [prefixes, suffixes], source.describe()
 
     for name, texts in zip(
-        ("prefix_text", "suffix_text"), find_original(scores, files, read), strict=True
+        ("prefix_text", "suffix_text"), _read_as_recorded(scores, files, read), strict=True
     ):
         table = table.append_column(name, pa.array(texts, pa.string()))
     return scores.revised(table)
@@ -69,14 +73,14 @@ def regrouped(
     table, data = scores.without(LABEL), {k: v for k, v in scores.data.items() if k != "labels"}
     if group_by and group_by not in {KIND, REPETITIONS} & {*table.column_names, *counted}:
 
-        def read(file: Any) -> tuple[Labels, dict[str, Any]]:
-            source = Source(file, scores.options.layout, group_by)
+        def read(file: Any, layout: Layout) -> tuple[Labels, dict[str, Any]]:
+            source = Source(file, layout, group_by)
             labels = Labels(source, group_by)
             for record in source:
                 labels.note(record)
             return labels, source.describe()
 
-        labels = find_original(scores, files, read)
+        labels = _read_as_recorded(scores, files, read)
         if (values := labels.of(table["row"].to_pylist())) is None:
             raise labels.missing()
         table = table.append_column(LABEL, pa.array(values, pa.string()))
@@ -84,11 +88,34 @@ def regrouped(
     return Scores(table, scores.provenance | {"data": data}).revised(group_by=group_by)
 
 
+def _read_as_recorded(
+    scores: Scores,
+    files: Sequence[Any],
+    read: Callable[[Any, Layout], tuple[Found, dict[str, Any]]],
+) -> Found:
+    try:
+        return find_original(scores, files, lambda file: read(file, scores.options.layout))
+    except JaxmemError:
+        if "format" not in scores.data:  # jaxmem 0.2.0 read HTML, .jl and the like as plain text
+            with contextlib.suppress(JaxmemError):
+                return find_original(scores, files, lambda file: read(file, Layout("text")))
+        raise
+
+
+def _candidates(data: dict[str, Any], files: Sequence[Any]) -> list[Any]:
+    """The files that were given, and then the one that was recorded."""
+    found = [*files, data["location"]] if data["location"] else list(files)
+    if "suffixes" not in data:
+        return found
+    pairs = itertools.product(found, _candidates(data["suffixes"], files))
+    return [Paired(first, second) for first, second in pairs]
+
+
 def find_original(
     scores: Scores, files: Sequence[Any], read: Callable[[Any], tuple[Found, dict[str, Any]]]
 ) -> Found:
-    recorded, faults = scores.data["location"], []
-    for file in [*files, *[recorded] * bool(recorded)]:
+    faults = []
+    for file in _candidates(scores.data, files):
         try:
             found, described = read(file)
         except (JaxmemError, OSError) as error:
@@ -97,5 +124,5 @@ def find_original(
         if described["fingerprint"] == scores.data["fingerprint"]:
             return found
         faults.append(f"{described['path'] or 'the text given'} has another fingerprint")
-    reason = "; ".join(faults) or "it was not a file"
+    reason = "; ".join(dict.fromkeys(faults)) or "it was not a file"
     raise JaxmemError(f"a run holds no text, and its original cannot be read ({reason})")

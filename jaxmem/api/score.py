@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 from jaxmem.api.corpus import CorpusFindings
+from jaxmem.api.inputs import review_inputs
 from jaxmem.api.job import score_sequences
 from jaxmem.api.resume import resuming
 from jaxmem.models.model import Model
@@ -15,7 +16,7 @@ from jaxmem.runs.plan import Subject, plan_of
 from jaxmem.runs.provenance import provenance
 from jaxmem.text.labels import REPETITIONS
 from jaxmem.text.lists import CANDIDATE
-from jaxmem.text.source import Data
+from jaxmem.text.source import Data, paired
 from jaxmem.text.splitting import split_rows
 
 
@@ -23,6 +24,7 @@ def score(
     model: Model | str | os.PathLike,
     data: Data,
     *,
+    suffixes: Data | None = None,
     training_corpus: Data | None = None,
     revision: str | None = None,
     out: str | os.PathLike | None = None,
@@ -33,13 +35,14 @@ def score(
 
     Args:
         model: from `jaxmem.load`; or a name, whose weights load once the data has been checked.
-        data: a file, folder or glob; or an iterable of texts, (prefix, suffix) pairs, token ids,
-            lists of messages, or mappings with such columns.
+        data: a file, folder or glob; a DataFrame or an Arrow table; or an iterable of texts,
+            (prefix, suffix) pairs, token ids, lists of messages, or mappings with such columns.
+        suffixes: texts or token ids, one for each row of `data`, which then holds the prefixes.
         training_corpus: texts in which each suffix's repetitions are counted. Unless `group_by`
             names another column, the rates are also given by those.
         revision: of a model given by name.
         out: a run folder. An unfinished run in it goes on, and a finished one is returned.
-        progress: whether to show a progress bar.
+        progress: whether to say how the input was read, and to show a progress bar.
         **options: the fields of `ScoreOptions`, which are also the launcher's flags.
     """
     settings = ScoreOptions.of(options)
@@ -49,7 +52,8 @@ def score(
         settings = dataclasses.replace(settings, group_by=REPETITIONS)
     with resuming(out) as launch:
         model = as_model(model, revision, settings.model_shards)
-        sequences = split_rows(data, model, settings, counted)
+        sequences = split_rows(paired(data, suffixes), model, settings, counted)
+        review_inputs([("data", sequences)], settings, progress)
         known, corpus = provenance(model, sequences, settings), None
         if training_corpus is not None:
             corpus = CorpusFindings(

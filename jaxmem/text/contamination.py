@@ -2,9 +2,14 @@
 
 Of any six separate pieces of a probe, five edits leave at least one whole. So the corpus is scanned
 for the six rarest pieces of each, and edit distances are computed only around the hits.
+
+Probes that are mostly boilerplate share even those pieces, and a hit would make suspects of them
+all. There a hit only marks the place. The suspects are the probes of which two of the seven rarest
+short pieces stand there too, which five edits also guarantee.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -15,8 +20,12 @@ from jaxmem.text.spool import Split
 PROBE_TOKENS, EDITS = 50, 5
 
 _PIECE, _PIECES = 6, 8
-_MULTIPLIERS = np.random.default_rng(0).integers(1 << 62, size=_PIECE) | 1
+_SHORT_PIECES = (3, 2, 1)  # tokens in each, of which a probe takes the longest that are rare
+_CROWD = 16  # a piece that more probes have is boilerplate
+_MULTIPLIERS = np.random.default_rng(0).integers(1 << 62, size=_PIECE + 1) | 1
 _CHECKS_AT_ONCE = 4096
+
+Suspects = np.ndarray  # three rows: the probe, where it would start in the text, and the hit
 
 
 def probe(split: Split) -> np.ndarray:
@@ -24,36 +33,133 @@ def probe(split: Split) -> np.ndarray:
     return split.tokens[-max(PROBE_TOKENS, split.suffix) :]
 
 
+class _Pieces(NamedTuple):
+    """Sorted by hash."""
+
+    hashes: np.ndarray
+    offsets: np.ndarray  # within the probe
+    owners: np.ndarray
+
+    @classmethod
+    def of(cls, hashes: np.ndarray, offsets: np.ndarray, owners: np.ndarray) -> "_Pieces":
+        order = np.argsort(hashes, kind="stable")
+        return cls(hashes[order], offsets[order], owners[order])
+
+    def where(self, kept: np.ndarray) -> "_Pieces":
+        return _Pieces(*(each[kept] for each in self))
+
+
 class NearDuplicates:
     """Holds a few hashes of each split, and reads a split again only when it is suspected."""
 
     def __init__(self, splits: Sequence[Split]):
-        pieces = (_hashes(probe(each))[::_PIECE][:_PIECES] for each in splits)
-        hashes = np.fromiter(pieces, (np.int64, _PIECES), len(splits))
-        _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-        rarest = np.argsort(counts[kinds].reshape(hashes.shape), kind="stable")[:, : EDITS + 1]
-        hashes = np.take_along_axis(hashes, rarest, axis=1).ravel()
-        order = np.argsort(hashes)
-        self._hashes, self._owners = hashes[order], order // (EDITS + 1)
-        self._pieces = rarest.ravel()[order]
         self._splits, self._is_found = splits, np.zeros(len(splits), bool)
         self.found: dict[int, str] = {}  # where a text is within five edits of the split's probe
 
+        pieces = (_hashes(probe(each), _PIECE)[::_PIECE][:_PIECES] for each in splits)
+        hashes = np.fromiter(pieces, (np.int64, _PIECES), len(splits))
+        counts = _counts(hashes)
+        rarest = np.argsort(counts, kind="stable")[:, : EDITS + 1]
+        hashes, counts = (np.take_along_axis(each, rarest, 1).ravel() for each in (hashes, counts))
+        owners = np.arange(len(hashes)) // (EDITS + 1)
+        offsets, is_common = _PIECE * rarest.ravel(), counts > _CROWD
+        self._rare = _Pieces.of(hashes[~is_common], offsets[~is_common], owners[~is_common])
+        self._common = np.unique(np.stack([hashes, offsets])[:, is_common], axis=1)
+        self._short = _ShortPieces(splits, np.unique(owners[is_common]))
+
     def read(self, batch: Batch) -> None:
-        text = batch.tokens
-        for place, entry in _hits(_hashes(text), self._hashes):
-            owners, starts = self._owners[entry], place - _PIECE * self._pieces[entry]
-            suspects = np.stack([owners, starts, place])[:, ~self._is_found[owners]]
-            suspects = suspects[:, np.unique(suspects[:2], axis=1, return_index=True)[1]]
-            probes = [probe(self._splits[owner]) for owner in suspects[0]]
-            for owner, _, at in suspects[:, _distances(probes, text, suspects[1]) <= EDITS].T:
-                self.found.setdefault(int(owner), batch.where(at))
-                self._is_found[owner] = True
+        text, rare = batch.tokens, self._rare
+        hashes = _hashes(text, _PIECE)
+        for place, entry in _hits(hashes, rare.hashes):
+            self._check(np.stack([rare.owners[entry], place - rare.offsets[entry], place]), batch)
+        marked: dict[int, int] = {}
+        for place, entry in _hits(hashes, self._common[0]):
+            marked |= zip((place - self._common[1, entry]).tolist(), place.tolist(), strict=True)
+        for suspects in self._short.suspects(text, marked, self._is_found):
+            self._check(suspects, batch)
+
+    def _check(self, suspects: Suspects, batch: Batch) -> None:
+        suspects = suspects[:, ~self._is_found[suspects[0]]]
+        suspects = suspects[:, np.unique(suspects[:2], axis=1, return_index=True)[1]]
+        probes = [probe(self._splits[owner]) for owner in suspects[0]]
+        for owner, _, at in suspects[:, _distances(probes, batch.tokens, suspects[1]) <= EDITS].T:
+            self.found.setdefault(int(owner), batch.where(at))
+            self._is_found[owner] = True
 
 
-def _hashes(tokens: np.ndarray) -> np.ndarray:
+class _ShortPieces:
+    """Seven short pieces of each probe that is mostly boilerplate, hashed with their offsets."""
+
+    def __init__(self, splits: Sequence[Split], owners: np.ndarray):
+        offsets = np.fromiter((_last_offset(splits[each]) for each in owners), int, len(owners))
+        ends = (probe(splits[each])[-PROBE_TOKENS:] for each in owners)
+        tokens = np.fromiter(ends, (np.int32, PROBE_TOKENS), len(owners))
+        least = np.full(len(owners), np.inf)
+        chosen = np.zeros((3, len(owners), EDITS + 2), np.int64)  # hashes, offsets and sizes
+        for size in _SHORT_PIECES:
+            within = np.arange(PROBE_TOKENS % size, PROBE_TOKENS, size)
+            places = offsets[:, None] + within
+            hashes = _placed(_hashes(tokens, size)[:, within], places)
+            counts = _counts(hashes)
+            rarest = np.argsort(counts, kind="stable")[:, : EDITS + 2]
+            cost = np.take_along_axis(counts, rarest, 1).sum(1)
+            pieces = np.stack([hashes, places, np.full_like(places, size)])
+            chosen[:, cost < least] = np.take_along_axis(pieces, rarest[None], 2)[:, cost < least]
+            least = np.minimum(least, cost)
+        self._pieces = _Pieces.of(chosen[0].ravel(), chosen[1].ravel(), owners.repeat(EDITS + 2))
+        self._offsets, self._sizes = np.unique(chosen[1:].reshape(2, -1), axis=1)
+
+    def suspects(
+        self, text: np.ndarray, marked: dict[int, int], is_found: np.ndarray
+    ) -> Iterator[Suspects]:
+        """`marked` maps each place where a probe might start to the hit that says so."""
+        if not marked:
+            return
+        padded = np.pad(text, (0, max(_SHORT_PIECES)), constant_values=-1)
+        by_size = np.stack([_hashes(padded, size)[: len(text)] for size in sorted(_SHORT_PIECES)])
+        offsets, sizes = self._offsets[:, None], self._sizes[:, None]
+        # A start is itself known only to within the edits, but the hit's shift and a piece's
+        # differ by no more than the edits between the two.
+        shifted = offsets + np.arange(-EDITS, EDITS + 1)
+        waiting: list[Suspects] = []
+        count, self._pieces = 0, self._pieces.where(~is_found[self._pieces.owners])
+        for start, hit in marked.items():
+            seen = by_size[sizes - 1, (start + shifted).clip(0, len(text) - 1)]
+            entries = [
+                entry for _, entry in _hits(np.unique(_placed(seen, offsets)), self._pieces.hashes)
+            ]
+            if not entries:
+                continue
+            owners, whole = np.unique(
+                self._pieces.owners[np.concatenate(entries)], return_counts=True
+            )
+            owners = owners[(whole >= 2) & ~is_found[owners]]
+            waiting.append(np.stack(np.broadcast_arrays(owners, start, hit)))
+            if (count := count + len(owners)) >= _CHECKS_AT_ONCE:
+                yield np.concatenate(waiting, axis=1)
+                waiting, count = [], 0
+        if waiting:
+            yield np.concatenate(waiting, axis=1)
+
+
+def _last_offset(split: Split) -> int:
+    return len(probe(split)) - PROBE_TOKENS
+
+
+def _counts(hashes: np.ndarray) -> np.ndarray:
+    """How often each occurs among them all."""
+    _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    return counts[kinds].reshape(hashes.shape)
+
+
+def _hashes(tokens: np.ndarray, size: int) -> np.ndarray:
     """One for the piece that starts at each token."""
-    return sliding_window_view(tokens.astype(np.int64), _PIECE) @ _MULTIPLIERS
+    pieces = sliding_window_view(tokens.astype(np.int64) + 2, size, axis=-1)  # none is zero
+    return pieces @ _MULTIPLIERS[:size]
+
+
+def _placed(hashes: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    return hashes + offsets * _MULTIPLIERS[-1]
 
 
 def _hits(text: np.ndarray, table: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

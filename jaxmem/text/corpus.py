@@ -9,7 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from jaxmem.errors import JaxmemError
-from jaxmem.text.records import Content, Conversation, Record
+from jaxmem.text.conversations import Conversation
+from jaxmem.text.records import Content, Record
 from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import batched
 from jaxmem.text.spool import Split
@@ -88,5 +89,5 @@ class Cuts(Sequence[Split]):
         return self._groups[number].spool[index].cut(suffix)
 
     def hash(self, place: int) -> str:
-        """As the table of scores has it."""
+        """As `Sequences.hashes` has it."""
         return self[place].digest(self._groups[self._places[place, 0]].key).hex()

@@ -2,6 +2,7 @@
 
 import glob
 import itertools
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,13 +10,20 @@ from pathlib import Path
 from jaxmem.errors import JaxmemError
 from jaxmem.run_files import PLAN, PROGRESS, REPORT, SUMMARY
 from jaxmem.storage import is_remote, locate
-from jaxmem.text.formats import TABLE_READERS, extension, lines
+from jaxmem.text.columns import Wanted
+from jaxmem.text.formats import TABLE_READERS, format_of, read_one_text
+from jaxmem.text.layout import Format
 from jaxmem.text.records import RawRow
+from jaxmem.text.streams import whole_text
+
+_MOST_WORDS = 8
 
 
 def find_files(pattern: str) -> tuple[Path, list[Path]]:
     """The files in order, and the folder that holds them all. Wildcards skip hidden ones."""
     root, found = _search_remote(pattern) if is_remote(pattern) else _search_local(pattern)
+    if root is not None and (saved := _saved_data_set(root)):
+        return root, saved
     # A failed request makes a remote file seem absent. So it stays, and fails when it is read.
     files = sorted(p for p in found if (not p.is_dir() if is_remote(p) else p.is_file()))
     if len(files) > 1:  # a run inside the folder of its own data must not become data
@@ -23,7 +31,9 @@ def find_files(pattern: str) -> tuple[Path, list[Path]]:
         runs |= {p.parent for p in files if p.name == SUMMARY and p.with_name(REPORT).exists()}
         files = [path for path in files if (runs - {root}).isdisjoint(path.parents)]
     if not files:
-        raise JaxmemError(f"no file at {pattern[:120]!r} (in Python, give texts in a list)")
+        is_text = "\n" in pattern or len(pattern.split()) > _MOST_WORDS  # and so is not quoted
+        name = "the name given" if is_text else repr(pattern[-200:])
+        raise JaxmemError(f"no file at {name} (in Python, give texts in a list)")
     if root is None:
         root = next(p for p in files[0].parents if all(f.is_relative_to(p) for f in files))
     return root, files
@@ -49,22 +59,43 @@ def _search_remote(pattern: str) -> tuple[Path | None, list[Path]]:
     return folder, [p for p in found if not any(n[0] == "." for n in p.parts[len(base.parts) :])]
 
 
-def read_files(pattern: str, text_column: str | None, also: str | None = None) -> Iterator[RawRow]:
+def _saved_data_set(folder: Path) -> list[Path] | None:
+    """The files of a folder that `datasets` wrote with `save_to_disk`, less its caches."""
+    if (splits := folder / "dataset_dict.json").is_file():
+        names = _listed(splits, "splits")
+        if len(names) != 1:
+            raise JaxmemError(f"{folder} holds the splits {', '.join(names)}; name one's folder")
+        folder = folder / names[0]
+    if (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
+        return [folder / name for name in _listed(folder / "state.json", "_data_files")]
+    return None
+
+
+def _listed(path: Path, key: str) -> list[str]:
+    try:
+        entries = json.loads(whole_text(path))[key]
+        return [str(each if isinstance(each, str) else each["filename"]) for each in entries]
+    except (ValueError, KeyError, TypeError) as error:
+        raise JaxmemError(f"{path} is not as save_to_disk writes it") from error
+
+
+class Files:
     """A name that matches nothing is refused at once, before the first row is asked for."""
-    return _rows(*find_files(pattern), text_column, also)
 
+    def __init__(self, pattern: str, format: Format):
+        self._format = format
+        self.root, self.paths = find_files(pattern)
+        self.formats = sorted({format_of(path, format) for path in self.paths})
+        kinds = {format_of(path, format) in TABLE_READERS: path for path in reversed(self.paths)}
+        if len(kinds) > 1:
+            raise JaxmemError(
+                f"{kinds[True]} is a table but {kinds[False]} is a text; name one kind with a glob"
+            )
 
-def _rows(
-    root: Path, files: list[Path], text_column: str | None, also: str | None
-) -> Iterator[RawRow]:
-    tables = [path for path in files if extension(path) in TABLE_READERS]
-    if tables and (other := next((p for p in files if extension(p) not in TABLE_READERS), None)):
-        raise JaxmemError(
-            f"{tables[0]} is a table but {other} is a text; name one kind with a glob"
-        )
-    for path in files:
-        if tables:
-            yield from TABLE_READERS[extension(path)](path, text_column, also)
-        else:
-            name, text = "/".join(path.parts[len(root.parts) :]), "".join(lines(path))
-            yield RawRow(str(path), {"id": name, text_column or "text": text})
+    def rows(self, wanted: Wanted) -> Iterator[RawRow]:
+        for path in self.paths:
+            if read := TABLE_READERS.get(format_of(path, self._format)):
+                yield from read(path, wanted)
+            else:
+                name = "/".join(path.parts[len(self.root.parts) :])
+                yield RawRow(str(path), read_one_text(path, self._format, wanted), name)

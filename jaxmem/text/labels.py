@@ -4,7 +4,8 @@ import hashlib
 import json
 
 from jaxmem.errors import JaxmemError
-from jaxmem.text.records import Record, column_advice, fold
+from jaxmem.text.columns import column_advice, fold
+from jaxmem.text.records import Record
 from jaxmem.text.source import Source
 
 # The table's columns: the user's own values, the pattern that matched, and the corpus's count.
@@ -25,8 +26,8 @@ class Labels:
 
     def of(self, rows: list[int]) -> list[str] | None:
         """None if no row has the column."""
-        columns, name = self._source.columns, self._source.name
-        if columns and fold(self._column) in map(fold, columns.content):
+        name = self._source.name
+        if fold(self._column) in map(fold, self._source.content_columns):
             raise JaxmemError(f"{name}: group_by={self._column} would put its texts in the results")
         if len(set(self._by_row.values())) > MOST_GROUPS:
             raise JaxmemError(

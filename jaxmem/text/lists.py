@@ -1,18 +1,26 @@
 """The small tables in which users list things: what to exclude, and pairs of documents."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxmem.errors import JaxmemError
 from jaxmem.storage import is_remote, locate
-from jaxmem.text.formats import delimited_rows, extension, find_header, read_jsonl
-from jaxmem.text.records import RawRow, fold
+from jaxmem.text.columns import Wanted, fold
+from jaxmem.text.formats import TABLE_READERS, format_of
+from jaxmem.text.records import as_name, plain
 from jaxmem.text.source import Data
+from jaxmem.text.tables.delimited import read_csv
+from jaxmem.text.tables.in_memory import is_table, read_object
 
 CANDIDATE, CONTROL = "candidate", "control"
+
+_EXCLUSIONS = Wanted(
+    (("reason",), ("id",), ("start",)), "id and reason", besides=("id", "start", "end", "group")
+)
+_PAIRS = Wanted((("data",), ("document",)), "data and controls", besides=("controls", "control"))
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,7 @@ class Exclusion:
 def read_exclusions(data: Data | None) -> dict[str, Exclusion]:
     """Each exclusion, by where it is written."""
     exclusions = {}
-    for where, row in _rows([] if data is None else data, {"reason", "id", "start"}):
+    for where, row in _rows([] if data is None else data, _EXCLUSIONS):
         if "reason" not in row:
             raise JaxmemError(f"{where}: every exclusion needs a reason")
         start, end = (_whole_number(row, name, where) for name in ("start", "end"))
@@ -38,23 +46,25 @@ def read_exclusions(data: Data | None) -> dict[str, Exclusion]:
             raise JaxmemError(f"{where}: give an id, or a start and a greater end")
         group = fold(row["group"]) if "group" in row else None
         if group not in (None, CANDIDATE, CONTROL):
-            raise JaxmemError(f"{where}: group must be {CANDIDATE} or {CONTROL}, not {group!r}")
-        name = str(row["id"]) if "id" in row else None
+            raise JaxmemError(f"{where}: group must be {CANDIDATE} or {CONTROL}")
+        name = as_name(row["id"]) if "id" in row else None
         exclusions[where] = Exclusion(str(row["reason"]), name, start, end, group)
     return exclusions
 
 
 def read_pairs(data: Data) -> list[tuple[Any, Any]]:
     """Documents with their controls. In a file, paths are relative to the file."""
-    if not isinstance(data, str | os.PathLike):
-        return [(pair[0], pair[1]) for pair in data]
+    if not isinstance(data, str | os.PathLike) and not is_table(data):
+        return [(pair[0], pair[1]) for pair in data]  # type: ignore[union-attr]
     pairs = []
-    for where, row in _rows(data, {"data", "document"}):
+    for where, row in _rows(data, _PAIRS):
         names = row.get("data", row.get("document")), row.get("controls", row.get("control"))
         if None in names:
             raise JaxmemError(f"{where}: each row needs the columns data and controls")
-        document, control = (_beside(locate(data), str(name).strip()) for name in names)
-        pairs.append((document, control))
+        if isinstance(data, str | os.PathLike):
+            document, control = (_beside(locate(data), str(name).strip()) for name in names)
+            names = document, control
+        pairs.append(names)
     return pairs
 
 
@@ -62,27 +72,25 @@ def _beside(table: Path, name: str) -> str:
     return name if is_remote(name) else str(table.parent / name)
 
 
-def _rows(data: Data, header_names: set[str]) -> Iterator[RawRow]:
+def _rows(data: Data, wanted: Wanted) -> Iterator[tuple[str, dict[str, Any]]]:
     """Rows with their names folded and their empty cells left out."""
     if not isinstance(data, str | os.PathLike):
-        rows: Iterator[RawRow] = (RawRow(f"entry {i}", row) for i, row in enumerate(data))
+        rows = read_object(data, wanted, "entry")
     elif not (path := locate(data)).is_file():
         raise JaxmemError(f"no file at {path}")
-    elif extension(path) in (".jsonl", ".json", ".ndjson"):
-        rows = read_jsonl(path, None)
     else:
-        header = find_header(path, lambda names: bool(header_names & set(map(fold, names))))
-        rows = delimited_rows(path, *header)
-    for where, row in rows:
-        if not isinstance(row, dict):
-            raise JaxmemError(f"{where}: expected named fields, such as {min(header_names)}")
-        filled = {k: v for k, v in row.items() if v is not None and str(v).strip()}
-        yield RawRow(where, {fold(name): value for name, value in filled.items()})
+        rows = TABLE_READERS.get(format_of(path), read_csv)(path, wanted)
+    for where, value, _ in rows:
+        if isinstance(row := plain(value), Mapping):
+            cells = {fold(name): plain(each) for name, each in row.items()}
+            yield where, {k: v for k, v in cells.items() if v is not None and str(v).strip()}
+        elif row is not None:
+            raise JaxmemError(f"{where}: expected named fields, such as {wanted.described}")
 
 
 def _whole_number(row: dict[str, Any], name: str, where: str) -> int | None:
     if name not in row:
         return None
     if not (text := str(row[name]).strip().removesuffix(".0")).isdecimal():
-        raise JaxmemError(f"{where}: {name} must be a whole number, not {row[name]!r}")
+        raise JaxmemError(f"{where}: {name} must be a whole number")
     return int(text)

@@ -8,9 +8,10 @@ import numpy as np
 
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ScoreOptions
-from jaxmem.text.records import Conversation, Pair, Record
+from jaxmem.text.conversations import Conversation
+from jaxmem.text.records import Pair, Record
 from jaxmem.text.sequences import NO_CHARACTER, Language
-from jaxmem.text.targets import Target, find_targets
+from jaxmem.text.targets import Target, TimeLimit, find_targets
 from jaxmem.text.tokenizer import END, ID, START, Tokens
 
 
@@ -30,6 +31,7 @@ class Passage:
 class PassageCutter:
     def __init__(self, language: Language, options: ScoreOptions):
         self._language, self._options = language, options
+        self._limit = TimeLimit()
 
     def whole(self, records: Sequence[Record]) -> Iterator[Passage]:
         """As much of each record as is needed. They must all be of one form."""
@@ -82,10 +84,10 @@ class PassageCutter:
         if isinstance(contents[0], Pair):
             for pair, joined in zip(contents, tokenizer.joined(contents, options.bos), strict=True):
                 text = "".join(pair)
-                targets = find_targets(text, options.target, len(pair.prefix))
+                targets = find_targets(text, options.target, len(pair.prefix), self._limit)
                 yield Passage(*joined, text, (len(pair.prefix), len(text)), targets=targets)
             return
-        found = [find_targets(text, options.target) for text in contents]
+        found = [find_targets(text, options.target, 0, self._limit) for text in contents]
         if options.target:
             ends = [max((each.end for each in targets), default=0) for targets in found]
             tokenised = [

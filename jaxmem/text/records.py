@@ -1,34 +1,38 @@
 """One row of input, whatever it was read from."""
 
-import functools
 import json
+import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from jaxmem.errors import JaxmemError, first_line
+from jaxmem.text.columns import ID, MESSAGE_COLUMNS, Columns, cell, fold, has_column
+from jaxmem.text.conversations import Conversation, is_conversation
+from jaxmem.text.streams import MOST_CHARACTERS, too_long
 
 Content = str | np.ndarray  # a text, or token ids
 
-TOKEN_COLUMNS = ("tokens", "input_ids", "token_ids")
-MESSAGES = "messages"
+BLANK = object()  # the value of a line with nothing on it
 
 
 class Pair(NamedTuple):
     prefix: Content
     suffix: Content
 
-
-@dataclass(frozen=True)
-class Conversation:
-    turns: list[dict[str, Any]]  # each with a role and a content, as chat templates take them
-
-    @property
-    def replies(self) -> list[str]:
-        return [turn["content"] for turn in self.turns if turn["role"] == "assistant"]
+    @classmethod
+    def of(cls, prefix: Content, suffix: Content, where: str) -> "Pair":
+        if type(prefix) is type(suffix):
+            return cls(prefix, suffix)
+        if not len(prefix):  # an empty cell is of either kind
+            return cls(suffix[:0], suffix)
+        if not len(suffix):
+            return cls(prefix, prefix[:0])
+        raise JaxmemError(f"{where}: a prefix and its suffix must both be text, or both token ids")
 
 
 class RawRow(NamedTuple):
@@ -36,6 +40,7 @@ class RawRow(NamedTuple):
 
     where: str  # the file and row, for errors
     value: Any
+    name: str | None = None  # the id of a row that is a whole file
 
 
 @dataclass(frozen=True)
@@ -59,82 +64,57 @@ class Record:
             return (f"{pair.prefix}{pair.suffix}",)
         return self.parts
 
-
-@dataclass(frozen=True)
-class Columns:
-    """The columns of a table that are read, as `fold` spells them."""
-
-    content: tuple[str, ...]  # one column, or a prefix's and a suffix's
-    available: tuple[str, ...]
-    bare: bool = False  # suffixes with no prefix
-
-    @classmethod
-    def find(cls, names: Iterable[Any], text_column: str | None) -> "Columns | None":
-        available = tuple(map(str, names))
-        lone = ("text", *TOKEN_COLUMNS, MESSAGES)
-        usual = [("prefix", "suffix"), *((name,) for name in lone), ("suffix",)]
-        for content in [(text_column,)] if text_column else usual:
-            if set(map(fold, content)) <= set(map(fold, available)):
-                return cls(content, available, bare=not text_column and content == ("suffix",))
-        return None
-
-    @classmethod
-    def require(cls, names: Iterable[Any], text_column: str | None, where: str) -> "Columns":
-        names = list(names)
-        if columns := cls.find(names, text_column):
-            return columns
-        wanted = (
-            repr(text_column) if text_column else "text, tokens, messages, or prefix and suffix"
-        )
-        raise JaxmemError(f"{where}: no column named {wanted}. {column_advice(names)}")
-
     @property
-    def wanted(self) -> set[str]:
-        return {"id", *map(fold, self.content)}
-
-
-def fold(name: Any) -> str:
-    return str(name).strip().casefold()
-
-
-def column_advice(names: Iterable[Any], flag: str = "text_column") -> str:
-    listed = ", ".join(repr(str(name)[:40]) for name in list(names)[:40])
-    return f"The columns are {listed}; choose one with --{flag}"
+    def is_empty(self) -> bool:
+        return not any(map(len, self.parts))
 
 
 def to_record(row: int, raw: RawRow, columns: Columns | None, label_column: str | None) -> Record:
-    where, value = raw
-    name = label = None
-    if isinstance(value, Mapping) != (columns is not None):
+    where, value, name = raw.where, plain(raw.value), raw.name
+    label = name if label_column and fold(label_column) == ID else None
+    if value is None:
+        cells: list[Any] = [None]
+    elif isinstance(value, Mapping) != (columns is not None):
         raise JaxmemError(f"{where}: some rows have named columns and others do not")
-    if columns is not None:
-        name = _cell(value, "id", where, required=False)
-        cells = [_cell(value, column, where) for column in columns.content]
-        if label_column and _spellings(tuple(value), label_column):
-            label = _label(_cell(value, label_column, where), f"{where}: {label_column!r}")
+    elif columns is not None:
+        if ID not in map(fold, columns.content):  # or else the results would hold the texts
+            name = plain(cell(value, ID, where, required=False))
+        cells = [_content_cell(value, column, columns, where) for column in columns.content]
+        if label_column and has_column(value, label_column):
+            label = _label(plain(cell(value, label_column, where)), f"{where}: {label_column!r}")
+    elif (
+        isinstance(value, tuple | list)
+        and len(value) == 2
+        and all(map(_is_half, map(plain, value)))
+    ):
+        cells = list(map(plain, value))
     else:
-        is_pair = isinstance(value, tuple | list) and len(value) == 2
-        cells = list(value) if is_pair and all(map(_has_length, value)) else [value]
-    name = str(_content(str(row if name in (None, "") else name), where))
-    if columns and fold(columns.content[0]) == MESSAGES and _is_json_objects(cells[0]):
-        cells = [parse_json(cells[0], where, "a list of messages in JSON")]
-    if len(cells) == 1 and _is_conversation(cells[0]):
-        return Record(row, name, where, _conversation(cells[0], where), label)
-    parts = [_content(cell, where) for cell in cells]
+        cells = [value]
+    name = _text(str(row) if name is None else str(name) or str(row), where)
+    if len(cells) == 1 and is_conversation(cells[0]):
+        record = Record(row, name, where, Conversation.of(cells[0], where), label)
+        for part in record.parts:
+            _content(part, where)
+        return record
+    parts = [_content(each, where) for each in cells]
     if columns and columns.bare:
-        parts.insert(0, parts[0][:0])
-    if len({type(part) for part in parts}) > 1:
-        raise JaxmemError(f"{where}: a prefix and its suffix must both be text, or both token ids")
-    return Record(row, name, where, Pair(*parts) if len(parts) == 2 else parts[0], label)
+        parts.insert(0, "")
+    content = Pair.of(parts[0], parts[1], where) if len(parts) == 2 else parts[0]
+    return Record(row, name, where, content, label)
 
 
-def _label(value: Any, where: str) -> str:
-    """The same from any format: 4, 4.0 and "4" are one group, and so are null, NaN and ""."""
-    if isinstance(value, Mapping | list | tuple | np.ndarray):
-        raise JaxmemError(f"{where} must hold one name or number, not {type(value).__name__}")
-    if isinstance(value, float) and (value.is_integer() or np.isnan(value)):
-        value = int(value) if value.is_integer() else None
-    return str(_content("" if value is None else str(value).strip(), where))
+def plain(value: Any) -> Any:
+    """A cell as Python holds it, with None for every way of saying that it is empty."""
+    if isinstance(value, pa.Scalar):
+        value = value.as_py()
+    is_nan = isinstance(value, float | np.floating) and math.isnan(value)
+    is_na = type(value).__name__ in ("NAType", "NaTType")  # pandas is not imported for these
+    return None if value is BLANK or is_nan or is_na else value
+
+
+def as_name(value: Any) -> str:
+    """The same from any format: 4, 4.0 and "4" are one name."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def parse_json(text: str, where: str, expected: str) -> Any:
@@ -145,60 +125,72 @@ def parse_json(text: str, where: str, expected: str) -> Any:
         raise JaxmemError(f"{where}: expected {expected} ({reason})") from error
 
 
-def _is_json_objects(value: Any) -> bool:
-    return isinstance(value, str) and bool(re.match(r"\s*\[\s*\{", value))
+def _is_half(value: Any) -> bool:
+    """Whether it may be a prefix or a suffix, which one token id may not."""
+    return value is None or isinstance(value, str | list | tuple) or np.ndim(value) > 0
 
 
-def _is_conversation(value: Any) -> bool:
-    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim == 1)
-    return is_list and len(value) > 0 and isinstance(value[0], Mapping)
+def _content_cell(row: Mapping, column: str, columns: Columns, where: str) -> Any:
+    value = plain(cell(row, column, where))
+    if isinstance(value, str):
+        if fold(column) in MESSAGE_COLUMNS and re.match(r"\s*\[\s*\{", value):
+            return parse_json(value, where, "a list of messages in JSON")
+    elif value is not None and column in columns.masks and not is_conversation(value):
+        mask = plain(cell(row, columns.masks[column], where, required=False))
+        if mask is not None:
+            return _unpadded(_token_ids(value, where), mask, f"{where}: {columns.masks[column]}")
+    return value
 
 
-def _conversation(messages: Iterable[Any], where: str) -> Conversation:
-    turns = []
-    for number, message in enumerate(messages):
-        given = message if isinstance(message, Mapping) else {}
-        turn = {"content": ""} | {key: value for key, value in given.items() if value is not None}
-        if "content" not in given or not all(
-            isinstance(turn.get(key), str) for key in ("role", "content")
-        ):
-            raise JaxmemError(f"{where}: message {number} needs a role and a content, both texts")
-        _content(turn["role"] + turn["content"], where)
-        turns.append(turn)
-    return Conversation(turns)
+def _unpadded(ids: np.ndarray, mask: Any, where: str) -> np.ndarray:
+    try:
+        mask = np.asarray(mask, float)
+    except (TypeError, ValueError):
+        mask = np.array(np.nan)
+    if mask.shape != ids.shape or not ((mask == 0) | (mask == 1)).all():
+        raise JaxmemError(f"{where} must have a 0 or a 1 for each of the {len(ids)} token ids")
+    kept = np.flatnonzero(mask)
+    if len(kept) and kept[-1] - kept[0] >= len(kept):
+        raise JaxmemError(f"{where} has a 0 between 1s, but padding stands only at the ends")
+    return ids[kept]
 
 
-def _has_length(value: Any) -> bool:
-    return isinstance(value, str | list | tuple) or np.ndim(value) > 0
-
-
-@functools.lru_cache(maxsize=64)
-def _spellings(names: tuple[Any, ...], column: str) -> list[Any]:
-    return [column] if column in names else [name for name in names if fold(name) == fold(column)]
-
-
-def _cell(row: Mapping, column: str, where: str, *, required: bool = True) -> Any:
-    names = _spellings(tuple(row), column)
-    if len(names) > 1:
-        raise JaxmemError(f"{where}: the columns {names} could each be {column!r}")
-    if required and not names:
-        raise JaxmemError(f"{where}: no column named {column!r}. {column_advice(row)}")
-    return row[names[0]] if names else None
+def _label(value: Any, where: str) -> str:
+    if isinstance(value, Mapping | list | tuple | np.ndarray):
+        raise JaxmemError(f"{where} must hold one name or number, not {type(value).__name__}")
+    return "" if value is None else _text(as_name(value).strip(), where)
 
 
 def _content(value: Any, where: str) -> Content:
     if value is None:
         return ""
+    return _text(value, where) if isinstance(value, str) else _token_ids(value, where)
+
+
+def _text(value: str, where: str) -> str:
+    if len(value) > MOST_CHARACTERS:
+        raise too_long(where)
     try:
-        if isinstance(value, str):
-            value.encode()  # refuses half of a surrogate pair
-            return str(value)
+        value.encode()  # refuses half of a surrogate pair
+    except UnicodeError as error:
+        raise _malformed(where) from error
+    return str(value)
+
+
+def _token_ids(value: Any, where: str) -> np.ndarray:
+    if isinstance(
+        value, bytes | bytearray | memoryview | pa.Buffer
+    ):  # NumPy would read them as ids
+        raise JaxmemError(f"{where}: expected a text or token ids, not bytes; decode them first")
+    try:
         ids = np.asarray(value)
     except ValueError as error:
-        raise JaxmemError(f"{where}: neither valid Unicode nor a flat list of token ids") from error
+        raise _malformed(where) from error
     if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
-        raise JaxmemError(
-            f"{where}: expected a text or a list of integer token ids, not {type(value).__name__}"
-            + f" of {ids.dtype}" * bool(ids.ndim)
-        )
+        found = f"{type(value).__name__} of {ids.dtype}" if ids.ndim else type(value).__name__
+        raise JaxmemError(f"{where}: expected a text or a list of integer token ids, not {found}")
     return ids.astype(np.int64)
+
+
+def _malformed(where: str) -> JaxmemError:
+    return JaxmemError(f"{where}: neither valid Unicode nor a flat list of token ids")

@@ -8,7 +8,7 @@ import numpy as np
 from jaxmem.errors import JaxmemError
 from jaxmem.text.corpus import Batch, Cuts
 from jaxmem.text.sequences import Sequences
-from jaxmem.text.targets import find_targets
+from jaxmem.text.targets import TimeLimit, find_targets
 
 _BASE = 0x9E3779B97F4A7C15  # odd, so it has an inverse modulo 2**64
 
@@ -51,6 +51,7 @@ class MatchCounter:
 
     def __init__(self, groups: Sequence[Sequences], kinds: Sequence[str]):
         self._groups, self._kinds = groups, kinds
+        self._limit = TimeLimit()
         self._wanted = {match for sequences in groups for match in sequences.matches}
         self._counts: Counter[str] = Counter()
 
@@ -59,7 +60,8 @@ class MatchCounter:
             for text in record.joined:
                 if not isinstance(text, str):
                     raise JaxmemError(f"{record.where}: targets are counted in text, not in ids")
-                matches = (text[start:end] for start, end, _ in find_targets(text, self._kinds))
+                targets = find_targets(text, self._kinds, limit=self._limit)
+                matches = (text[start:end] for start, end, _ in targets)
                 self._counts.update(filter(self._wanted.__contains__, matches))
 
     def counts(self) -> dict[str, int]:

@@ -40,7 +40,7 @@ class Sequences:
     spool: Spool = field(default_factory=Spool)
     considered: int = 0  # with those too short
     tokenised: bool = False
-    # Where sequences overlap, plain hashes would give the text away, a guess at a time.
+    # From all of the group's data: plain hashes would give the text away, a guess at a time.
     key: bytes = b""
     ids: list[str] = field(default_factory=list)
     indices: array = field(default_factory=_integers)  # into the spool
@@ -91,9 +91,10 @@ class Sequences:
 
 
 def check_length(length: int, language: Language, what: str) -> None:
-    if length > language.context:
+    if length - 1 > language.context:  # the last token is never an input
         raise JaxmemError(
-            f"{what} have {length} tokens, but the model's context is {language.context}"
+            f"{what} have {length} tokens, but the model's context is {language.context}, "
+            f"so it can score {language.context + 1}"
         )
 
 

@@ -2,74 +2,167 @@
 
 import hashlib
 import heapq
+import itertools
 import os
 import random
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from jaxmem.errors import JaxmemError
-from jaxmem.text.files import read_files
+from jaxmem.storage import is_remote
+from jaxmem.text.columns import ID, PREFIX, SUFFIX, Columns, Wanted, column_advice
+from jaxmem.text.conversations import Conversation
+from jaxmem.text.files import Files
 from jaxmem.text.layout import AUTOMATIC, Layout
-from jaxmem.text.records import Columns, RawRow, Record, column_advice, to_record
-
-Data = str | os.PathLike | Iterable[Any]
+from jaxmem.text.records import BLANK, Content, Pair, RawRow, Record, plain, to_record
+from jaxmem.text.tables.in_memory import read_object
 
 _BATCH_CHARACTERS = 2_000_000
 
 
+@dataclass(frozen=True)
+class Paired:
+    """Two inputs of equal length, whose rows are each other's prefixes and suffixes."""
+
+    prefixes: "Data"
+    suffixes: "Data"
+
+
+Data = str | os.PathLike | Iterable[Any] | Paired
+
+
+def paired(data: Any, suffixes: Data | None) -> Any:
+    return data if suffixes is None else Paired(data, suffixes)
+
+
+class _Input:
+    """A file, a folder, a glob or a Python object, as records."""
+
+    def __init__(self, data: Data, layout: Layout, label: str | None, side: str | None = None):
+        self._wanted, self._label, self._side = Wanted.of(layout, label, side), label, side
+        self.columns: Columns | None = None
+        self.path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+        self.name = self.path or ("the suffixes" if side == SUFFIX else "the data")
+        self.files = None if self.path is None else Files(self.path, layout.format)
+        self._raw = self.files.rows(self._wanted) if self.files else read_object(data, self._wanted)
+
+    def __iter__(self) -> Iterator[Record]:
+        has_rows = False
+        for row, raw in enumerate(self._filled()):
+            if not has_rows and (value := plain(raw.value)) is not None:
+                has_rows = True
+                if isinstance(value, Mapping):
+                    self.columns = self._wanted.require(value, raw.where)
+            yield to_record(row, raw, self.columns, self._label)
+
+    def _filled(self) -> Iterator[RawRow]:
+        """Blank lines are not rows, unless to drop one would shift the pairs that follow it."""
+        blanks = 0
+        for raw in self._raw:
+            if raw.value is not BLANK:
+                yield from itertools.repeat(RawRow(raw.where, BLANK), blanks)
+                yield raw
+                blanks = 0
+            elif self._side:
+                blanks += 1
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "path": self.path,
+            "format": ", ".join(self.files.formats) if self.files else None,
+            "files": len(self.files.paths) if self.files else 0,
+            "columns": list(self.columns.content) if self.columns else None,
+        }
+
+
 class Source:
-    """A file, a folder, a glob or a Python iterable, to be read once.
+    """The data, to be read once.
 
     After reading, `describe` gives a fingerprint of every row's id and content. It is the same
     for any file format, compression or line ends.
     """
 
     def __init__(self, data: Data, layout: Layout = AUTOMATIC, label_column: str | None = None):
-        self._text_column, self._label_column = layout.text_column, label_column
-        self._columns: Columns | None = None
-        self._digest = hashlib.sha256()
-        self._rows = 0
-        self.path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
-        self.name = self.path or "the data"
-        if isinstance(data, str | os.PathLike):
-            self._raw = read_files(os.fspath(data), layout.text_column, label_column)
-        elif isinstance(data, Mapping) or hasattr(data, "columns") or not hasattr(data, "__iter__"):
-            # Iterating over these would score the names of their columns.
-            raise JaxmemError(f"data must be a path or an iterable of rows, not {type(data)}")
+        self._suffixes: _Input | None = None
+        if isinstance(data, Paired):
+            self._input = _Input(data.prefixes, layout, label_column, PREFIX)
+            self._suffixes = _Input(data.suffixes, layout, label_column, SUFFIX)
         else:
-            self._raw = (RawRow(f"row {row}", value) for row, value in enumerate(data))
+            self._input = _Input(data, layout, label_column)
+        self.name = self._input.name
+        self._digest = hashlib.sha256()
+        self._rows = self._empty = 0
 
     def __iter__(self) -> Iterator[Record]:
-        empty = True
-        for raw in self._raw:
-            if self._rows == 0 and isinstance(raw.value, Mapping):
-                self._columns = Columns.require(raw.value, self._text_column, raw.where)
-            record = to_record(self._rows, raw, self._columns, self._label_column)
+        for record in _pairs(self._input, self._suffixes) if self._suffixes else self._input:
             self._rows += 1
+            self._empty += record.is_empty
             for part in (record.id, *record.parts):
                 data = part.encode() if isinstance(part, str) else part.astype("<i8").tobytes()
                 self._digest.update(len(data).to_bytes(8, "little") + data)
-            empty = empty and not any(map(len, record.parts))
             yield record
-        if empty and self._columns and len(set(self._columns.available) - {"id"}) > 1:
-            column = " and ".join(map(repr, self._columns.content))
-            advice = column_advice(self._columns.available)
+        if self._empty < self._rows:
+            return
+        if self.columns and len(set(self.columns.available) - {ID}) > 1:
+            column = " and ".join(map(repr, self.columns.content))
+            advice = column_advice(self.columns.available)
             raise JaxmemError(f"{self.name}: {column} is empty in every row. {advice}")
-        if empty:
-            raise JaxmemError(f"{self.name}: nothing to score, as it is empty")
+        raise JaxmemError(f"{self.name}: nothing to score, as it is empty")
 
     @property
     def columns(self) -> Columns | None:
         """Known once a row has been read, if the rows have named columns."""
-        return self._columns
+        return self._input.columns
+
+    @property
+    def content_columns(self) -> list[str]:
+        inputs = filter(None, (self._input, self._suffixes))
+        return [name for each in inputs if each.columns for name in each.columns.content]
+
+    @property
+    def secret(self) -> bytes:
+        """Like the fingerprint, it takes every row to compute. Unlike it, it is never stored."""
+        digest = self._digest.copy()
+        digest.update(b"secret")
+        return digest.digest()
+
+    def without_folder(self, where: str) -> str:
+        """A row's place as a report may show it: from the data's own folder down."""
+        files = self._input.files
+        return where.removeprefix(f"{str(files.root).rstrip('/')}/") if files else where
 
     def describe(self) -> dict[str, Any]:
-        return {
-            "path": self.path,
-            "columns": list(self._columns.content) if self._columns else None,
-            "rows": self._rows,
-            "fingerprint": self._digest.hexdigest(),
-        }
+        counts = {"rows": self._rows, "empty": self._empty}
+        described = self._input.describe() | counts | {"fingerprint": self._digest.hexdigest()}
+        if self._suffixes:
+            path = self._suffixes.path
+            location = path and (path if is_remote(path) else str(Path(path).absolute()))
+            described["suffixes"] = self._suffixes.describe() | {"location": location}
+        return described
+
+
+def _pairs(prefixes: _Input, suffixes: _Input) -> Iterator[Record]:
+    both = itertools.zip_longest(prefixes, suffixes)
+    for row, (first, second) in enumerate(both):
+        if first is None or second is None:
+            longer = row + 1 + sum(1 for _ in both)
+            counts = (row, longer) if first is None else (longer, row)
+            raise JaxmemError(
+                f"{prefixes.name} has {counts[0]:,} rows and {suffixes.name} {counts[1]:,}; "
+                "each prefix needs one suffix"
+            )
+        pair = Pair.of(_half(first), _half(second), second.where)
+        yield replace(
+            first, content=pair, label=second.label if first.label is None else first.label
+        )
+
+
+def _half(record: Record) -> Content:
+    if isinstance(record.content, Pair | Conversation):
+        raise JaxmemError(f"{record.where}: with suffixes, each row must be a text or token ids")
+    return record.content
 
 
 def sample(records: Iterable[Record], size: int, seed: int) -> list[Record]:

@@ -1,23 +1,23 @@
 """Rows of input to prefixes, suffixes and prompts. All input is checked here, before scoring."""
 
-import hashlib
 import itertools
 from collections.abc import Collection
 from typing import Any
 
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ScoreOptions
+from jaxmem.text.conversations import Conversation
 from jaxmem.text.labels import KIND, LABEL, Labels
 from jaxmem.text.passages import Passage, PassageCutter
 from jaxmem.text.prompts import PromptsBuilder
-from jaxmem.text.records import Conversation, Pair, Record
+from jaxmem.text.records import Pair, Record
 from jaxmem.text.rules import PromptRule
 from jaxmem.text.sequences import Language, Sequences, check_ids, check_length
 from jaxmem.text.source import Data, Source, batched, sample
 from jaxmem.text.tokenizer import END, ID, START
 
 _FORMS = {Pair: "(prefix, suffix) pairs", Conversation: "messages"}
-_TEXTS = "whole texts"
+TEXTS = "whole texts"
 
 
 def split_rows(
@@ -26,10 +26,14 @@ def split_rows(
     """`counted` names the columns, such as repetitions, that are yet to come from elsewhere."""
     source = Source(data, options.layout, options.group_by)
     records = iter(sample(source, options.sample, options.seed) if options.sample else source)
-    first = next(records)
-    splitter = _Splitter(source, _form(first), language, options)
+    head = []  # up to the first row that is not empty, which shows the form of them all
+    for record in records:
+        head.append(record)
+        if not record.is_empty:
+            break
+    splitter = _Splitter(source, _form(head[-1]), language, options)
     labels = Labels(source, options.group_by or "")
-    for batch in batched(itertools.chain([first], records)):
+    for batch in batched(itertools.chain(head, records)):
         splitter.add(batch)
         for record in batch:
             labels.note(record)
@@ -43,7 +47,7 @@ def split_rows(
 
 
 def _form(record: Record) -> str:
-    return _FORMS.get(type(record.content), _TEXTS)
+    return _FORMS.get(type(record.content), TEXTS)
 
 
 def _origin(record: Record, whole: Passage) -> int:
@@ -59,7 +63,7 @@ class _Splitter:
         self._source, self._form, self._language, self._options = source, form, language, options
         self._conversations = form == _FORMS[Conversation]
         self._templated = bool(options.template or options.chat) and not self._conversations
-        self._own_suffix = form != _TEXTS or bool(options.target)
+        self._own_suffix = form != TEXTS or bool(options.target)
         self._cutter = PassageCutter(language, options)
         self._rule = PromptRule(language, options, templated=self._templated)
         made = self._templated or bool(options.search_steps)  # prompts that are not the prefix
@@ -67,9 +71,10 @@ class _Splitter:
         self._sequences = Sequences(suffixes, tokenised=made, least_prefix=0 if made else 1)
         ruled = self._templated or self._conversations or options.target or options.prefixes[1:]
         self._prompts = PromptsBuilder() if ruled and not options.search_steps else None
-        self._unmatched = 0
+        self._rows = self._unmatched = self._too_short = 0
         self._check()
         self._described: dict[str, Any] = {"unit": "pair" if self._own_suffix else "text"}
+        self._described["form"] = form
         if self._conversations or options.chat:
             self._described["chat_template"] = language.tokenizer.chat_fingerprint
 
@@ -85,8 +90,15 @@ class _Splitter:
             raise JaxmemError(f"{name}: a suffix needs a prefix column, a template or search_steps")
 
     def add(self, records: list[Record]) -> None:
-        if odd := next((each for each in records if _form(each) != self._form), None):
-            raise JaxmemError(f"{odd.where}: {_form(odd)} are mixed with {self._form}")
+        self._rows += len(records)
+        for odd in (each for each in records if _form(each) != self._form):
+            if not odd.is_empty:
+                raise JaxmemError(f"{odd.where}: {_form(odd)} are mixed with {self._form}")
+            if self._options.target:
+                self._unmatched += 1
+            else:
+                self._sequences.considered += 1
+        records = [each for each in records if _form(each) == self._form]
         for record, whole in zip(records, self._cutter.whole(records), strict=True):
             self._sequences.tokenised |= whole.text is not None
             check_ids(whole.tokens[:, ID], self._language, record.where)
@@ -94,14 +106,20 @@ class _Splitter:
                 self._described["templated_ids"] = True
             passages = self._cutter.within(whole, record.where)
             self._unmatched += not passages
+            before = len(self._sequences.ids)
             for passage in passages:
                 self._add(record, passage, _origin(record, whole))
+            if passages and not record.is_empty and len(self._sequences.ids) == before:
+                self._too_short += 1
 
     def _add(self, record: Record, passage: Passage, origin: int) -> None:
         sequences, tokens = self._sequences, passage.tokens
         lengths = sequences.fitting(len(tokens) - passage.prefix)
         if self._prompts:
-            choices = self._rule.choices(passage, lengths)
+            try:
+                choices = self._rule.choices(passage, lengths)
+            except JaxmemError as error:
+                raise JaxmemError(f"{record.where}: {error}") from error
             if not (splits := [split for each in choices for split in each if split]):
                 sequences.considered += 1
                 return
@@ -131,10 +149,11 @@ class _Splitter:
             raise JaxmemError(f"{self._source.name}: {self._why_empty()}")
         sequences.prompts = self._prompts.build() if self._prompts else None
         sequences.data = self._source.describe() | self._described
+        sequences.data["too_short"], sequences.key = self._too_short, self._source.secret
+        if self._options.sample:
+            sequences.data["drawn"] = self._rows
         if self._options.target:
             sequences.data["rows_without_target"] = self._unmatched
-            # After a known prefix, a phone number takes too few guesses for a plain hash.
-            sequences.key = hashlib.sha256(f"key{sequences.spool.fingerprint}".encode()).digest()
         return sequences
 
     def _why_empty(self) -> str:
@@ -146,5 +165,5 @@ class _Splitter:
             return f"all {count} {things} are too short; each needs a token on each side"
         need = options.prefixes[-1] + min(options.suffix)
         hint = ". For whole phrases, name their column suffix, or give target='.+'"
-        bare = not self._sequences.least_prefix
-        return f"all {count} rows are too short; each needs {need} tokens" + hint * bare
+        reason = f"all {count} rows are too short; each needs {need} tokens"
+        return reason if self._sequences.least_prefix else reason + hint

@@ -10,7 +10,8 @@ import numpy as np
 
 from jaxmem.errors import JaxmemError
 from jaxmem.results.planting import CONTROLS, FILES, HELD_OUT, MEMBERS
-from jaxmem.text.records import Conversation, Pair, Record
+from jaxmem.text.conversations import Conversation
+from jaxmem.text.records import Pair, Record
 from jaxmem.text.sequences import Language, Sequences, check_ids, check_length
 from jaxmem.text.source import Source
 from jaxmem.text.spool import Split, Spool
@@ -90,6 +91,8 @@ def training_tokens(
     options: PlantOptions,
 ) -> Spool:
     """The members in order, with every token but the first as a target."""
+    if options.train_tokens and sequences.suffixes is None:
+        raise JaxmemError("train_tokens is for whole texts: a pair is trained on as it is")
     spool = Spool()
     for text, record in zip(members, Source(folder / FILES[MEMBERS]), strict=True):
         tokens, content = sequences.spool[text.index].tokens, record.content

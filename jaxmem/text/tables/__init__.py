@@ -1,0 +1,1 @@
+"""A reader for each kind of table. Each yields rows as it goes, and skips what is not wanted."""

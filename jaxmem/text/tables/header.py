@@ -1,0 +1,125 @@
+"""Which row of a spreadsheet is its header, given that titles may stand above it."""
+
+import itertools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from jaxmem.errors import JaxmemError
+from jaxmem.text.columns import MASK, TOKEN_COLUMNS, Wanted, fold, is_name
+from jaxmem.text.records import RawRow, parse_json
+
+WITHIN = 50  # lines from the top
+
+Rows = list[tuple[int, list[str]]]  # each row's line, counted from 0, and its cells
+
+# A row of short words may be a header, or secrets. It is quoted only if it has one of these.
+_COMMON_NAMES = re.compile(
+    "id|index|name|title|label|source|url|date|text|body|content|message|sentence|passage|document"
+    "|article|question|answer|prompt|response|completion|instruction|input|output|prefix|suffix"
+    "|code|data|control|controls|reason"
+)
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    cells: list[str]
+    below: Rows
+    separator: str = ""
+
+    @property
+    def names(self) -> list[str]:
+        """Up to the last column that has one."""
+        names = [each.strip(' "\n') for each in self.cells]
+        return names[: max((place + 1 for place, name in enumerate(names) if name), default=0)]
+
+    @property
+    def width(self) -> int:
+        return sum(map(bool, self.names))
+
+    @property
+    def fits(self) -> bool:
+        """Whether the rows below have its shape. The last may have been cut short."""
+        count = len(self.names)
+        rows = [cells for _, cells in self.below]
+        has_room = all(is_blank(cells[count:]) for cells in rows)
+        return has_room and all(len(cells) >= count for cells in rows[:-1])
+
+    @property
+    def is_prose(self) -> bool:
+        """As "images, text, and audio" is, although one of its cells names a column."""
+        is_spaced = any(each.startswith(" ") for each in self.cells[1:]) and self.separator != "|"
+        has_phrase = any(" " in name for name in self.names)
+        return self.names[0].isdecimal() or (is_spaced and has_phrase)
+
+
+def is_blank(cells: Iterable[str]) -> bool:
+    return not any(each.strip() for each in cells)
+
+
+def possible_headers(rows: Rows, separator: str = "") -> list[Header]:
+    rows = [row for row in rows if not is_blank(row[1])]
+    return [
+        Header(line, cells, rows[place + 1 :], separator)
+        for place, (line, cells) in enumerate(rows)
+        if line < WITHIN
+    ]
+
+
+def find_header(possible: list[Header], wanted: Wanted, where: object) -> Header | None:
+    """The first row that names a wanted column, unless it is a title above a later one that does.
+
+    Of the ways to split one line, the widest counts, and of those the first in `possible`.
+    """
+    top = min((each.line for each in possible), default=0)
+    named = [each for each in possible if wanted.find(each.names)]
+    named = [each for each in named if each.line == top or not each.is_prose]
+    named.sort(key=lambda each: (each.line, -each.width))
+    headers = [next(same) for _, same in itertools.groupby(named, lambda each: each.line)]
+    if not headers:
+        return None
+    first = headers[0]
+    later = next(
+        (each for each in headers[1:] if each.width > 1 and each.below and each.fits), None
+    )
+    if later is None or (first.fits and first.width > 1):
+        return first
+    if first.fits and first.line + 1 < later.line and not _stands_apart(later, possible):
+        raise JaxmemError(
+            f"{where}: line {first.line + 1} or line {later.line + 1} could be the header; "
+            "remove the title, or quote the texts"
+        )
+    return later
+
+
+def _stands_apart(header: Header, possible: list[Header]) -> bool:
+    return all(each.line != header.line - 1 for each in possible)
+
+
+def no_header(possible: list[Header], wanted: Wanted, where: object) -> JaxmemError:
+    """Lists the columns only if a row is clearly a header, since an error must hold no data."""
+    tops = sorted({each.line for each in possible})[:3]
+    likely = [each for each in possible if each.line in tops and _looks_like_header(each)]
+    if widest := max(likely, key=lambda each: each.width, default=None):
+        return wanted.missing(filter(None, widest.names), where)
+    advice = f", or name its column with --{wanted.flag}" if wanted.flag else ""
+    return JaxmemError(
+        f"{where}: no column named {wanted.described}; give the table a header{advice}"
+    )
+
+
+def _looks_like_header(header: Header) -> bool:
+    names = [name for name in header.names if name]
+    has_common = any(_COMMON_NAMES.fullmatch(fold(name).rpartition("_")[2]) for name in names)
+    return has_common and all(map(is_name, names)) and not header.is_prose
+
+
+def named_row(where: str, names: list[str], needed: list[str], cells: list[str]) -> RawRow:
+    """A spreadsheet holds only text, so lists of token ids are parsed here."""
+    row: dict[str, object] = dict(zip(names, cells, strict=False))
+    for name in needed:
+        if fold(name) in TOKEN_COLUMNS or fold(name).endswith(("input_ids", MASK)):
+            listed = ",".join(str(row[name]).strip("[] \n").replace(",", " ").split())
+            row[name] = parse_json(f"[{listed}]", where, "a list of token ids")
+    return RawRow(where, row)
