@@ -1,5 +1,6 @@
 """The text of an HTML page, alone or in an EPUB."""
 
+import codecs
 import html
 import re
 from collections.abc import Mapping
@@ -63,8 +64,9 @@ def _decode(data: bytes, content_type: str | None) -> str:
     encoding, _ = html_to_unicode(content_type, data)  # its text hides bad bytes
     try:
         markup = data.decode(encoding).removeprefix("\ufeff")
-    except (UnicodeError, LookupError) as error:
-        raise JaxmemError(f"not {encoding.upper()} text; save it as UTF-8") from error
+    except UnicodeError as error:
+        name = codecs.lookup(encoding).name.upper()
+        raise JaxmemError(f"not {name} text; save it as UTF-8") from error
     if "\0" in markup:
         raise JaxmemError("not HTML, or UTF-16 with no byte-order mark; save it as UTF-8")
     return markup

@@ -80,7 +80,7 @@ def _check_length(pdf: pdfium.PdfDocument) -> None:
 def _read_page(pdf: pdfium.PdfDocument, number: int) -> Page:
     with closing(pdf[number]) as page:
         found = _PageReader(page, number).read()
-        if found.angle % 90 == 0 and found.angle != page.get_rotation():
+        if found.angle % 90 == 0 and found.angle != 90 * pdfium_c.FPDFPage_GetRotation(page):
             page.set_rotation(found.angle)  # PDFium orders only upright text well
             return _PageReader(page, number).read()
         return found
