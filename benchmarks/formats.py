@@ -9,7 +9,6 @@ import math
 from pathlib import Path
 
 import jaxmem
-from jaxmem.text.layout import AUTOMATIC
 
 
 def main():
@@ -26,7 +25,7 @@ def main():
         census = jaxmem.census(model, jaxmem.Document("text", text), stride=arguments.stride)
         return float(census.reading().heat.coverage(math.log(arguments.tau)))
 
-    texts = [jaxmem.Document.read(path, AUTOMATIC, path.name).text for path in arguments.files]
+    texts = [jaxmem.Document.read(path).text for path in arguments.files]
     if not coverage(texts[0]):
         parser.error("no window of the reference scores above tau")
     print("| file | same text | coverage | kept |\n|---|---|---|---|")

@@ -1,3 +1,4 @@
+import gzip
 import unicodedata
 import zipfile
 
@@ -15,6 +16,7 @@ from jaxmem.text.spool import Split
 from jaxmem.text.tokenizer import END, ID, START, Tokenizer
 from jaxmem.text.windows import WindowCutter
 from tests import tiny
+from tests.documents import PARAGRAPHS, docx_of, epub_of, page_of, typeset
 
 PRETRAINED = ["EleutherAI/pythia-70m", "gpt2", "HuggingFaceTB/SmolLM2-135M"]
 
@@ -30,7 +32,10 @@ PRETRAINED = ["EleutherAI/pythia-70m", "gpt2", "HuggingFaceTB/SmolLM2-135M"]
 )
 def test_windows_equal_the_definition_and_spans_cut_their_characters(style, bos):
     known = style in PRETRAINED
-    pretrained = hf.AutoTokenizer.from_pretrained(style) if known else tiny.tokenizer(style)
+    if known:
+        pretrained = hf.TokenizersBackend.from_pretrained(style, bos_token="<|endoftext|>")
+    else:
+        pretrained = tiny.tokenizer(style)
     rng, count = np.random.default_rng(0), 30
     text = (
         tiny.random_text(rng, 400)
@@ -89,6 +94,7 @@ def test_real_books(data_folder):
     assert "Gutenberg" not in epub.text[slice(*epub.body)]
     numerals = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"]
     assert [label for _, label in epub.chapters[1:-1]] == [f"CHAPTER {each}" for each in numerals]
+    assert epub.describe()["fingerprint"].startswith("16249c90b27f4fde")  # as in version 0.2.0
 
 
 def test_an_epub_is_read_in_the_order_of_its_spine(tmp_path):
@@ -109,6 +115,30 @@ def test_an_epub_is_read_in_the_order_of_its_spine(tmp_path):
     (tmp_path / "a.epub").write_text("not a zip")
     with pytest.raises(JaxmemError, match="not a readable EPUB"):
         Document.read(tmp_path / "a.epub", Layout(), "")
+
+
+@pytest.mark.parametrize("format", ["epub", "html", "docx", "pdf"])
+def test_a_document_is_the_same_in_any_format_and_under_any_name(format, tmp_path):
+    data = {
+        "epub": epub_of(page_of(PARAGRAPHS)),
+        "html": page_of(PARAGRAPHS),
+        "docx": docx_of(*PARAGRAPHS),
+        "pdf": typeset(PARAGRAPHS),
+    }[format]
+    files = {f"a.{format.upper()}": data, f"a.{format}.gz": gzip.compress(data), "a.txt": data}
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+        document = Document.read(tmp_path / name, Layout(format if name == "a.txt" else "auto"))
+        assert (document.text, document.format) == ("\n\n".join(PARAGRAPHS), format)
+    with pytest.raises(JaxmemError, match="no file at"):
+        Document.read(tmp_path / f"absent.{format}")
+
+
+def test_a_chapters_label_has_none_of_the_books_words(tmp_path):
+    pages = "Chapter XIV: The Secret", "Part civil war", "Book 4111111111111111", "The Secret"
+    (tmp_path / "a.epub").write_bytes(epub_of(*pages))
+    labels = [label for _, label in Document.read(tmp_path / "a.epub").chapters]
+    assert labels == ["Chapter XIV", "section 2", "section 3", "section 4"]
 
 
 def test_near_duplicates_are_those_that_brute_force_finds():

@@ -11,12 +11,13 @@ from typing import Any
 
 from jaxmem.errors import JaxmemError
 from jaxmem.storage import is_remote, locate
-from jaxmem.text.epub import read_epub
 from jaxmem.text.files import find_files
-from jaxmem.text.layout import Layout
+from jaxmem.text.formats import format_of
+from jaxmem.text.layout import AUTOMATIC, Layout
+from jaxmem.text.readers import read_document
+from jaxmem.text.readers.plain import ROMAN_NUMERAL
 from jaxmem.text.source import Data, Source
-
-MOST_CHARACTERS = 50_000_000
+from jaxmem.text.streams import MOST_CHARACTERS, open_binary
 
 _GUTENBERG = r"(?:THE |THIS )?PROJECT GUTENBERG"
 _HEADER_END = re.compile(
@@ -24,7 +25,7 @@ _HEADER_END = re.compile(
 )
 _FOOTER_START = re.compile(rf"^ *(?:\*{{3}} ?)?END OF {_GUTENBERG}", re.I | re.M)
 # Only a heading's number is kept: its words are the book's, and run folders hold none of those.
-_NUMBERED = re.compile(r"(?:chapter|part|book) (?:\d+|[ivxlc]+)\b", re.I)
+_NUMBERED = re.compile(rf"(?:chapter|part|book) (?:\d{{1,4}}|{ROMAN_NUMERAL})\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -33,34 +34,42 @@ class Document:
     text: str  # with LF line ends and no BOM: every character offset refers to it
     path: str | None = None
     chapters: tuple[tuple[int, str], ...] = ()  # where each starts, and its label
+    format: str | None = None  # that its file was read as
+    columns: tuple[str, ...] = ()  # that it came from, if in a table
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", re.sub(r"\r\n?", "\n", self.text.removeprefix("\ufeff")))
 
     @classmethod
-    def read(cls, data: "Data | Document", layout: Layout, name: str) -> "Document":
-        """From a text file, an EPUB, a table of one row, or a string of several lines."""
+    def read(
+        cls, data: "Data | Document", layout: Layout = AUTOMATIC, name: str = "document"
+    ) -> "Document":
+        """From a file of one text, a table of one row, or a string of several lines."""
         if isinstance(data, Document):
             return data
         path = path_of(data)
-        if isinstance(data, str) and path is None:
-            data = [data]
-        too_long = JaxmemError(f"{path or name} has over {MOST_CHARACTERS:,} characters; split it")
-        if path and path.lower().endswith(".epub"):
-            sections = read_epub(locate(path), MOST_CHARACTERS)
-            starts = itertools.accumulate((len(text) + 2 for text in sections), initial=0)
-            labels = (_label(text, number) for number, text in enumerate(sections, 1))
-            return cls(path, "\n\n".join(sections), path, tuple(zip(starts, labels, strict=False)))
-        if path and locate(path).is_file() and locate(path).stat().st_size > 4 * MOST_CHARACTERS:
-            raise too_long
-        first, *others = itertools.islice(Source(data, layout), 2)
+        if path and format_of(file := locate(path), layout.format) == "epub" and file.is_file():
+            return cls._read_epub(path)
+        source = Source([data] if isinstance(data, str) and path is None else data, layout)
+        first, *others = itertools.islice(source, 2)
         if others or not isinstance(first.content, str):
             raise JaxmemError(
                 f"{path or name} is not one text; give several as a folder, or with --pairs"
             )
         if len(first.content) > MOST_CHARACTERS:
-            raise too_long
-        return cls(path or name, first.content, path)
+            raise JaxmemError(f"{path or name} has over {MOST_CHARACTERS:,} characters; split it")
+        format, columns = source.describe()["format"], tuple(source.content_columns)
+        return cls(path or name, first.content, path, format=format, columns=columns)
+
+    @classmethod
+    def _read_epub(cls, path: str) -> "Document":
+        """As a row, an EPUB would have the same text, but no chapters."""
+        with open_binary(locate(path)) as stream:
+            sections = read_document(stream, "epub", path)
+        starts = itertools.accumulate((len(text) + 2 for text in sections), initial=0)
+        labels = (_label(text, number) for number, text in enumerate(sections, 1))
+        chapters = tuple(zip(starts, labels, strict=False))
+        return cls(path, "\n\n".join(sections), path, chapters, format="epub")
 
     @property
     def body(self) -> tuple[int, int]:
@@ -78,6 +87,8 @@ class Document:
         return {
             "path": self.path,
             "name": self.name,
+            "format": self.format,
+            "columns": list(self.columns) or None,
             "unit": "window",
             "characters": len(self.text),
             "dropped": [

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+ROMAN_NUMERAL = r"(?=[ivxlc])c{0,3}(?:xc|xl|l?x{0,3})(?:ix|iv|v?i{0,3})(?<=[ivxlc])"
+
 # Hints on where to break a line: soft hyphen, zero-width space, and the word joiner in two forms.
 _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
 

@@ -9,15 +9,15 @@ from dataclasses import replace
 
 from jaxmem.text.readers.pdf.lines import Line, Page
 from jaxmem.text.readers.pdf.style import Style, columns, ends_sentence
+from jaxmem.text.readers.plain import ROMAN_NUMERAL
 
 _EDGE = 0.22  # the share of a page's height, at either end, in which a running head may stand
 _MOST_ROWS = 3  # of one running head
 _SURELY_RUNNING = 5  # pages. Fewer count only in a row that the body does not use.
 _LEAST_LINE_NUMBERS = 5
 _NUMBER = re.compile(r"\d{1,6}")
-_ROMAN = r"(?=[ivxlc])c{0,3}(?:xc|xl|l?x{0,3})(?:ix|iv|v?i{0,3})"
 _PAGE_NUMBER = re.compile(
-    rf"[-–—\[( ]*(?:page |p\. ?)?(?:\d{{1,5}}|{_ROMAN})(?: ?(?:of|/) ?\d+)?[-–—\]) ]*", re.I
+    rf"[-–—\[( ]*(?:page |p\. ?)?(?:\d{{1,5}}|{ROMAN_NUMERAL})(?: ?(?:of|/) ?\d+)?[-–—\]) ]*", re.I
 )
 _NOTE_MARK = re.compile(r"(?:\d{1,3}\.?|[*∗†‡]+)(?: +|(?=[A-Z]))")
 
