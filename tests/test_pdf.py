@@ -73,6 +73,15 @@ def test_a_word_goes_on_over_the_page_past_its_footnote():
     assert read(first, second) == f"{OPENING} {ending}\n\nA note."
 
 
+def test_raised_numbers_are_marks_after_a_word_and_powers_after_a_letter():
+    pieces = [("In 1990,", 10), ("3,4", 6), (" the x", 10), ("2", 6), (" rule held.", 10)]
+    page, x = "", 72
+    for text, size in pieces:
+        page += draw(text, x, 100 if size == 10 else 96, size)
+        x += 0.6 * size * len(text)
+    assert read(page) == "In 1990, the x2 rule held."
+
+
 def test_heads_that_change_go_but_headings_stay():
     names = ["Spring", "Summer", "Autumn", "Winter"]
     pages = [

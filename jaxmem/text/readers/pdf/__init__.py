@@ -4,7 +4,8 @@ from jaxmem.errors import JaxmemError
 from jaxmem.text.readers.pdf.initials import with_initials_joined
 from jaxmem.text.readers.pdf.letters import UNREADABLE
 from jaxmem.text.readers.pdf.lines import read_pages
-from jaxmem.text.readers.pdf.margins import split_notes, without_running_heads
+from jaxmem.text.readers.pdf.margins import without_running_heads
+from jaxmem.text.readers.pdf.notes import split_notes
 from jaxmem.text.readers.pdf.paragraphs import find_paragraphs
 from jaxmem.text.readers.pdf.style import Style
 from jaxmem.text.readers.pdf.words import Vocabulary

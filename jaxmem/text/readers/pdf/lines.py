@@ -16,13 +16,14 @@ from jaxmem.text.readers.limits import MOST_PAGES, MOST_PDF_CHARACTERS
 from jaxmem.text.readers.pdf.letters import UNREADABLE, plain_letters
 
 _LOCKED = (pdfium_c.FPDF_ERR_PASSWORD, pdfium_c.FPDF_ERR_SECURITY)
+_LEAST_SIZE = 0.01  # others' lengths are divided by it
 
 _HYPHEN = "\x02"  # PDFium puts this for a hyphen and the line end that follows it
 _FRAGMENT = re.compile(rf"[^ \t\r\n{_HYPHEN}][^\r\n{_HYPHEN}]*{_HYPHEN}?")
 _WORD = re.compile(r"[^ \t\r\n]+")
 # After a shorter word or a number, a raised number is more likely a power.
 _BEFORE_MARK = re.compile(r"""(?:[^\W\d]{3}|[.,;:!?"'”’)\]])$""")
-_MARK = re.compile(r"\d+(?:,\d+)*|[*∗†‡]+")
+_MARK = re.compile(r"\d+|,(?=\d)|[*∗†‡]+")
 # Where PDFium may lose a space: around a superscript, or where it is kerned against a capital.
 _JOINT = re.compile(r"(?<=\S)\r\n(?=\S)|(?<=[a-z.,;:!?’”])(?=[A-Z])")
 
@@ -48,7 +49,7 @@ class Page:
     lines: list[Line]  # in the order that they are drawn, which is as a rule the reading order
     angle: int  # of most of its text
     height: float
-    has_picture: bool
+    has_picture: bool  # and hardly any text
 
 
 def read_pages(data: bytes) -> list[Page]:
@@ -148,7 +149,7 @@ class _PageReader:
                 characters[joint.end() - start] = " " + self._text[joint.end()]
         for mark in _MARK.finditer(self._text, start, end):
             before = self._text[max(start, mark.start() - 6) : mark.start()].rstrip()
-            may_be_mark = not before or _BEFORE_MARK.search(before)
+            may_be_mark = not before or mark[0] == "," or _BEFORE_MARK.search(before)
             if may_be_mark and _is_raised(self._glyph(mark.start()), usual):
                 characters[mark.start() - start : mark.end() - start] = [""] * len(mark[0])
         text = "".join(characters).replace("\r\n", "").replace(_HYPHEN, "-")
@@ -170,11 +171,15 @@ class _PageReader:
         pdfium_c.FPDFText_GetMatrix(self._raw, index, matrix)
         pdfium_c.FPDFText_GetLooseCharBox(self._raw, index, box)
         pdfium_c.FPDFText_GetCharOrigin(self._raw, index, x, y)
+        if not math.isfinite(matrix.a + matrix.b + matrix.c + matrix.d + x.value + y.value):
+            raise pdfium.PdfiumError("a character has no place")
         angle = 15 * round(math.degrees(math.atan2(matrix.b, matrix.a)) / 15) % 360
         size = pdfium_c.FPDFText_GetFontSize(self._raw, index) * math.hypot(matrix.c, matrix.d)
         left, down = _turned(x.value, y.value, angle)
         right = max(_turned(box.left, box.top, angle)[0], _turned(box.right, box.bottom, angle)[0])
-        return _Glyph(left, right, down - self._extent(angle)[0], abs(size), angle)
+        return _Glyph(
+            left, right, down - self._extent(angle)[0], max(abs(size), _LEAST_SIZE), angle
+        )
 
     def _extent(self, angle: int) -> list[float]:
         """The page's top and bottom, for text at this angle."""

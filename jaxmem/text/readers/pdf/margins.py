@@ -1,4 +1,4 @@
-"""What stands around a page's body: running heads, page numbers and footnotes."""
+"""What stands around a page's body: running heads, page numbers and line numbers."""
 
 import itertools
 import re
@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
 from jaxmem.text.readers.pdf.lines import Line, Page
-from jaxmem.text.readers.pdf.style import Style, columns, ends_sentence
+from jaxmem.text.readers.pdf.style import Style
 from jaxmem.text.readers.plain import ROMAN_NUMERAL
 
 _EDGE = 0.22  # the share of a page's height, at either end, in which a running head may stand
@@ -19,7 +19,6 @@ _NUMBER = re.compile(r"\d{1,6}")
 _PAGE_NUMBER = re.compile(
     rf"[-–—\[( ]*(?:page |p\. ?)?(?:\d{{1,5}}|{ROMAN_NUMERAL})(?: ?(?:of|/) ?\d+)?[-–—\]) ]*", re.I
 )
-_NOTE_MARK = re.compile(r"(?:\d{1,3}\.?|[*∗†‡]+)(?: +|(?=[A-Z]))")
 
 
 def without_running_heads(pages: list[Page], style: Style) -> list[Page]:
@@ -68,10 +67,8 @@ def _outer_lines(page: Page, style: Style) -> Iterator[Line]:
             rows += 1
             if rows > _MOST_ROWS:
                 break
-            if (
-                abs(gap - style.leading(inner or line)) > 0.3 * line.size
-                or line.size < 0.9 * style.size
-            ):
+            out_of_step = abs(gap - style.leading(inner or line)) > 0.3 * line.size
+            if out_of_step or line.size < 0.9 * style.size:
                 apart = count
         yield from (line for line in inwards[:apart] if not line.marked)
 
@@ -128,36 +125,3 @@ def _is_page_number(line: Line, page: Page) -> bool:
         return False
     lowest = max(each.baseline for each in page.lines if each.angle == line.angle)
     return line.baseline < 0.08 * page.height or line.baseline > max(lowest - 1, page.height / 2)
-
-
-def split_notes(pages: list[Page], style: Style) -> tuple[list[Line], list[Line]]:
-    """The body, and the lines that would interrupt it: footnotes, and those at an angle."""
-    body: list[Line] = []
-    notes: list[Line] = []
-    turned: list[Line] = []
-    for page in pages:
-        turned += [line for line in page.lines if line.angle != page.angle]
-        for column in columns([line for line in page.lines if line.angle == page.angle]):
-            end = _start_of_notes(column, style)
-            body += column[:end]
-            notes += _unmarked(column[end:])
-    return body, notes + turned
-
-
-def _start_of_notes(column: list[Line], style: Style) -> int:
-    """Footnotes are the small lines under a column's body, if one of them has a mark."""
-    start = len(column)
-    while start and column[start - 1].size < 0.93 * style.size:
-        start -= 1
-    marked = any(line.marked or _NOTE_MARK.match(line.text) for line in column[start:])
-    return start if start and marked else len(column)
-
-
-def _unmarked(notes: list[Line]) -> Iterator[Line]:
-    """Some programs set the mark before a footnote on the line, and not above it."""
-    raised = any(line.marked for line in notes)
-    for at, line in enumerate(notes):
-        mark = _NOTE_MARK.match(line.text)
-        if mark and not raised and (at == 0 or ends_sentence(notes[at - 1])):
-            line = replace(line, text=line.text[mark.end() :], marked=True)
-        yield line
