@@ -356,7 +356,7 @@ def test_a_run_from_before_the_prompt_rules_still_serves(model):
     settings = {k: v for k, v in scores.provenance["settings"].items() if not k.startswith(newer)}
     old = jaxmem.Scores(scores.table, scores.provenance | {"settings": settings})
     assert settings["prefix"] == old.options.prefix == 4
-    assert jaxmem.calibrate(None, scores, old, alpha=0.2).test().rank == 1
+    assert jaxmem.calibrate(None, scores, old, alpha=0.2, rules="published").test().rank == 1
     assert jaxmem.reanalyse(old, scores).entries[-1].difference == 0
     with pytest.raises(JaxmemError, match="template was None, and is"):
         jaxmem.calibrate(None, old, old, template="{prefix}")

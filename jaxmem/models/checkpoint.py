@@ -61,9 +61,8 @@ def _files(repository: Repository, whole: str) -> list[str]:
         return repository.files_under(whole)
     # The index comes first: some Pythia branches keep a stale whole file beside their shards.
     if (index := _index(whole)) in repository.files:
-        shards = sorted(
-            set(json.loads(repository.fetch(index).read_bytes())["weight_map"].values())
-        )
+        homes = json.loads(repository.fetch(index).read_bytes())["weight_map"]
+        shards = sorted(set(homes.values()))
         missing = [shard for shard in shards if repository.is_without(shard)]
         if not missing:
             return shards

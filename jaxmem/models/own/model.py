@@ -197,6 +197,5 @@ def _forward(definition: _Definition, arrays: list[jax.Array], mesh: Mesh) -> Ow
     readout = Readout(own_head, Precision.FLOAT32)
     _, vocabulary = jax.eval_shape(Readout.logits, readout, features).shape
     cell = tuple(jax.ShapeDtypeStruct(part.shape[2:], part.dtype) for part in stored)
-    return OwnForward(mesh, Precision.FLOAT32, vocabulary, bound, own_head, cell).with_arrays(
-        arrays
-    )
+    forward = OwnForward(mesh, Precision.FLOAT32, vocabulary, bound, own_head, cell)
+    return forward.with_arrays(arrays)
