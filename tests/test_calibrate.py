@@ -198,6 +198,17 @@ def test_an_exclusion_may_name_a_control_that_was_too_short(model, groups):
     assert len(result.test().candidates) == 9 and "Removed: 0." in " ".join(repr(result).split())
 
 
+def test_prefixes_and_suffixes_may_come_apart(model, groups, capsys):
+    (data, suffixes), (controls, theirs) = (np.split(each[:20], [4], axis=1) for each in groups)
+    options = {"decoding": "top_k=300", "progress": True}
+    apart = jaxmem.calibrate(
+        model, data, controls, suffixes=suffixes, control_suffixes=theirs, **options
+    )
+    assert "control: rows (from Python) with suffixes" in capsys.readouterr().err
+    whole = jaxmem.calibrate(model, groups[0][:20], groups[1][:20], **OPTIONS)
+    assert apart.table["p_value"] == whole.table["p_value"]
+
+
 def test_a_mistyped_exclusion_is_refused_even_if_some_control_was_too_short(
     model, groups, tmp_path
 ):

@@ -311,6 +311,8 @@ def test_candidates_unlike_every_control_get_no_claim(parrot):
     assert result.test().raw_rate > 0.8 and not result.test().memorized.any()
     assert result.rate().low < 0 and result.rate().high > 0.8
     assert jaxmem.reanalyse(result, rules="published").rate().low > 0.7
+    again = jaxmem.calibrate(None, result, result, alpha=0.05)  # with no files to read again
+    assert again.test().certified_level is None and not again.test().memorized.any()
 
 
 def test_rates_allow_for_copies_and_documents(parrot):

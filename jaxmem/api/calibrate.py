@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxmem.api.matching import Matching, check_overlap
 from jaxmem.api.resume import resuming
-from jaxmem.api.study import Study, members_of
+from jaxmem.api.study import Member, Study, members_of
 from jaxmem.options import CalibrateOptions, check_corpus_options
 from jaxmem.report.support import calibration_support
 from jaxmem.results.calibration import Calibration
@@ -15,7 +15,7 @@ from jaxmem.runs.plan import plan_of
 from jaxmem.text.labels import REPETITIONS
 from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions
 from jaxmem.text.sequences import Language, Sequences
-from jaxmem.text.source import Data
+from jaxmem.text.source import Data, paired
 from jaxmem.text.splitting import split_rows
 
 
@@ -24,6 +24,8 @@ def calibrate(
     data: Any,
     controls: Any,
     *,
+    suffixes: Data | None = None,
+    control_suffixes: Data | None = None,
     exclude: Data | None = None,
     training_corpus: Data | None = None,
     revision: str | None = None,
@@ -37,6 +39,8 @@ def calibrate(
         model: as for `score`. It may be None if both groups are finished runs.
         data: the candidates: anything that `score` reads, or a finished run or its folder.
         controls: known non-members, chosen in the same way, in any of those forms.
+        suffixes, control_suffixes: one for each row of `data` or of `controls`, which then holds
+            the prefixes.
         exclude: a table, or mappings, of an `id` and a `reason` for each control to remove.
         training_corpus: texts in which a near-duplicate removes a control. With
             `group_by="repetitions"`, the candidates' suffixes are also counted in them.
@@ -50,16 +54,29 @@ def calibrate(
             options = dataclasses.replace(options, group_by=None)
         return split_rows(data, language, options, counted)
 
+    inputs: tuple[Any, ...] = data, suffixes, controls, control_suffixes
     if exclusions := read_exclusions(exclude):  # an id that is not scored is looked up again
-        data, controls = (list(x) if isinstance(x, Iterator) else x for x in (data, controls))
+        inputs = tuple(list(each) if isinstance(each, Iterator) else each for each in inputs)
+    data, controls = paired(*inputs[:2]), paired(*inputs[2:])
     members = [*members_of(CANDIDATE, data), *members_of(CONTROL, controls)]
     study = Study(model, revision, members, CalibrateOptions, options, split)
     with resuming(out) as launch:
         study.prepare(exclusions, training_corpus, progress)
-        matching, alpha = Matching(lambda: list(map(study.sequences, members))), study.options.alpha
+        alpha, earlier = study.options.alpha, _common_run(*members)
+        matching = Matching(lambda: list(map(study.sequences, members)), earlier)
         unscored = matching.calibration(list(map(study.unscored, members)), alpha)
         check_overlap(unscored)
         calibration_support(unscored).announce(progress)
         if finished := launch.begin(plan_of(Calibration.command, study.subjects)):
             return finished
         return launch.save(matching.calibration(study.run(launch.journal, progress), alpha))
+
+
+def _common_run(candidates: Member, controls: Member) -> Calibration | None:
+    """The calibration that both groups come from, if they do."""
+    first, second = candidates.run, controls.run
+    if not (isinstance(first, Calibration) and isinstance(second, Calibration)):
+        return None
+    pairs = zip(first.groups, second.groups, strict=True)
+    is_same = all(a.scores.table["hash"] == b.scores.table["hash"] for a, b in pairs)
+    return first if is_same else None

@@ -44,8 +44,8 @@ def census(
 
     Args:
         model: as for `score`. It may be None if every document is a finished run.
-        data: a text file, an EPUB, a `Document`, or a finished census or its folder. Or several
-            documents: a folder, a glob, or a list of `Path`s and `Document`s.
+        data: a text, EPUB, PDF, DOCX or HTML file, a `Document`, or a finished census or its
+            folder. Or several documents: a folder, a glob, or a list of `Path`s and `Document`s.
         controls: a matched document that the model never saw, or several, in the same forms.
             Without any, nothing is claimed.
         pairs: instead of those two, several (document, control) pairs, or a table of them.

@@ -21,11 +21,18 @@ _WEIGHED_AT_ONCE = 4096  # sequences
 class Matching:
     """The sequences that both groups have, the blind baseline, and its odds if it fails."""
 
-    def __init__(self, read: Callable[[], Sequence[Sequences]]):
-        """`read` gives both groups' sequences. A finished run's may be gone."""
+    def __init__(self, read: Callable[[], Sequence[Sequences]], earlier: Calibration | None = None):
+        """`read` gives both groups' sequences, though a finished run's may be gone.
+
+        If the two groups have been matched in an `earlier` run, what that found stands.
+        """
         self._groups: Sequence[Sequences] = ()
         self._log_odds: list[np.ndarray] = []
+        self._is_known = False
         self.baseline: dict[str, Any]
+        if earlier and SHARED in earlier.candidates.scores.table.column_names:
+            self._is_known, self.baseline = True, earlier.blind_baseline
+            return
         try:
             self._groups = read()
         except JaxmemError:
@@ -48,6 +55,8 @@ class Matching:
         return Calibration(candidates, controls, alpha, self.baseline)
 
     def _with_columns(self, group: Group, place: int) -> Group:
+        if self._is_known:
+            return group
         scores = group.scores.revised(group.scores.without(SHARED, LOG_ODDS))
         if self._groups:
             sequences = self._groups[place]

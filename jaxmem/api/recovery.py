@@ -83,6 +83,8 @@ class _RecordedLanguage:
 
 def check_is_original(file: Any, runs: Sequence[Scores]) -> None:
     """A mistyped file must not be passed over for the one that a run recorded."""
+    if any("suffixes" in each.data for each in runs):
+        return  # one file of a pair has no fingerprint of its own
     faults = []
     readers = {(each.data["unit"] == "window", each.options.layout) for each in runs}
     for is_document, layout in readers:

@@ -12,12 +12,13 @@ import pyarrow.compute as pc
 
 from jaxmem.api.corpus import CorpusFindings
 from jaxmem.api.exclusions import Outline, assign, ids_among
+from jaxmem.api.inputs import review_inputs
 from jaxmem.api.originals import regrouped
 from jaxmem.api.recovery import Recovery
 from jaxmem.errors import JaxmemError
 from jaxmem.options import ANALYSIS_OPTIONS, GUARDED, PUBLISHED, ScoreOptions
 from jaxmem.results.groups import Group
-from jaxmem.results.opening import as_run
+from jaxmem.results.opening import Run, as_run
 from jaxmem.results.scores import PLAIN_INTERVALS, Scores
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import Subject
@@ -41,7 +42,8 @@ class Member:
 
     role: str
     data: Any
-    finished: Group | None = None
+    run: Run | None = None  # if the data is a finished one
+    finished: Group | None = None  # its group in this role
     sequences: Sequences | None = None
     exclusions: tuple[Exclusion, ...] = ()
     corpus: CorpusFindings | None = None  # if the training corpus was searched for this group
@@ -65,7 +67,7 @@ def members_of(role: str, data: Any, *, several: bool = False) -> list[Member]:
         raise JaxmemError(
             f"a run that stands for the {role}s must have one such group, not {len(fitting)}"
         )
-    return [Member(role, data, dataclasses.replace(each, role=role)) for each in fitting]
+    return [Member(role, data, run, dataclasses.replace(each, role=role)) for each in fitting]
 
 
 class Study:
@@ -117,6 +119,7 @@ class Study:
                 counted = [REPETITIONS] * self._counts(corpus)
                 scores = regrouped(member.finished.scores, group_by, [], counted)
                 member.finished = dataclasses.replace(member.finished, scores=scores)
+        review_inputs([(m.role, m.sequences) for m in self.members], self.options, progress)
         outlines = [self._outline(each) for each in self.members]
         if len(units := {each.data["unit"] for each in outlines}) > 1:
             raise JaxmemError(f"one group is made of {'s, another of '.join(sorted(units))}s")
