@@ -149,7 +149,7 @@ def grouped(model, twin, tmp_path_factory):
     columns = {"repeats": [16] * 30 + [4, 1] * 30, "source": [ODD, "b", None] * 30}
     pq.write_table(pa.table({"tokens": list(rows), **columns}), home / "a.parquet")
     options = OPTIONS | {"alpha": 0.05, "group_by": "repeats", "out": home / "run"}
-    jaxmem.calibrate(model, home / "a.parquet", noise[60:], **options)
+    jaxmem.calibrate(model, home / "a.parquet", noise[60:], rules="published", **options)
     return home / "run", rows, noise[60:]
 
 
@@ -198,9 +198,8 @@ def test_a_kind_of_target_is_tested_against_its_own_kind(grouped, tmp_path):
 def test_a_finished_run_is_grouped_anew_from_its_file(grouped, tmp_path):
     again = jaxmem.reanalyse(grouped[0], group_by="source", out=tmp_path)
     assert again.candidates.scores.labels == [ODD, "b", "(none)"]
-    assert jaxmem.calibrate(None, grouped[0], grouped[0], group_by="source").rate(group="b") == (
-        again.rate(group="b")
-    )
+    anew = jaxmem.calibrate(None, grouped[0], grouped[0], group_by="source", rules="published")
+    assert anew.rate(group="b") == again.rate(group="b")
     page = lxml.html.fromstring((tmp_path / "report.html").read_text())
     assert r"<b>$\frac$" in page.text_content() and "\x1b" not in repr(again)
 
