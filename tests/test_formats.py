@@ -184,6 +184,8 @@ def test_json_is_the_same_wherever_a_chunk_ends(tmp_path, monkeypatch, seed):
         ("a.csv", 'id,text\n1,First\n2,"def f(\n  name, text, size\n):"\n3,Third\n4,Fourth\n', 4),
         ("a.csv", 'id,text\n1,First\n2,"A table:\n| id | text | label |\n| 1 | a | b |"\n3,c\n', 3),
         ("a.tsv", "text\nFirst\nWe take images, text, and audio\nRed, green, and blue\n", 3),
+        ("a.csv", "Exported,2024-01-01\nid,text\n1,First\n", 1),
+        ("a.csv", "My export\ntext\nFirst\nSecond\n", 2),
         ("a.csv", "text,kind\nFirst,text\nSecond,text\n", 2),
         ("a.csv", "Our id, text, and label export\nid;text\n1;First\n2;Second\n", 2),
     ],
@@ -191,6 +193,20 @@ def test_json_is_the_same_wherever_a_chunk_ends(tmp_path, monkeypatch, seed):
 def test_no_row_is_taken_for_the_header(tmp_path, name, content, count):
     found = contents(write(tmp_path / name, content))
     assert (found[0], len(found)) == ("First", count)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "key,words,kind\na,First,text\nb,Second,audio\n",
+        "a,The first row,image\nb,The second,text\nc,The third,audio\n",
+        "body\nFirst\ntext\nThird\n",
+        'id,body\n1,"A table:\n\nid|text\n1|a\n2|b"\n',
+    ],
+)
+def test_nor_is_one_where_the_header_lacks_the_column(tmp_path, content):
+    with pytest.raises(JaxmemError, match="no column named text"):
+        rows(write(tmp_path / "a.csv", content))
 
 
 def test_the_real_tables_whose_rows_look_like_headers(data_folder):
@@ -294,6 +310,7 @@ def zipped():
         ("a.jsonl.xz", b"{}" * 20, "cannot be read as xz"),
         ("a.jsonl.xz", lzma.compress(JSONL.encode())[:-20], "cannot be read as xz"),
         ("a.parquet", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        ("a.csv", b"text\na\0\n", "line 2: a NUL byte"),
         ("a.arrow", b"text", "not a readable Arrow"),
         ("a.tsv", b"text\nFirst\nred,text,blue\na,b,c\n", "line 1 or line 3 could be the header"),
     ],

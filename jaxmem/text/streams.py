@@ -107,6 +107,8 @@ def _decoded(path: Path, read: Callable[[TextIO], str]) -> Iterator[str]:
                 raise too_long(f"{path}, line {line}")
             if (fault := _first_fault(piece)) >= 0:
                 line += piece.count("\n", 0, fault)
+                if piece[fault] == "\0":
+                    raise JaxmemError(f"{path}, line {line}: a NUL byte, so it is not UTF-8 text")
                 raise JaxmemError(f"{path}, line {line}: not UTF-8 text; save it as UTF-8")
             yield piece
             line, is_first = line + piece.count("\n"), False

@@ -15,7 +15,7 @@ PATTERNS = {
     "email": r"(?a)(?<![\w.%+-])\w[\w.%+-]*@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}\b",
 }
 
-# Processor time. An ordinary pattern takes a hundredth of this for each character.
+# Processor time. An ordinary pattern takes under a hundredth of this for each character.
 _SPARE_SECONDS, _SECONDS_PER_CHARACTER = 3.0, 5e-6
 
 

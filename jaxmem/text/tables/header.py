@@ -13,7 +13,7 @@ WITHIN = 50  # lines from the top
 
 Rows = list[tuple[int, list[str]]]  # each row's line, counted from 0, and its cells
 
-# A row of short words may be a header, or secrets. It is quoted only if it has one of these.
+# A row of short words may be a header, or secrets. These show that it is a header.
 _COMMON_NAMES = re.compile(
     "id|index|name|title|label|source|url|date|text|body|content|message|sentence|passage|document"
     "|article|question|answer|prompt|response|completion|instruction|input|output|prefix|suffix"
@@ -37,6 +37,11 @@ class Header:
     @property
     def width(self) -> int:
         return sum(map(bool, self.names))
+
+    @property
+    def common_names(self) -> int:
+        endings = (fold(name).rpartition("_")[2] for name in self.names)
+        return sum(bool(_COMMON_NAMES.fullmatch(each)) for each in endings)
 
     @property
     def fits(self) -> bool:
@@ -74,7 +79,7 @@ def find_header(possible: list[Header], wanted: Wanted, where: object) -> Header
     """
     top = min((each.line for each in possible), default=0)
     named = [each for each in possible if wanted.find(each.names)]
-    named = [each for each in named if each.line == top or not each.is_prose]
+    named = [each for each in named if each.line == top or not _is_data(each, top, possible)]
     named.sort(key=lambda each: (each.line, -each.width))
     headers = [next(same) for _, same in itertools.groupby(named, lambda each: each.line)]
     if not headers:
@@ -91,6 +96,19 @@ def find_header(possible: list[Header], wanted: Wanted, where: object) -> Header
             "remove the title, or quote the texts"
         )
     return later
+
+
+def _is_data(row: Header, top: int, possible: list[Header]) -> bool:
+    """Whether a row that names a wanted column only happens to, in a table that starts above it."""
+    if row.is_prose:
+        return True
+    tables = [each for each in possible if each.line == top and each.fits]
+    if row.width == 1 and any(map(_looks_like_header, tables)):
+        return True
+    is_clear = _stands_apart(row, possible) or row.common_names > 1
+    return any(
+        each.width > 1 and not (is_clear and each.separator == row.separator) for each in tables
+    )
 
 
 def _stands_apart(header: Header, possible: list[Header]) -> bool:
@@ -110,9 +128,8 @@ def no_header(possible: list[Header], wanted: Wanted, where: object) -> JaxmemEr
 
 
 def _looks_like_header(header: Header) -> bool:
-    names = [name for name in header.names if name]
-    has_common = any(_COMMON_NAMES.fullmatch(fold(name).rpartition("_")[2]) for name in names)
-    return has_common and all(map(is_name, names)) and not header.is_prose
+    are_names = all(map(is_name, filter(None, header.names)))
+    return header.common_names > 0 and are_names and not header.is_prose
 
 
 def named_row(where: str, names: list[str], needed: list[str], cells: list[str]) -> RawRow:
