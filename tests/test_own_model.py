@@ -137,6 +137,17 @@ def test_each_kind_of_tokenizer_gives_the_same_scores(tmp_path):
     assert model.end_tokens == (0,)
 
 
+def test_a_row_one_longer_than_the_context_gives_the_function_no_more_than_that():
+    def positional(table, tokens):
+        return table[tokens] + table[:11][: tokens.shape[1]]  # a wider input would not broadcast
+
+    row = np.arange(12)
+    pairs = [{"prefix": row[:5], "suffix": row[5:end]} for end in (12, 8)]
+    scores = jaxmem.score(wrap_one(positional, context=11), pairs, decoding="temperature=1")
+    by_token = log_softmax(2 * TABLE[:11], axis=-1)[row[4:-1], row[5:]]
+    np.testing.assert_allclose(scores.log_probs(), [by_token.sum(), by_token[:3].sum()], atol=1e-4)
+
+
 def test_the_fingerprint_follows_the_params_and_the_program():
     def fingerprint(*arguments, **keywords):
         return json.loads(json.dumps(wrap_one(*arguments, **keywords).describe()))["fingerprint"]

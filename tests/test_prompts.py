@@ -305,7 +305,7 @@ REPLY = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}
         (["a phrase"], {"search_steps": 3}, "For whole phrases"),
         ([{"suffix": "a"}], {}, "needs a prefix column"),
         ([REPLY, REPLY[:1]], {}, "row 1: no message has the role"),
-        ([REPLY, [{"from": "gpt", "value": "a"}]], {}, "row 1: message 0 needs a role"),
+        ([REPLY, [{"speaker": "gpt", "value": "a"}]], {}, "row 1: message 0 needs a role"),
         ([REPLY, "a"], {}, "row 1: whole texts are mixed with messages"),
         ([REPLY], {"template": "{prefix}"}, "take no template"),
     ],

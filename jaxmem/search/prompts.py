@@ -54,7 +54,8 @@ def find_prompts(
         # Suffixes of the usual lengths are not padded. Others share a few shapes.
         keep = len(suffix) if len(suffix) in settings.suffix else round_up(len(suffix), bits=3)
         slots = min(settings.search_tokens or _LONGEST, keep - 1)
-        longest = min(slots, len(suffix) - 1, model.context - len(suffix))
+        room = model.context + 1 - len(suffix)  # the last token is never an input
+        longest = min(slots, len(suffix) - 1, room)
         if longest < 1:
             return _NONE
         target = Target(fast, lead, suffix, allowed, slots, keep, width)
