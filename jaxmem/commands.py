@@ -16,7 +16,10 @@ from jaxmem.run_files import REPORT
 from jaxmem.storage import is_remote, is_taken, locate
 from jaxmem.training.options import PlantOptions
 
-_TABLES = "JSONL, Parquet, CSV, TSV, a .npy of token ids, or a folder or glob of text files"
+_TEXTS = (
+    "The texts: a table (JSON, JSONL, CSV, TSV, Excel, Parquet, Arrow or .npy), a document (text, "
+    "PDF, DOCX, HTML or EPUB), or a folder or glob of either. A census takes documents."
+)
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,16 @@ class _Inputs:
         None, "A name on the Hugging Face hub, or a folder, perhaps in a bucket."
     )
     revision: str | None = option(None, "A branch, tag or commit on the hub, such as step1000.")
-    data: str | None = option(
-        None, f"The texts: {_TABLES}. For a census: a text, an EPUB, or a folder or glob of them."
+    data: str | None = option(None, _TEXTS)
+    suffixes: str | None = option(
+        None, "A file of suffixes, one for each row of the data, which then holds the prefixes."
     )
     controls: str | None = option(
         None,
         "Like the data, but unseen. Either may be a finished run. For a census, a folder or glob "
         "is a pool of controls.",
     )
+    control_suffixes: str | None = option(None, "As suffixes, for the controls.")
     pairs: str | None = option(None, "A table of documents, with the columns data and controls.")
     exclude: str | None = option(None, "A table of what to remove: id, or start and end; reason.")
     training_corpus: str | None = option(
@@ -66,7 +71,9 @@ class _SweepInputs:
 @dataclass(frozen=True)
 class _ReportInputs:
     data: str | None = option(None, "The run's original data, if it has moved.")
+    suffixes: str | None = option(None, "Its original file of suffixes, if that has moved.")
     controls: str | None = option(None, "Its original controls, if they have moved.")
+    control_suffixes: str | None = option(None, "As suffixes, for the controls.")
     model: str | None = option(
         None, "The run's model, if it has moved and guarded rules need its tokenizer."
     )
@@ -112,18 +119,17 @@ def _demo(**given: Any) -> None:
     _scoring("census")(**defaults | documents | {"out": _unused_folder("runs/demo")} | given)
 
 
-def _report(
-    *runs: str, data: str | None = None, controls: str | None = None, out: str = "", **given: Any
-) -> None:
-    if controls is not None and not any(map(_has_controls, runs)):
+def _report(*runs: str, out: str = "", **given: Any) -> None:
+    names = ("data", "suffixes", "controls", "control_suffixes")
+    originals = {name: given.pop(name) for name in names if name in given}
+    if originals.keys() & {"controls", "control_suffixes"} and not any(map(_has_controls, runs)):
         raise JaxmemError(
             "--controls names a run's own controls, and this run has none; "
             "to test a run against controls, give it to calibrate or census as --data"
         )
     first = runs[0].rstrip("/") if is_remote(runs[0]) else locate(runs[0]).resolve()
     out = out or _unused_folder(f"{first}-report")
-    originals = [name for name in (data, controls) if name is not None]
-    _announce(jaxmem.reanalyse(*runs, originals=originals, out=out, **given), out)
+    _announce(jaxmem.reanalyse(*runs, originals=list(originals.values()), out=out, **given), out)
 
 
 def _has_controls(run: str) -> bool:
@@ -150,30 +156,31 @@ def _sweep(*arguments: str, config: str | None = None, **given: Any) -> None:
 
 
 _BASIC = ("model", "revision", "data", "out")
+_CONTROLLED = ("controls", "exclude", "training_corpus")
 COMMANDS = {
     "score": Command(
         _scoring("score"),
         "Score texts, and report their (n, p)-discoverable extraction rates.",
-        _fields(_Inputs, (*_BASIC, "training_corpus")) + _fields(ScoreOptions),
+        _fields(_Inputs, (*_BASIC, "suffixes", "training_corpus")) + _fields(ScoreOptions),
         required=("model", "data", "out"),
     ),
     "calibrate": Command(
         _scoring("calibrate"),
         "Test texts against matched ones that the model never saw.",
-        _fields(_Inputs, (*_BASIC, "controls", "exclude", "training_corpus"))
+        _fields(_Inputs, (*_BASIC, *_CONTROLLED, "suffixes", "control_suffixes"))
         + _fields(CalibrateOptions),
         required=("data", "controls", "out"),
     ),
     "census": Command(
         _scoring("census"),
         "Find how much of a document, or of each in a folder, is memorized, against a control.",
-        _fields(_Inputs) + _fields(CensusOptions),
+        _fields(_Inputs, (*_BASIC, *_CONTROLLED, "pairs")) + _fields(CensusOptions),
         required=("out",),
     ),
     "plant": Command(
         _plant,
         "Fine-tune a model on a random part of the texts, to see what it then leaks.",
-        _fields(_Inputs, _BASIC) + _fields(PlantOptions),
+        _fields(_Inputs, (*_BASIC, "suffixes")) + _fields(PlantOptions),
         required=("model", "data", "out"),
     ),
     "sweep": Command(

@@ -84,7 +84,8 @@ def test_hosts_that_disagree_all_say_so(command, tmp_path, name):
 
 
 def test_bad_input_on_one_host_ends_both(command, tmp_path):
-    codes = exit_codes(*start_hosts(lambda i: command + ["--data=absent"] * i, tmp_path))
+    bad = ["--data=absent" if each.startswith("--data=") else each for each in command]
+    codes = exit_codes(*start_hosts(lambda i: bad if i else command, tmp_path))
     assert codes == [1, 1] and "no file at 'absent'" in logs(tmp_path)[1]
 
 

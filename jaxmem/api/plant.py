@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxmem import hosts
+from jaxmem.api.inputs import review_inputs
 from jaxmem.errors import JaxmemError
 from jaxmem.models import sizing
 from jaxmem.models.model import Model
@@ -29,7 +30,7 @@ from jaxmem.scoring.loss import gradient_precision
 from jaxmem.storage import is_remote, scratch_folder, upload, writing_to
 from jaxmem.text.lists import CANDIDATE
 from jaxmem.text.sequences import Sequences, check_length
-from jaxmem.text.source import Data, Source
+from jaxmem.text.source import Data, Source, paired
 from jaxmem.text.splitting import split_rows
 from jaxmem.training.checkpoints import Checkpoints
 from jaxmem.training.corpus import Text, split_corpus, training_tokens, write_parts
@@ -45,6 +46,7 @@ def plant(
     data: Data,
     *,
     out: str | os.PathLike,
+    suffixes: Data | None = None,
     revision: str | None = None,
     progress: bool = False,
     **options: Any,
@@ -61,12 +63,16 @@ def plant(
     settings = PlantOptions.of(options)
     if is_remote(out):
         raise JaxmemError("plant writes to a folder that every host sees, not to object storage")
-    data = list(data) if isinstance(data, Iterator) else data  # it is read twice
+    # Both are read twice.
+    corpus = paired(
+        *(list(each) if isinstance(each, Iterator) else each for each in (data, suffixes))
+    )
     with holding(Path(out)) as run, scratch_folder() as scratch:
         base = _trainable(model, revision, settings)
-        sequences = split_rows(data, base, settings.scoring)
+        sequences = split_rows(corpus, base, settings.scoring)
+        review_inputs([("data", sequences)], settings.scoring, progress)
         texts = split_corpus(sequences, settings)
-        write_parts(source := Source(data, settings.scoring.layout), texts, scratch)
+        write_parts(source := Source(corpus, settings.scoring.layout), texts, scratch)
         if source.describe()["fingerprint"] != sequences.data["fingerprint"]:
             raise JaxmemError(f"{source.name} changed from one reading to the next")
         members = [text for text in texts.values() if text.part == MEMBERS]

@@ -89,6 +89,7 @@ def _facts(provenance: dict[str, Any]) -> dict[str, str]:
         "Weights": model["fingerprint"],
         "Tokenizer": provenance["tokenizer"] and provenance["tokenizer"]["fingerprint"],
         "Data": " ".join(filter(None, (_file_name(data), data["fingerprint"]))),
+        "Suffixes": "suffixes" in data and _file_name(data["suffixes"]),
         "Corpus searched": corpus and listed(corpus | {"path": _file_name(corpus)}),
         "Settings": listed(provenance["settings"] | {"training_corpus": None}),
         "Device": listed(provenance["device"]),
