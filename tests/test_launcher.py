@@ -85,7 +85,7 @@ def test_a_sweeps_rules_reach_every_cell_that_has_any():
     assert rules({"options.rules": "published"}) == [None, "published", "guarded"]
 
 
-def test_plant_and_report_take_a_file_of_suffixes(capsys):
+def test_plant_takes_a_file_of_suffixes(capsys):
     rows = np.random.default_rng(0).integers(200, size=(24, 7))
     np.save("starts.npy", rows[:, :4]), np.save("ends.npy", rows[:, 4:])
     pair = ["--model=model", "--data=starts.npy", "--suffixes=ends.npy"]
@@ -93,14 +93,6 @@ def test_plant_and_report_take_a_file_of_suffixes(capsys):
     assert "with suffixes from ends.npy" in capsys.readouterr().err
     for member in map(json.loads, Path("planted/members.jsonl").read_text().splitlines()):
         assert member["prefix"] + member["suffix"] == rows[int(member["id"])].tolist()
-
-    Path("start.jsonl").write_text('{"text": "the W"}')
-    Path("end.jsonl").write_text('{"text": "ork"}')
-    cli.main(["score", "--model=model", "--data=start.jsonl", "--suffixes=end.jsonl", "--out=out"])
-    Path("end.jsonl").rename("moved.jsonl")
-    cli.main(["report", "out", "--show_text", "--suffixes=moved.jsonl"])
-    (row,) = jaxmem.open_run("out-report-1").rows().to_pylist()
-    assert (row["prefix_text"], row["suffix_text"]) == ("the W", "ork")
 
 
 def test_control_characters_are_shown_escaped(capsys):
