@@ -68,7 +68,7 @@ def test_the_summary_is_strict_json_with_counts_and_provenance(run):
 
 def test_a_run_holds_no_text_unless_asked(run, model):
     columns = {"id", "row", "offset", "start", "end", "hash", "decoding", "prefix", "suffix"}
-    columns |= {"log_prob", "log10_queries"}
+    columns |= {"log_prob", "log10_queries", "repetitive"}
     assert set(pq.read_schema(run / "scores.parquet").names) == columns
     assert not any(b"Confid" in path.read_bytes() for path in run.iterdir())
     row = jaxmem.score(model, [SECRET], prefix=3, suffix=12, show_text=True).rows().to_pylist()[0]
