@@ -146,7 +146,7 @@ def test_a_changed_run_is_refused_by_name(model, saved, rows, scored, tmp_path, 
         with pytest.raises(JaxmemError, match=message):
             jaxmem.score(**same | change, out=out)
     with pytest.raises(JaxmemError, match="the command was score"):
-        jaxmem.calibrate(**same, controls=edited, out=out)
+        jaxmem.calibrate(**same, controls=rows[:, ::-1], out=out)
     with pytest.raises(JaxmemError, match="already holds a run"):
         jaxmem.score(**same).save(out)
     assert contents(out) == before
