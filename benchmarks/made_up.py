@@ -28,12 +28,13 @@ def document(log10_q, role, *, stride=1000, repetitive=False, **settings):
         "decoding": pa.repeat("top_k=40", count),
         "suffix": np.full(count, 50),
         "repetitive": np.broadcast_to(repetitive, count),
+        "copy": np.zeros(count, bool),
         "log_prob": np.multiply(log10_q, LOG_10),
     }
     characters = stride * (count - 1) + max(stride, WINDOW)
     data = {"name": name, "fingerprint": name, "unit": "window", "characters": characters}
     data |= {"dropped": [], "chapters": [], "sampled": False, "considered": count}
-    provenance = {"data": data, "settings": {"rules": "guarded"} | settings}
+    provenance = {"data": data, "settings": {"rules": "guarded", "stride": stride} | settings}
     return Group(role, Scores(pa.table(columns), provenance))
 
 

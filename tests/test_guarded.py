@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import lxml.html
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from scipy import optimize, stats
@@ -21,11 +22,13 @@ from benchmarks.made_up import census as made_up
 from benchmarks.made_up import document
 from jaxmem import Census, Document, JaxmemError, cli
 from jaxmem.report import words
+from jaxmem.results.groups import Group
 from jaxmem.stats import conformal_test
 from jaxmem.stats.betting import log_lower_end
 from jaxmem.stats.census import LOG_10, guarded_threshold
 from jaxmem.stats.documents import BlockTest
 from jaxmem.stats.repetition import is_repetitive
+from jaxmem.text.copies import is_copy
 from tests import tiny
 
 SEEN = tiny.LICENCE[:6000]
@@ -97,11 +100,12 @@ def test_the_block_test_is_a_hypergeometric_tail():
         test = BlockTest(k := int(rng.integers(0, m + 1)), m, n)
         assert test.p_value == pytest.approx(stats.hypergeom.pmf(k, m + n, m, k))
         if k:
-            least = test.characters_needed(0.01) // 1000
+            least = test.characters_needed(0.01, 1000 * n) // 1000
             exact = [
                 Fraction(math.comb(m, k), math.comb(m + each, k)) for each in (least, least - 1)
             ]
             assert exact[0] <= Fraction(1, 100) < exact[1]
+    assert BlockTest(2, 4, 6).characters_needed(0.01, present=12_000) == 64_000  # half count
     assert BlockTest(2000, 2000, 2000).p_value > 0
 
 
@@ -144,6 +148,35 @@ def test_a_pool_is_cut_to_the_documents_length_and_pays_for_being_short():
 
     copies = Census((exact.groups[0], *[exact.groups[1]] * 9), exact.pairs)
     assert copies.p_value() == 4 / 8  # one control, nine times over
+
+
+def test_a_pool_pays_for_windows_that_it_lacks():
+    def p_value(controls):
+        groups = document([-9] * 45, "candidate", stride=10, alpha=0.1), *controls
+        return Census(groups, (tuple(range(len(groups))),)).p_value()
+
+    def control(windows, removed=0):
+        group = document([-30] * windows, "control", stride=10)
+        reasons = pa.array(["seen"] * removed + [None] * (windows - removed), pa.string())
+        return Group("control", group.scores.with_columns(contaminated=reasons))
+
+    assert p_value([control(45) for _ in range(9)]) == 0.1
+    assert p_value([control(45, removed=11) for _ in range(9)]) == pytest.approx(0.1 * 880 / 770)
+    assert p_value([control(1) for _ in range(99)]) == pytest.approx(45 / 1.5 / 100)
+
+
+def test_copies_are_found_as_by_looking_at_every_earlier_place():
+    rng = np.random.default_rng(7)
+    pieces = ["".join(rng.choice(list("abé漢 "), rng.integers(20, 200))) for _ in range(6)]
+    for text in ["", "short", *("".join(rng.choice(pieces, 8)) for _ in range(10))]:
+        copied = np.zeros(len(text), bool)
+        for at in range(len(text) - 63):
+            copied[at : at + 64] |= text.find(text[at : at + 64]) < at
+        start = np.arange(0, len(text), 7)
+        end = np.minimum(start + 50, len(text))
+        expected = [copied[a:b].mean() > 0.5 for a, b in zip(start, end, strict=True)]
+        assert is_copy(text, start, end).tolist() == expected
+    assert any(expected) and not all(expected)
 
 
 def test_a_library_is_judged_by_q_values():
@@ -242,6 +275,18 @@ def test_a_refrain_is_copied_and_not_remembered(parrot):
     assert jaxmem.reanalyse(census, rules="published").coverage() > 0.3
 
 
+def test_a_repeated_passage_and_a_respaced_control_count_once(parrot):
+    book = "".join(f"{unseen(seed, 600 + seed)}\n{SEEN[700:1000]}" for seed in range(8))
+    controls = [Document(str(n), unseen(9, 7000) + "\n" * n) for n in range(3)]
+    census = jaxmem.census(parrot, book, controls, **WINDOWS)
+    test = census.reading().significance.test
+    assert len(census.passages()) >= 8 and census.verdict() == "inconclusive"
+    assert test.passing <= 2 and test.control_blocks == 7
+    scores = census.groups[0].scores
+    naive = Group("candidate", scores.with_columns(copy=np.zeros(len(scores.table), bool)))
+    assert Census((naive, *census.groups[1:]), census.pairs).verdict() == "memorized"
+
+
 def test_what_the_controls_support_is_said_before_any_weights_load(model, capsys, caplog):
     def said(command, data, controls, **options):
         with mock.patch.object(type(model), "forward", None), pytest.raises(TypeError):
@@ -254,6 +299,8 @@ def test_what_the_controls_support_is_said_before_any_weights_load(model, capsys
     stated = said(jaxmem.census, Document("a", SEEN[:2000]), Document("b", unseen(0, 3000)))
     assert "least p-value is about 0.1 (conditional)" in stated  # 2/5 × 1/4
     assert "10,000 more characters" in stated  # 2/15 × 1/14 is the first under 0.01
+    sparse = said(jaxmem.census, Document("a", SEEN), Document("b", unseen(0, 6000)), stride=2000)
+    assert "least p-value is about 0.05 " in sparse  # three blocks of each have a window
     assert "give --controls" in said(jaxmem.census, Document("a", SEEN), None, progress=True)
     with pytest.raises(JaxmemError, match="controls must be other text"):
         jaxmem.census(model, Document("a", SEEN), Document("b", SEEN), prefix=4, suffix=4)
@@ -290,6 +337,19 @@ def test_equal_sequences_count_once(parrot):
     assert fewer.strata[0].shared == 25
 
 
+def test_a_groups_discoveries_are_those_of_the_table(parrot):
+    new, seen = rows_of(unseen(8, 20_000), 240), rows_of(SEEN, 10)[6:]
+    rows = [
+        {"tokens": row, "kind": "seen" if i < 4 else "new"}
+        for i, row in enumerate([*seen, *new[:100]])
+    ]
+    stratum = jaxmem.calibrate(parrot, rows, new[100:], group_by="kind", alpha=0.05, **ROWS).strata[
+        0
+    ]
+    assert stratum.by_group["seen"].memorized.all() and stratum.q_values.min() > 0.05
+    assert stratum.discoveries_by_group == {"new": 0, "seen": 0}
+
+
 def test_repetitive_rows_count_as_zero_in_both_groups_and_stay_in_raw_rates(parrot):
     tokens = tiny.tokenizer()(REFRAIN)["input_ids"]
     refrains = [tokens[start : start + 50] for start in range(4)]
@@ -313,6 +373,18 @@ def test_candidates_unlike_every_control_get_no_claim(parrot):
     assert jaxmem.reanalyse(result, rules="published").rate().low > 0.7
     again = jaxmem.calibrate(None, result, result, alpha=0.05)  # with no files to read again
     assert again.test().certified_level is None and not again.test().memorized.any()
+    with pytest.raises(JaxmemError, match="not well matched, and cannot be checked again"):
+        jaxmem.calibrate(parrot, rows_of(SEEN, 60), result, **ROWS)
+    unchecked = jaxmem.calibrate(
+        parrot, rows_of(SEEN, 60), jaxmem.score(parrot, controls, **ROWS), **ROWS
+    )
+    assert unchecked.test().certified_level is None and "was not checked" in repr(unchecked)
+
+    # Controls like the candidates are of no help once they are removed.
+    removed = [{"id": 150 + each, "reason": "seen"} for each in range(25)]
+    padded = np.concatenate([controls, rows_of(SEEN, 85)[60:]])
+    without = jaxmem.calibrate(parrot, rows_of(SEEN, 60), padded, exclude=removed, **ROWS)
+    assert without.blind_baseline == result.blind_baseline
 
 
 def test_rates_allow_for_copies_and_documents(parrot):

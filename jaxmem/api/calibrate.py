@@ -62,9 +62,11 @@ def calibrate(
     study = Study(model, revision, members, CalibrateOptions, options, split)
     with resuming(out) as launch:
         study.prepare(exclusions, training_corpus, progress)
-        alpha, earlier = study.options.alpha, _common_run(*members)
-        matching = Matching(lambda: list(map(study.sequences, members)), earlier)
-        unscored = matching.calibration(list(map(study.unscored, members)), alpha)
+        alpha, groups = study.options.alpha, list(map(study.unscored, members))
+        matching = Matching(
+            groups, lambda: list(map(study.sequences, members)), _common_run(*members)
+        )
+        unscored = matching.calibration(groups, alpha)
         check_overlap(unscored)
         calibration_support(unscored).announce(progress)
         if finished := launch.begin(plan_of(Calibration.command, study.subjects)):

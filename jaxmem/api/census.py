@@ -20,6 +20,7 @@ from jaxmem.results.groups import Group
 from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import plan_of
+from jaxmem.text.copies import COPY, is_copy
 from jaxmem.text.documents import Document, path_of
 from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions
 from jaxmem.text.sequences import Language, Sequences
@@ -143,11 +144,12 @@ def _score(study: Study, progress: bool, member: Member, journal: Journal) -> Sc
         scores = score_triaged(model, document, windows, options, journal, progress=progress)
     else:
         scores = score_sequences(model, windows, options, journal, progress=progress)
-    return _with_lines(scores, document)
+    return _with_places(scores, document)
 
 
-def _with_lines(scores: Scores, document: Document) -> Scores:
-    """Adds each suffix's line number, so that a run can place passages without the text."""
+def _with_places(scores: Scores, document: Document) -> Scores:
+    """Adds what analysis needs of the text: each suffix's line, and whether it came before."""
+    start, end = (scores.table[name].to_numpy() for name in ("start", "end"))
     breaks = np.flatnonzero(np.frombuffer(document.text.encode("utf-32-le"), "<u4") == ord("\n"))
-    lines = np.searchsorted(breaks, scores.table["start"].to_numpy()) + 1
-    return scores.revised(scores.table.append_column("line", [lines]))
+    lines = np.searchsorted(breaks, start) + 1
+    return scores.with_columns(line=lines, **{COPY: is_copy(document.text, start, end)})

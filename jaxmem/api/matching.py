@@ -21,25 +21,28 @@ _WEIGHED_AT_ONCE = 4096  # sequences
 class Matching:
     """The sequences that both groups have, the blind baseline, and its odds if it fails."""
 
-    def __init__(self, read: Callable[[], Sequence[Sequences]], earlier: Calibration | None = None):
-        """`read` gives both groups' sequences, though a finished run's may be gone.
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        read: Callable[[], Sequence[Sequences]],
+        earlier: Calibration | None = None,
+    ):
+        """`groups` say which rows are removed, and `read` gives their sequences.
 
-        If the two groups have been matched in an `earlier` run, what that found stands.
+        A finished run's may be gone. If an `earlier` run has matched the same two groups, what it
+        found then stands.
         """
         self._groups: Sequence[Sequences] = ()
         self._log_odds: list[np.ndarray] = []
-        self._is_known = False
+        self._is_inherited = False
         self.baseline: dict[str, Any]
-        if earlier and SHARED in earlier.candidates.scores.table.column_names:
-            self._is_known, self.baseline = True, earlier.blind_baseline
-            return
         try:
             self._groups = read()
-        except JaxmemError:
-            self.baseline = {"unavailable": "a finished run's original data could not be read"}
+        except JaxmemError as error:
+            self._do_without_sequences(groups, earlier, error)
             return
         self._shared = _number_shared(*self._groups)
-        drawn = [_one_for_each_document(each) for each in self._groups]
+        drawn = list(map(_one_for_each_document, groups, self._groups))
         if min(map(len, drawn)) < FOLDS:
             self.baseline = {"unavailable": f"it needs {FOLDS} distinct sequences in each group"}
             return
@@ -50,12 +53,24 @@ class Matching:
             trained = zip(self._groups, drawn, folds, strict=True)
             self._log_odds = [_log_odds(classifier, *each) for each in trained]
 
+    def _do_without_sequences(
+        self, groups: Sequence[Group], earlier: Calibration | None, error: JaxmemError
+    ) -> None:
+        if earlier and SHARED in earlier.candidates.scores.table.column_names:
+            self._is_inherited, self.baseline = True, earlier.blind_baseline
+            return
+        if any(each.guarded and LOG_ODDS in each.scores.table.column_names for each in groups):
+            raise JaxmemError(
+                f"a run's groups were not well matched, and cannot be checked again: {error}"
+            ) from error
+        self.baseline = {"unavailable": "a finished run's original data could not be read"}
+
     def calibration(self, groups: Sequence[Group], alpha: float) -> Calibration:
         candidates, controls = (self._with_columns(group, i) for i, group in enumerate(groups))
         return Calibration(candidates, controls, alpha, self.baseline)
 
     def _with_columns(self, group: Group, place: int) -> Group:
-        if self._is_known:
+        if self._is_inherited:
             return group
         scores = group.scores.revised(group.scores.without(SHARED, LOG_ODDS))
         if self._groups:
@@ -94,9 +109,14 @@ def _number_shared(candidates: Sequences, controls: Sequences) -> list[np.ndarra
     return [np.where(np.isin(each, both), numbers[both.searchsorted(each)], -1) for each in hashes]
 
 
-def _one_for_each_document(sequences: Sequences) -> list[int]:
-    """With several, the classifier would learn to know documents, and not groups."""
-    indices = list(dict(zip(sequences.ids, sequences.indices, strict=True)).values())
+def _one_for_each_document(group: Group, sequences: Sequences) -> list[int]:
+    """Of those not removed. With several, the classifier would know documents, and not groups."""
+    places = np.broadcast_to(
+        np.arange(len(sequences.ids))[:, None], sequences.lengths[sequences.indices].shape
+    )
+    is_kept = group.reasons.is_null().to_numpy(zero_copy_only=False)
+    kept = np.unique(by_row(group.scores, sequences, places)[is_kept]).tolist()
+    indices = list({sequences.ids[place]: sequences.indices[place] for place in kept}.values())
     drawn = np.random.default_rng(0).permutation(indices)[:_MOST_CLASSIFIED]
     return list(dict.fromkeys(drawn.tolist()))
 

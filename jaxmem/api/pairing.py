@@ -7,7 +7,7 @@ from typing import Any
 from jaxmem.api.study import Member, members_of
 from jaxmem.errors import JaxmemError
 from jaxmem.results.census import Pairing, controls_of
-from jaxmem.results.survey import characters_kept, left_out
+from jaxmem.results.survey import characters_kept, identity, left_out
 from jaxmem.runs.folder import is_run
 from jaxmem.text.documents import find_documents, path_of
 from jaxmem.text.lists import CANDIDATE, CONTROL, read_pairs
@@ -61,14 +61,14 @@ def _expanded(data: Any, controls: Any, out: Any) -> tuple[list[Any], list[Any]]
 
 def check_overlap(members: Sequence[Member], pairings: Sequence[Pairing]) -> None:
     """Refuses documents and controls that are largely the same texts."""
-    prints = [each.described["fingerprint"] for each in members]
+    texts = [identity(each.described) for each in members]
     tested: dict[tuple[int, ...], set[str]] = {}
     for pairing in pairings:
-        tested.setdefault(controls_of(pairing), set()).add(prints[pairing[0]])
+        tested.setdefault(controls_of(pairing), set()).add(texts[pairing[0]])
     for pool, documents in tested.items():
-        controls = {prints[index] for index in pool}
+        controls = {texts[index] for index in pool}
         if 2 * len(shared := documents & controls) > min(len(documents), len(controls)):
-            name = members[prints.index(min(shared))].described["name"]
+            name = members[texts.index(min(shared))].described["name"]
             raise JaxmemError(
                 f"{len(shared):,} of {len(documents):,} documents, such as {name}, are also among "
                 f"their {len(controls):,} controls; controls must be other text"
@@ -77,13 +77,13 @@ def check_overlap(members: Sequence[Member], pairings: Sequence[Pairing]) -> Non
 
 def lengths(members: Sequence[Member], pairings: Sequence[Pairing]) -> list[tuple[int, list[int]]]:
     """The characters of each document, with those of each of its distinct controls."""
-    prints = [each.described["fingerprint"] for each in members]
+    texts = [identity(each.described) for each in members]
     kept = [
         int(characters_kept(each.described, left_out(each.described, each.exclusions)))
         for each in members
     ]
     pools = {
-        pool: list({prints[index]: kept[index] for index in pool if kept[index]}.values())
+        pool: list({texts[index]: kept[index] for index in pool if kept[index]}.values())
         for pool in set(map(controls_of, pairings))
     }
     return [(max(kept[each[0]], 1), pools[controls_of(each)]) for each in pairings]

@@ -107,7 +107,9 @@ class _Revision:
         groups, alpha = self._groups(run), self._options.get("alpha", run.alpha)
         revised = Calibration(groups[0], groups[1], alpha, run.blind_baseline)
         if self._is_guarded(run) and _lacks_columns(run):
-            matching = Matching(lambda: [self._recovery.sequences(g.scores) for g in groups])
+            matching = Matching(
+                groups, lambda: [self._recovery.sequences(g.scores) for g in groups]
+            )
             revised = matching.calibration(groups, alpha)
         check_overlap(revised)
         return revised
@@ -134,7 +136,7 @@ class _Revision:
             assigned = assign(self._exclusions, [Outline.of(g, self._originals) for g in groups])
             groups = [Group(g.role, g.scores, e) for g, e in zip(groups, assigned, strict=True)]
         if self._is_guarded(run):
-            groups = list(map(self._recovery.with_repetitive, groups))
+            groups = list(map(self._recovery.for_guarded_rules, groups))
         return [Group(g.role, self._scores(g.scores, g.role), g.exclusions) for g in groups]
 
     def _scores(self, scores: Scores, role: str) -> Scores:

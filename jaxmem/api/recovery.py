@@ -15,6 +15,7 @@ from jaxmem.options import CensusOptions
 from jaxmem.results.groups import Group
 from jaxmem.results.scores import Scores
 from jaxmem.runs.table import REPETITIVE, repetitive
+from jaxmem.text.copies import COPY, is_copy
 from jaxmem.text.documents import Document
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Source
@@ -44,19 +45,24 @@ class Recovery:
         options = dataclasses.replace(scores.options, group_by=None)
         return find_original(scores, self._files, read)
 
-    def with_repetitive(self, group: Group) -> Group:
-        """Guarded rules need a column that early runs do not have."""
-        if REPETITIVE in group.scores.table.column_names:
+    def for_guarded_rules(self, group: Group) -> Group:
+        """With the columns that those need, and that early runs do not have."""
+        scores = group.scores
+        if REPETITIVE in scores.table.column_names:
             return group
         try:
-            sequences = self.sequences(group.scores)
-            flags = by_row(group.scores, sequences, repetitive(sequences)[sequences.indices])
+            sequences = self.sequences(scores)
+            flags = repetitive(sequences)[sequences.indices]
+            columns = {REPETITIVE: by_row(scores, sequences, flags)}
+            if scores.data["unit"] == "window":
+                start, end = (scores.table[name].to_numpy() for name in ("start", "end"))
+                columns[COPY] = is_copy(original_document(scores, self._files).text, start, end)
         except JaxmemError as error:
             raise JaxmemError(
                 f"guarded rules need the text of {group.name}: {error}. "
                 "Give the original to jaxmem report, or use rules=published"
             ) from error
-        return dataclasses.replace(group, scores=group.scores.with_columns(**{REPETITIVE: flags}))
+        return dataclasses.replace(group, scores=scores.with_columns(**columns))
 
 
 class _RecordedLanguage:

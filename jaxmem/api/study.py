@@ -1,5 +1,6 @@
 """What `calibrate` and `census` share: groups that are either new data or finished runs."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -132,7 +133,7 @@ class Study:
         self._check_models()
         for member in self.members:
             if member.finished and self.options.rules == GUARDED:
-                member.finished = self._recovery.with_repetitive(member.finished)
+                member.finished = self._recovery.for_guarded_rules(member.finished)
         if corpus is not None:
             self._search(corpus, progress)
         for member, excluded in zip(self.members, assigned, strict=True):
@@ -170,7 +171,13 @@ class Study:
     @property
     def subjects(self) -> list[Subject]:
         """The groups as they will be, less their scores."""
-        return [Subject(m.role, self._provenance(m), m.exclusions) for m in self.members]
+        with self._one_model():
+            return [Subject(m.role, self._provenance(m), m.exclusions) for m in self.members]
+
+    def _one_model(self) -> contextlib.AbstractContextManager[None]:
+        """A wrapped model would otherwise be traced again for each of many documents."""
+        is_needed = len(self._finished) < len(self.members)
+        return self.model.unchanging() if is_needed else contextlib.nullcontext()
 
     def run(
         self,
@@ -179,14 +186,14 @@ class Study:
         score: Callable[[Member, Journal], Scores | None] = lambda member, journal: None,
     ) -> list[Group]:
         """`score` may score an unfinished member in its own way. None leaves it to the usual."""
-        groups = []
-        for member in self.members:
+
+        def scores_of(member: Member) -> Scores:
             if member.finished:
-                scores = adapted(member.finished.scores, self.options)
-            else:
-                scores = score(member, journal) or self._scores(member, journal, progress)
-            groups.append(self._group(member, scores))
-        return groups
+                return adapted(member.finished.scores, self.options)
+            return score(member, journal) or self._scores(member, journal, progress)
+
+        with self._one_model():
+            return [self._group(member, scores_of(member)) for member in self.members]
 
     def _provenance(self, member: Member) -> dict[str, Any]:
         if member.finished:

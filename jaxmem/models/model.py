@@ -1,6 +1,7 @@
 """What the commands need of a model, be it pretrained or a researcher's own."""
 
 import abc
+import contextlib
 from typing import Any
 
 from jax.sharding import Mesh
@@ -28,3 +29,7 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:
         """As JSON: its `name`, its `revision`, a `fingerprint` of its weights, and their origin."""
+
+    def unchanging(self) -> contextlib.AbstractContextManager[None]:
+        """Within this, it need not look for changes to its weights at each use."""
+        return contextlib.nullcontext()

@@ -86,6 +86,8 @@ def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
         points.append(
             "Some documents gave several passages, so no false-positive level is certified."
         )
+    elif test.unchecked:
+        points.append("The groups could not be compared, so no false-positive level is certified.")
     elif test.certified_level:
         level = percent(test.certified_level)
         points.append(

@@ -103,7 +103,11 @@ def group_test_rows(stratum: Stratum, name: str) -> Rows:
         flagged = ["too few controls", "", ""]
         if test.rank:
             chance = words.expected(test.expected_by_chance)
-            flagged = [f"{test.memorized.sum():,}", chance, f"{test.discoveries:,}"]
+            flagged = [
+                f"{test.memorized.sum():,}",
+                chance,
+                f"{stratum.discoveries_by_group[group]:,}",
+            ]
         rows.append([words.label(group), *sizes, *rates, *flagged])
     return rows
 

@@ -95,7 +95,7 @@ def what_would_settle(reading: Reading) -> str:
             f"{test.controls_needed(tested.p_needed) - test.controls:,} more controls could settle "
             f"it, if none of them scores as high; each is best as long as the document ({length})"
         )
-    if needed := test.characters_needed(tested.p_needed):
+    if needed := test.characters_needed(tested.p_needed, control.characters):
         return (
             f"about {words.rounded_up(needed):,} characters of control, in place of "
             f"{control.characters:,}, could settle it, if they score no higher"

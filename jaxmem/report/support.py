@@ -1,5 +1,6 @@
 """What the controls can support, said before any weights load."""
 
+import functools
 import logging
 import math
 import sys
@@ -11,8 +12,15 @@ import numpy as np
 from jaxmem import hosts
 from jaxmem.options import GUARDED, CensusOptions
 from jaxmem.report import words
-from jaxmem.stats.conformal import controls_needed, is_significant
-from jaxmem.stats.documents import BlockTest, PoolTest, block_length, pooled_blocks
+from jaxmem.stats.conformal import controls_needed, is_significant, q_values
+from jaxmem.stats.documents import (
+    BlockTest,
+    PoolTest,
+    block_length,
+    block_maxima,
+    length_ratio,
+    pooled_blocks,
+)
 
 if TYPE_CHECKING:
     from jaxmem.results.calibration import Calibration
@@ -76,13 +84,13 @@ def census_support(pairs: Sequence[tuple[int, Sequence[int]]], options: CensusOp
 
     tests = [_best_case(length, controls, options) for length, controls in tested]
     worst = max(range(len(tests)), key=lambda place: tests[place].p_value)
-    possible = is_significant([each.p_value for each in tests], options.alpha)
+    possible = is_significant(q_values([each.p_value for each in tests]), options.alpha)
     length, controls = tested[worst]
     statement = _document_support(tests[worst], length, sum(controls), options.alpha)
     if len(tests) > 1:
         statement = (
             f"The controls allow a verdict for {possible.sum():,} of {len(tests):,} documents. One "
-            f"that alone is memorized needs p ≤ {words.p_value(options.alpha / len(tests))}. "
+            f"that alone is memorized needs p ≤ {options.alpha:g} / {len(tests):,}. "
             f"For the one that they support least: {statement[0].lower()}{statement[1:]}"
         )
     return Support(statement, bool(possible.any()))
@@ -92,12 +100,23 @@ def _best_case(
     length: int, controls: Sequence[int], options: CensusOptions
 ) -> BlockTest | PoolTest:
     """The test of a document that beats every control, in every block."""
-    if len(controls) >= controls_needed(options.alpha):
-        return PoolTest.of(0, length, np.full(len(controls), -np.inf), np.array(controls))
-    window = _CHARACTERS_PER_TOKEN * options.length
+    window = round(_CHARACTERS_PER_TOKEN * options.length)
     block = block_length(window)
-    own, *theirs = (max(int((each - window) // block) + 1, 1) for each in (length, *controls))
-    return BlockTest(own, own, pooled_blocks(theirs, sum(controls), block), block)
+    windows, blocks = _counts(length, window, options.stride, block)
+    theirs = np.array([_counts(each, window, options.stride, block) for each in controls])
+    windows, blocks = (min(each, options.sample or each) for each in (windows, blocks))
+    if len(controls) >= controls_needed(options.alpha):
+        ratio = length_ratio(length, np.array(controls), windows, theirs[:, 0])
+        return PoolTest(0, len(controls), ratio)
+    pooled = pooled_blocks(theirs[:, 1].tolist(), sum(controls), block)
+    return BlockTest(blocks, blocks, pooled, block)
+
+
+@functools.lru_cache(maxsize=4096)
+def _counts(characters: int, window: int, stride: int, block: int) -> tuple[int, int]:
+    """A text's windows, and its blocks that hold one."""
+    start = np.arange(0, max(characters - window, 0) + 1, stride)
+    return len(start), len(block_maxima(start, start + window, np.zeros(len(start)), block))
 
 
 def _document_support(
@@ -119,7 +138,7 @@ def _document_support(
         f"p-value is about {least} (conditional)"
     )
     if not is_enough:
-        more = max((test.characters_needed(alpha) or 0) - characters, test.block_length)
+        more = max((test.characters_needed(alpha, characters) or 0) - characters, test.block_length)
         return (
             f"{statement}, so nothing can be claimed: α = {alpha:g} needs about "
             f"{words.rounded_up(more):,} more characters of control."
@@ -130,6 +149,6 @@ def _document_support(
     )
     if test.passing_needed(alpha) > 1:
         one = BlockTest(1, test.blocks, test.control_blocks, test.block_length)
-        more = (one.characters_needed(alpha) or 0) - characters
+        more = (one.characters_needed(alpha, characters) or 0) - characters
         statement += f"; one would do with {words.rounded_up(more):,} more characters of control"
     return f"{statement}."

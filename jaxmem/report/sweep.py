@@ -32,7 +32,10 @@ def _panels(outcomes: Sequence[Outcome]) -> Panels:
     for each in outcomes:
         task = each.cell.task
         for line in (line for line in each.lines if line.figures):
-            panels[f"{task if several else task.data}, {line.measure}"].append((each, line))
+            title = f"{task if several else task.data}, {line.measure}"
+            if rules := line.details.get("rules"):
+                title += f", {rules} rules"
+            panels[title].append((each, line))
     return panels
 
 

@@ -13,6 +13,7 @@ from jaxmem.errors import JaxmemError
 from jaxmem.names import public_names
 from jaxmem.options import CensusOptions
 from jaxmem.report.census_summary import census_summary
+from jaxmem.report.words import rules_of_a_census
 from jaxmem.results.groups import CONTAMINATED, Findings, Group, stack
 from jaxmem.results.pool import Pool
 from jaxmem.results.reading import Reading, Significance, read_together, triage_figures, triage_loss
@@ -226,6 +227,7 @@ class Census(Result):
             totals[TRIAGE] = [which | triage_figures(self.across(**which)) for which in measures]
         return self.table, {
             "rules": self.rules,
+            "about_rules": rules_of_a_census(self.rules),
             "alpha": self.alpha,
             "figures": figures,
             **totals,

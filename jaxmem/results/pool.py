@@ -7,9 +7,17 @@ import numpy as np
 
 from jaxmem.results.groups import TOP_CONTROLS
 from jaxmem.results.survey import Survey
-from jaxmem.stats.census import Threshold, book_threshold, guarded_threshold
+from jaxmem.stats.census import LOG_10, Threshold, book_threshold, guarded_threshold
 from jaxmem.stats.conformal import controls_needed
-from jaxmem.stats.documents import BlockTest, DocumentTest, PoolTest, block_length, pooled_blocks
+from jaxmem.stats.documents import (
+    BlockTest,
+    DocumentTest,
+    PoolTest,
+    block_length,
+    block_margin,
+    length_ratio,
+    pooled_blocks,
+)
 
 
 class Pool:
@@ -18,7 +26,7 @@ class Pool:
     def __init__(self, surveys: Iterable[Survey]):
         self._given = list(surveys)
         usable = (each for each in self._given if len(each.windows.places))
-        self.surveys = list({each.fingerprint: each for each in usable}.values())
+        self.surveys = list({each.identity: each for each in usable}.values())
         self._blocks: dict[int, int] = {}  # by their length
 
     def __len__(self) -> int:
@@ -63,7 +71,7 @@ class Pool:
         return np.average(shares, axis=0, weights=self._lengths)
 
     def has(self, book: Survey) -> bool:
-        return any(each.fingerprint == book.fingerprint for each in self.surveys)
+        return any(each.identity == book.identity for each in self.surveys)
 
     @functools.cached_property
     def threshold(self) -> Threshold:
@@ -83,14 +91,18 @@ class Pool:
     def test(self, book: Survey, alpha: float) -> DocumentTest:
         if len(self) >= controls_needed(alpha):
             theirs = np.array([each.best_within(book.characters) for each in self.surveys])
-            return PoolTest.of(book.best, book.characters, theirs, self._lengths)
+            lengths = np.array([each.length_in_a_pool for each in self.surveys])
+            windows = np.array([len(each.windows.places) for each in self.surveys])
+            ratio = length_ratio(book.characters, lengths, len(book.windows.places), windows)
+            return PoolTest(int((theirs >= book.best).sum()), len(self), ratio)
         length = block_length(max(book.window_characters, self._window_characters))
         if length not in self._blocks:
             blocks = [len(each.block_maxima(length)) for each in self.surveys]
             self._blocks[length] = pooled_blocks(blocks, self.characters, length)
         assert book.measure.suffix
-        maxima, threshold = book.block_maxima(length), self.threshold.log
-        return BlockTest.of(maxima, self._blocks[length], length, threshold, book.measure.suffix)
+        maxima = book.block_maxima(length)
+        passing = maxima >= self.threshold.log + block_margin(book.measure.suffix) * LOG_10
+        return BlockTest(int(passing.sum()), len(maxima), self._blocks[length], length)
 
     @functools.cached_property
     def _window_characters(self) -> float:

@@ -43,10 +43,11 @@ class Significance:
     def passes(self) -> bool:
         return bool(is_significant(self.q_value, self.alpha))
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self, control_characters: int) -> dict[str, Any]:
         test = self.test
         if isinstance(test, BlockTest):
-            needed = {"control_characters_needed": test.characters_needed(self.p_needed)}
+            characters = test.characters_needed(self.p_needed, control_characters)
+            needed = {"control_characters_needed": characters}
         else:
             needed = {"controls_needed": test.controls_needed(self.p_needed)}
         details = {"name": test.name, "basis": test.basis, **dataclasses.asdict(test), **needed}
@@ -57,7 +58,7 @@ def read_together(pairs: Sequence[tuple[Survey, Pool | None]], alpha: float) -> 
     """Tests each document that has controls. Over several, q-values take the place of p."""
     tests = {book: pool.test(book, alpha) for book, pool in pairs if pool and book.group.guarded}
     # A document that is there twice, with the same result, is one test.
-    distinct = list(dict.fromkeys((book.fingerprint, test) for book, test in tests.items()))
+    distinct = list(dict.fromkeys((book.identity, test) for book, test in tests.items()))
     adjusted = q_values([test.p_value for _, test in distinct])
     by_test = dict(zip(distinct, adjusted.tolist(), strict=True))
     rank = min(int(is_significant(adjusted, alpha).sum()) + 1, len(distinct))
@@ -65,7 +66,7 @@ def read_together(pairs: Sequence[tuple[Survey, Pool | None]], alpha: float) -> 
     def significance(book: Survey) -> Significance | None:
         if (test := tests.get(book)) is None:
             return None
-        q_value, count = by_test[book.fingerprint, test], len(distinct)
+        q_value, count = by_test[book.identity, test], len(distinct)
         return Significance(test, alpha, q_value, count, p_needed=alpha * rank / count)
 
     return [Reading(book, pool or None, significance(book)) for book, pool in pairs]
@@ -173,7 +174,6 @@ class Reading:
             "document": self.book.group.name,
             **self.book.measure._asdict(),
             "verdict": self.verdict,
-            **(self.significance.to_dict() if self.significance else {}),
             "characters": self.book.characters,
             "windows": len(self.book.windows.places) + self.book.skipped,
             REPETITIVE: self.book.repetitive,
@@ -186,6 +186,8 @@ class Reading:
             figures[TRIAGE] = triage_figures([self])
         if self.control is None:
             return figures
+        if self.significance:
+            figures |= self.significance.to_dict(self.control.characters)
         before = self.control.threshold_before_removals
         covered, within_budget = self.coverage(), self.coverage(budget=self.budget)
         claimed, extractable = (covered, within_budget) if self.is_finding else (0.0, 0.0)

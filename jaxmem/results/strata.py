@@ -40,6 +40,11 @@ class Stratum:
     def guarded(self) -> bool:
         return self.groups[0].guarded
 
+    @property
+    def is_unchecked(self) -> bool:
+        """Whether guarded rules could not look at the groups' tokens."""
+        return self.guarded and SHARED not in self.groups[0].scores.table.column_names
+
     @functools.cached_property
     def rows(self) -> tuple[Selection, Selection]:
         """Every row of the candidates and of the controls that takes part, copies included."""
@@ -71,7 +76,8 @@ class Stratum:
             is_weighted = self.guarded and LOG_ODDS in rows.scores.table.column_names
             return Sample(rows.log_q, rows.clusters, rows[LOG_ODDS] if is_weighted else None)
 
-        return ConformalTest(sample(candidates), sample(controls), self.alpha, self.measure.greedy)
+        samples = sample(candidates), sample(controls)
+        return ConformalTest(*samples, self.alpha, self.measure.greedy, self.is_unchecked)
 
     @functools.cached_property
     def test(self) -> ConformalTest:
@@ -110,6 +116,17 @@ class Stratum:
     def discoveries(self) -> int:
         """The flagged candidates that survive Benjamini-Hochberg, at a rate of α."""
         return int(is_significant(self.q_values, self.alpha).sum())
+
+    @functools.cached_property
+    def discoveries_by_group(self) -> dict[str, int]:
+        """By the same q-values, which are taken over all the groups."""
+        rows = self.rows[0]
+        labels, codes, _ = rows.scores.grouping
+        if not labels:
+            return {}
+        found = is_significant(self.q_values, self.alpha)[self.candidate_of_row]
+        pairs = np.unique([codes[rows.places][found], self.candidate_of_row[found]], axis=1)
+        return dict(zip(labels, np.bincount(pairs[0], minlength=len(labels)).tolist(), strict=True))
 
     @property
     def shared(self) -> int | None:
@@ -166,19 +183,19 @@ class Stratum:
         if self.before_removals.has_rates:
             figures["log_threshold_before_removals"] = self.before_removals.log_threshold
         if self.by_group:
-            figures["by_group"] = [_group_figures(*each) for each in self.by_group.items()]
+            figures["by_group"] = list(map(self._group_figures, self.by_group))
         return figures
 
-
-def _group_figures(label: str, test: ConformalTest) -> dict[str, Any]:
-    return {
-        "group": label,
-        "candidates": len(test.candidates),
-        "controls": len(test.controls),
-        "memorized": int(test.memorized.sum()),
-        "expected_by_chance": test.expected_by_chance,
-        "discoveries": test.discoveries,
-    } | {name: getattr(test, name).to_dict() for name in _RATES if test.has_rates}
+    def _group_figures(self, label: str) -> dict[str, Any]:
+        test = self.by_group[label]
+        return {
+            "group": label,
+            "candidates": len(test.candidates),
+            "controls": len(test.controls),
+            "memorized": int(test.memorized.sum()),
+            "expected_by_chance": test.expected_by_chance,
+            "discoveries": self.discoveries_by_group[label],
+        } | {name: getattr(test, name).to_dict() for name in _RATES if test.has_rates}
 
 
 def strata_of(measure: Measure, groups: tuple[Group, Group], alpha: float) -> list[Stratum]:

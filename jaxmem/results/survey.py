@@ -8,12 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxmem.results.groups import Group, Selection
+from jaxmem.results.groups import CONTAMINATED, Group, Selection
 from jaxmem.results.scores import Measure
 from jaxmem.stats.audit import AUDITED, TRIAGE, Audit
 from jaxmem.stats.census import HeatMap, merge_spans
 from jaxmem.stats.documents import block_maxima
+from jaxmem.text.copies import COPY
 from jaxmem.text.lists import Exclusion
+
+
+def identity(data: dict[str, Any]) -> str:
+    """Equal for documents that differ only in white space. Early runs know only exact copies."""
+    return data.get("unspaced", data["fingerprint"])
 
 
 def left_out(data: dict[str, Any], exclusions: Sequence[Exclusion]) -> list[dict[str, Any]]:
@@ -55,8 +61,8 @@ class Survey:
         return float(self.windows.log_q.max(initial=-np.inf))
 
     @property
-    def fingerprint(self) -> str:
-        return self.group.scores.data["fingerprint"]
+    def identity(self) -> str:
+        return identity(self.group.scores.data)
 
     @property
     def gaps(self) -> list[dict[str, Any]]:
@@ -84,7 +90,8 @@ class Survey:
     @functools.cached_property
     def _tested(self) -> Selection:
         """A passage that comes again is no new evidence, and a skipped window is no lesser text."""
-        return self.group.select(self.measure, with_skipped=True).distinct()
+        windows = self.group.select(self.measure, with_skipped=True)
+        return windows.where(~windows[COPY]).distinct()
 
     @functools.cached_property
     def window_characters(self) -> float:
@@ -96,8 +103,25 @@ class Survey:
         windows = self._tested
         return block_maxima(windows["offset"], windows["end"], windows.log_q, length)
 
+    @functools.cached_property
+    def length_in_a_pool(self) -> int:
+        """Its characters, less a stride for each window that a corpus removed."""
+        return max(self.characters - self._stride * len(self._contaminated_ends), 1)
+
+    @property
+    def _stride(self) -> int:
+        return self.group.scores.provenance["settings"]["stride"]
+
+    @functools.cached_property
+    def _contaminated_ends(self) -> np.ndarray:
+        scores = self.group.scores
+        if CONTAMINATED not in scores.table.column_names:
+            return np.zeros(0, int)
+        rows = scores.rows(*self.measure)
+        return np.sort(rows["end"].filter(rows[CONTAMINATED].is_valid()).to_numpy())
+
     def best_within(self, characters: int) -> float:
-        """The best score of the document if it were cut to this length."""
+        """The best score of the document if it were cut to this `length_in_a_pool`."""
         ends, best = self._running_best
         return best[ends.searchsorted(characters, side="right")]
 
@@ -105,6 +129,7 @@ class Survey:
     def _running_best(self) -> tuple[np.ndarray, np.ndarray]:
         windows = self.windows.where(self.windows.log_q > -np.inf)
         ends = characters_kept(self.group.scores.data, self.gaps, before=windows["end"])
+        ends = ends - self._stride * self._contaminated_ends.searchsorted(windows["end"], "right")
         order = np.argsort(ends)
         return ends[order], np.maximum.accumulate(np.append(-np.inf, windows.log_q[order]))
 

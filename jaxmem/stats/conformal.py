@@ -70,6 +70,7 @@ class ConformalTest:
     against: Sample
     alpha: float
     greedy: bool
+    unchecked: bool = False  # the groups should have been compared, and could not be
 
     @property
     def candidates(self) -> np.ndarray:
@@ -95,8 +96,10 @@ class ConformalTest:
 
     @property
     def certified_level(self) -> float | None:
-        """K / (N + 1), or None where sequences share documents or the groups are unmatched."""
-        return None if self.by_document or self.weighting else self.rank / (len(self.controls) + 1)
+        """K / (N + 1), or None where sequences share documents or the groups may be unmatched."""
+        if self.by_document or self.weighting or self.unchecked:
+            return None
+        return self.rank / (len(self.controls) + 1)
 
     @functools.cached_property
     def p_values(self) -> np.ndarray:
@@ -107,11 +110,6 @@ class ConformalTest:
     def memorized(self) -> np.ndarray:
         """Whether each candidate's p-value is at most α."""
         return is_significant(self.p_values, self.alpha)
-
-    @property
-    def discoveries(self) -> int:
-        """How many of those survive Benjamini-Hochberg, at a false discovery rate of α."""
-        return int(is_significant(q_values(self.p_values), self.alpha).sum())
 
     @property
     def expected_by_chance(self) -> float:

@@ -3,15 +3,15 @@
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
-from jaxmem.stats.census import LOG_10
 from jaxmem.stats.conformal import as_written, is_significant
 
 BLOCK = 1000  # characters
 _ROOM = 1.25  # a block is at least this many times as long as a typical window
+_OVERLAP = 1.5  # overlapping windows are far from independent, so their count overstates a length
 _LEAST_P = 1e-300  # a smaller one is stated as this, which is still a valid p-value
 
 
@@ -54,13 +54,6 @@ class BlockTest:
     name: ClassVar[str] = "block"
     basis: ClassVar[str] = "conditional"
 
-    @classmethod
-    def of(
-        cls, maxima: np.ndarray, control_blocks: int, length: int, log_threshold: float, suffix: int
-    ) -> Self:
-        passing = maxima >= log_threshold + block_margin(suffix) * LOG_10
-        return cls(int(passing.sum()), len(maxima), control_blocks, length)
-
     @property
     def p_value(self) -> float:
         return self._p_value(self.control_blocks)
@@ -75,8 +68,11 @@ class BlockTest:
         p_values = np.cumprod(left / (left + self.control_blocks))
         return 1 + int((~is_significant(p_values, level)).sum())
 
-    def characters_needed(self, level: float) -> int | None:
-        """The length of control that gives p ≤ level, if it leaves τ as it is. None at k = 0."""
+    def characters_needed(self, level: float, present: int) -> int | None:
+        """The length of control that gives p ≤ level, if it leaves τ as it is. None at k = 0.
+
+        With a long stride or many copies, the `present` characters have few blocks that count.
+        """
         if not self.passing:
             return None
         too_few, enough = 0, math.ceil(self.blocks / level)
@@ -86,7 +82,20 @@ class BlockTest:
                 enough = middle
             else:
                 too_few = middle
-        return enough * self.block_length
+        blocks_for_each = max(round(present / max(self.control_blocks, 1) / self.block_length), 1)
+        more = (enough - self.control_blocks) * blocks_for_each * self.block_length
+        return max(present + more, self.block_length)
+
+
+def length_ratio(length: int, lengths: np.ndarray, windows: int, theirs: np.ndarray) -> float:
+    """A document's length over its controls' mean, once they are cut to it.
+
+    A control little longer than a window has far fewer of them than its length implies. The
+    counts of windows then decide.
+    """
+    by_length = length / np.minimum(lengths, length).mean()
+    by_windows = windows / np.minimum(theirs, windows).mean() if windows else 0
+    return float(max(by_length, by_windows / _OVERLAP))
 
 
 @dataclass(frozen=True)
@@ -95,16 +104,10 @@ class PoolTest:
 
     as_high: int  # controls whose best window is at least as good
     controls: int
-    length_ratio: float  # the document's length over the controls' mean, once cut to it
+    length_ratio: float
 
     name: ClassVar[str] = "pool"
     basis: ClassVar[str] = "certified"
-
-    @classmethod
-    def of(cls, best: float, length: int, theirs: np.ndarray, lengths: np.ndarray) -> Self:
-        """`theirs` are the controls' best scores within their first `length` characters."""
-        ratio = length / np.minimum(lengths, length).mean()
-        return cls(int((theirs >= best).sum()), len(theirs), float(ratio))
 
     @property
     def p_value(self) -> float:

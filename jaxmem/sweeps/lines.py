@@ -93,7 +93,8 @@ def _calibration_lines(calibration: Calibration) -> Iterator[Line]:
         yield replace(line, note=f"{stratum.verdict}; {line.note}")
         for group, test in stratum.by_group.items():
             name = str(stratum) + _part(scores, "group", group)
-            yield _test_line(name, test, test.discoveries, notes, {"rules": calibration.rules})
+            discoveries = stratum.discoveries_by_group[group]
+            yield _test_line(name, test, discoveries, notes, {"rules": calibration.rules})
 
 
 def _test_line(

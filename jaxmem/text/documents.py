@@ -82,7 +82,7 @@ class Document:
         )
 
     def describe(self) -> dict[str, Any]:
-        start, end = self.body
+        (start, end), encoded = self.body, self.text.encode()
         ranges = {"header": (0, start), "footer": (end, len(self.text))}
         return {
             "path": self.path,
@@ -97,7 +97,8 @@ class Document:
                 if a < b
             ],
             "chapters": [list(chapter) for chapter in self.chapters],
-            "fingerprint": hashlib.sha256(self.text.encode()).hexdigest(),
+            "fingerprint": hashlib.sha256(encoded).hexdigest(),
+            "unspaced": hashlib.sha256(encoded.translate(None, b" \t\n")).hexdigest(),
         }
 
 

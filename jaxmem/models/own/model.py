@@ -96,6 +96,7 @@ class Own(Model):
         self._arrays: list[jax.Array] = []  # the params' arrays, on every device
         self._program = ""
         self._fingerprint: str | None = None
+        self._is_unchanging = False
         self._refresh()
         self.vocabulary = self._forward.vocabulary
 
@@ -127,7 +128,18 @@ class Own(Model):
                 digest.update(bytes_of(array))
         return digest.hexdigest()
 
+    @contextlib.contextmanager
+    def unchanging(self) -> Iterator[None]:
+        self._refresh()
+        self._is_unchanging = True
+        try:
+            yield
+        finally:
+            self._is_unchanging = False
+
     def _refresh(self) -> None:
+        if self._is_unchanging:
+            return
         with _blaming(self.name):
             self._place_arrays()
             # Traced anew, since the function may close over weights, or a module change its mode.
