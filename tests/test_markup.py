@@ -32,6 +32,13 @@ MARKS = [
     "\ufeff",
     "\u200b",
     "<wbr>",
+    "<wbr hidden>",
+    '<EMBED src="s.mid" hidden="true">',
+    '<source style="display: none"/>',
+    '<script>s = "<![CDATA["</script>',
+    '<script>s = "]]>"</script>',
+    "<!-- <![CDATA[ -->",
+    '<img alt="<![CDATA[">',
     "<script>if (a < b) write('<p>no</p>')</script>",
     '<script src="a.js"/>',
     "<style>/*<![CDATA[*/ p > a {} /*]]>*/</style>",
@@ -98,6 +105,10 @@ def test_marks_and_tags_anywhere_leave_the_text_as_it_was():
         ("<pre>\n a\n\tb<br/>c</pre>", " a\n\tb\nc"),
         ("<table><tr><td>a<td>b<tr><th>c</table>", "a b\n\nc"),
         ("private \U000f0000\U000f0001 use", "private \U000f0000\U000f0001 use"),
+        ('<h1>a</h1><embed src="s.mid" hidden="true"><p>b</p>', "a\n\nb"),
+        ("<p hidden>no<wbr>no<p>a", "a"),
+        ('a<script>"<![CDATA["</script><p>b</p><script>"]]>"</script>c', "a\n\nb\n\nc"),
+        ('<script src="a.js"/><![CDATA[<wbr>]]>', "<wbr>"),
         ("", ""),
         ("<!-- only -->", ""),
     ],
@@ -114,7 +125,11 @@ def test_unclosed_tags_and_a_huge_paragraph_lose_nothing():
 
 
 @pytest.mark.parametrize(
-    "piece", ["<br>", "<![CDATA[", "<p>a", " ", "</i>", '<a href="#"><sup> </sup></a>', "&amp;"]
+    "piece",
+    [
+        *("<br>", "<![CDATA[", "<p>a", " ", "</i>", '<a href="#"><sup> </sup></a>', "&amp;"),
+        *("<wbr>", "<!--", "<script ", "<script>", '<a b="'),
+    ],
 )
 def test_time_is_linear_in_a_pages_length(piece):
     def seconds(count):
@@ -132,6 +147,8 @@ def test_encodings():
     declared = '<meta charset="iso-8859-1"><p>“Café”</p>'
     assert text_of(declared.encode("cp1252"), "html") == "“Café”"
     assert text_of(epub_of(declared.encode()), "epub") == "“Café”"
+    assert text_of(b"<?xml version='1.0' encoding='latin1'?><p>\xe9", "html") == "é"
+    assert text_of('<meta charset="utf-16"><p>é'.encode(), "html") == "é"
 
 
 def test_an_epubs_pictures_are_passed_over_and_its_auxiliary_files_come_last():
@@ -223,6 +240,10 @@ UNENDED = field("TOC", run("a")).replace('"end"', '""')
     [
         ("html", lambda: "Café".encode("cp1252"), "not UTF-8 text"),
         ("html", lambda: "<p>a".encode("utf-16-le"), "UTF-16 with no byte-order mark"),
+        ("html", lambda: "<p>Café</p>".encode() + b"<!-- \xa9 -->", "not UTF-8 text"),
+        ("html", lambda: b"%PDF-1.4\n\x81", "it is a PDF"),
+        ("html", lambda: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        ("pdf", lambda: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("html", lambda: b"<div>" * 20_000, "over 10,000 elements are open"),
         ("html", lambda: b" " * 50_000_001, "over 50,000,000 bytes"),
         ("epub", lambda: b"text", "not a readable EPUB"),

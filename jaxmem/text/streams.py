@@ -47,14 +47,14 @@ def too_long(where: object) -> JaxmemError:
 def unreadable(path: Path, expected: str, error: Exception | None = None) -> JaxmemError:
     """The error for a binary file that its library refused."""
     with path.open("rb") as stream:
-        actual = _recognised(stream.read(32))
+        actual = recognised(stream.read(32))
     if actual and f"--format={expected.lower().lstrip('.')}" not in actual:
         return JaxmemError(f"{path}: not a readable {expected} file, as it is {actual}")
     reason = first_line(error) if error else "damaged, or of another format"
     return JaxmemError(f"{path}: not a readable {expected} file ({reason})")
 
 
-def _recognised(head: bytes) -> str | None:
+def recognised(head: bytes) -> str | None:
     return next((kind for start, kind in _SIGNATURES.items() if head.startswith(start)), None)
 
 
@@ -101,7 +101,7 @@ def _decoded(path: Path, read: Callable[[TextIO], str]) -> Iterator[str]:
         io.TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape") as text,
     ):
         while piece := read(text):
-            if is_first and (actual := _recognised(piece[:32].encode(errors="surrogateescape"))):
+            if is_first and (actual := recognised(piece[:32].encode(errors="surrogateescape"))):
                 raise JaxmemError(f"{path} is {actual}")
             if len(piece) > MOST_CHARACTERS:
                 raise too_long(f"{path}, line {line}")

@@ -57,6 +57,6 @@ def _xml(archive: zipfile.ZipFile, name: str) -> Any:
 def _text(archive: zipfile.ZipFile, name: str) -> str:
     try:
         # An EPUB's files are UTF-8 or UTF-16, whatever a leftover <meta> says.
-        return html.text_of(unpack(archive, name), content_type="text/html; charset=utf-8")
+        return html.text_of(unpack(archive, name), encoding="utf-8")
     except JaxmemError as error:
         raise JaxmemError(f"{name}: {error}") from error

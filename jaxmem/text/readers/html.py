@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lxml import etree
-from w3lib.encoding import html_to_unicode
+from w3lib.encoding import html_body_declared_encoding, read_bom
 
 from jaxmem.errors import JaxmemError
 from jaxmem.text.readers.limits import MOST_DEPTH
@@ -37,7 +37,17 @@ _MARK = re.compile(r"\W*((p|pg|page)\b\W*)?(\d+|[ivxlc]+|[a-z])?\W*", re.I)
 _LINKED_MARK = re.compile(r"\s*(\[\d+\]|[*†‡¶↩\ufe0e]+)\s*")
 _ANYTHING = re.compile(".*", re.S)
 
-_CDATA = re.compile(r"<!\[CDATA\[(.*?)\]\]>|<!\[CDATA\[(.*)", re.S)
+# Comments, raw text and tags are matched too, since what looks like markup in them is none.
+_ATTRIBUTES = r"""(?:=\s*+"[^"]*+"|=\s*+'[^']*+'|[^>])*+"""
+_MARKUP = re.compile(
+    r"<!\[CDATA\[(?:(?P<cdata>.*?)\]\]>|(?P<unended>.*))"
+    r"|<!(?=--).*?(?:-->|\Z)"
+    r"|<(?P<raw>script|style|title|textarea|xmp|iframe|noframes)(?=[\s>])"
+    rf"{_ATTRIBUTES}(?<!/)>.*?(?:</(?P=raw)|\Z)"
+    r"|<(?P<void>(?:embed|wbr|source|track|keygen|bgsound|image|spacer)(?=[\s/>]))?"
+    rf"(?(void)|[a-z]){_ATTRIBUTES}",
+    re.S | re.I,
+)
 
 # Lone surrogates, which no parsed text holds, stand in for what must survive `tidy`.
 _PARAGRAPH, _SPACE, _TAB = "\ud800", "\ud801", "\ud802"
@@ -47,10 +57,9 @@ def read(data: bytes) -> list[str]:
     return [text_of(data)]
 
 
-def text_of(data: bytes, content_type: str | None = None) -> str:
-    markup = _decode(data, content_type).replace("\r\n", "\n")
-    # XHTML allows CDATA, which an HTML parser would take for a comment.
-    markup = _CDATA.sub(lambda match: html.escape(match[1]) if match[1] else match[2] or "", markup)
+def text_of(data: bytes, encoding: str | None = None) -> str:
+    """`encoding` overrides the page's declaration, but not a byte-order mark."""
+    markup = _MARKUP.sub(_for_libxml2, _decode(data, encoding).replace("\r\n", "\n"))
     # A target gets events, so that libxml2 builds no tree and cuts none short.
     parser = etree.HTMLParser(target=_Page(), encoding="utf-8", huge_tree=True)
     text = etree.fromstring(markup.encode(), parser) if markup.strip() else ""
@@ -60,8 +69,18 @@ def text_of(data: bytes, content_type: str | None = None) -> str:
     return paragraphs.replace(_SPACE, " ").replace(_TAB, "\t")
 
 
-def _decode(data: bytes, content_type: str | None) -> str:
-    encoding, _ = html_to_unicode(content_type, data)  # its text hides bad bytes
+def _for_libxml2(match: re.Match[str]) -> str:
+    if match["cdata"] is not None:  # XHTML allows it, but it would be taken for a comment
+        return html.escape(match["cdata"])
+    if match["unended"] is not None:
+        return match["unended"]
+    if match["void"]:  # it does not know that these are empty, and would put what follows inside
+        return "<img" + match[0].removeprefix(f"<{match['void']}")
+    return match[0]
+
+
+def _decode(data: bytes, given: str | None) -> str:
+    encoding = read_bom(data)[0] or given or html_body_declared_encoding(data) or "utf-8"
     try:
         markup = data.decode(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
