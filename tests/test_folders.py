@@ -20,6 +20,7 @@ from jaxmem.api import job, plant
 from jaxmem.run_files import PLOTS
 from jaxmem.runs import outputs
 from jaxmem.runs.folder import read_run
+from jaxmem.text.files import find_files
 from tests.fixtures.make_runs import CALLS, GRID
 
 RELEASED = Path(__file__).parent / "fixtures" / "runs-0.2.0"
@@ -264,3 +265,15 @@ def test_a_full_temporary_folder_is_named(command):
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert f"the temporary folder {tempfile.gettempdir()} (" in ended.value.code
     assert not Path("out").exists()
+
+
+def test_no_output_below_the_data_becomes_data():
+    for name in ("plant", "plant-unfinished", "sweep", "sweep-unfinished", "census", "comparison"):
+        shutil.copytree(name, Path("out", "in", name))
+    shutil.copytree(RELEASED.with_name("runs-0.1.0"), "out/older")
+    put("~$b.docx")
+    mine = [put(name) for name in ("a.html", "in/b.jsonl", "in/summary.json", "in/table.csv")]
+    assert find_files("out")[1] == find_files("out/**/*")[1] == mine
+    assert find_files("out/**/*.html")[1] + find_files("out/**/*.jsonl")[1] == mine[:2]
+    for pattern in ("out/in/plant/members.jsonl", "out/in/plant/mem*", "out/in/plant"):
+        assert Path("out/in/plant/members.jsonl") in find_files(pattern)[1]

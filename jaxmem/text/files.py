@@ -1,22 +1,31 @@
 """The files that a path, a folder or a glob names, as rows."""
 
+import functools
 import glob
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from jaxmem.errors import JaxmemError
-from jaxmem.run_files import PLAN, PROGRESS, REPORT, SUMMARY
+from jaxmem.run_files import PLAN, PROGRESS, SUMMARY, TABLE
 from jaxmem.storage import is_remote, locate
 from jaxmem.text.columns import Wanted
 from jaxmem.text.formats import TABLE_READERS, format_of, read_one_text
 from jaxmem.text.layout import Format
 from jaxmem.text.records import RawRow
-from jaxmem.text.streams import whole_text
+from jaxmem.text.streams import open_binary, whole_text
 
 _MOST_WORDS = 8
+_OFFICE_LOCK = "~$"  # how the hidden file beside an open document is named
+
+# How the file starts that marks a finished run or planting, and the one that marks a sweep.
+_MARKS = {
+    SUMMARY: re.compile(rb'\{\s*"format_version": \d+,.*"command": ', re.S),
+    TABLE: re.compile(rb'\xef\xbb\xbf"model","revision","parameters","step",'),
+}
 
 
 def find_files(pattern: str) -> tuple[Path, list[Path]]:
@@ -26,10 +35,12 @@ def find_files(pattern: str) -> tuple[Path, list[Path]]:
         return root, saved
     # A failed request makes a remote file seem absent. So it stays, and fails when it is read.
     files = sorted(p for p in found if (not p.is_dir() if is_remote(p) else p.is_file()))
-    if len(files) > 1:  # a run inside the folder of its own data must not become data
-        runs = {p.parent.parent for p in files if p.parts[-2:] == (PROGRESS, PLAN)}
-        runs |= {p.parent for p in files if p.name == SUMMARY and p.with_name(REPORT).exists()}
-        files = [path for path in files if (runs - {root}).isdisjoint(path.parents)]
+    if files and files != [locate(pattern)]:
+        files = _users_own(files, len(root.parts if root else _fixed_parts(locate(pattern))))
+        if not files:
+            raise JaxmemError(
+                f"{pattern} has only jaxmem's own output or lock files; name such a file in full"
+            )
     if not files:
         is_text = "\n" in pattern or len(pattern.split()) > _MOST_WORDS  # and so is not quoted
         name = "the name given" if is_text else repr(pattern[-200:])
@@ -37,6 +48,30 @@ def find_files(pattern: str) -> tuple[Path, list[Path]]:
     if root is None:
         root = next(p for p in files[0].parents if all(f.is_relative_to(p) for f in files))
     return root, files
+
+
+def _fixed_parts(pattern: Path) -> list[str]:
+    return list(itertools.takewhile(lambda part: not glob.has_magic(part), pattern.parts))
+
+
+def _users_own(files: list[Path], named_parts: int) -> list[Path]:
+    """An output inside the folder of its own data must not become data, unless it is named."""
+    is_output = functools.cache(_is_output)
+    return [
+        path
+        for path in files
+        if not path.name.startswith(_OFFICE_LOCK)
+        and not any(is_output(each) for each in path.parents if len(each.parts) > named_parts)
+    ]
+
+
+def _is_output(folder: Path) -> bool:
+    for name, start in _MARKS.items():
+        if (folder / name).is_file():
+            with open_binary(folder / name) as stream:
+                if start.match(stream.read(1000)):
+                    return True
+    return (folder / PROGRESS / PLAN).is_file()
 
 
 def _search_local(pattern: str) -> tuple[Path | None, list[Path]]:
@@ -52,7 +87,7 @@ def _search_remote(pattern: str) -> tuple[Path | None, list[Path]]:
     if (path := locate(pattern)).is_file():
         return None, [path]
     folder = path if path.is_dir() else None
-    fixed = list(itertools.takewhile(lambda part: not glob.has_magic(part), path.parts))
+    fixed = _fixed_parts(path)
     base = folder or type(path)(*fixed, protocol=path.protocol)  # type: ignore[attr-defined]
     search = "**/*" if folder else "/".join(path.parts[len(fixed) :])
     found = base.glob(search) if search else ()
