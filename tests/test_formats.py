@@ -311,6 +311,10 @@ def zipped():
         ("a.jsonl.xz", lzma.compress(JSONL.encode())[:-20], "cannot be read as xz"),
         ("a.parquet", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("a.csv", b"text\na\0\n", "line 2: a NUL byte"),
+        ("a.dat", b'{"content": "a"}\n\n{"content": "b"}', "looks like a table"),
+        ("a.csv", b"alice,text,meet at dawn\nbob,text,see you\n", "give the table a header"),
+        ("a.csv", b'text\n"[1 2 ... 9]"\n', "line 2: expected a list of token ids"),
+        ("a.feather.gz", b"ARROW1\0\0", "compressed with gzip; unpack it"),
         ("a.arrow", b"text", "not a readable Arrow"),
         ("a.tsv", b"text\nFirst\nred,text,blue\na,b,c\n", "line 1 or line 3 could be the header"),
     ],
@@ -333,3 +337,43 @@ def test_an_endless_row_is_refused_in_bounded_memory(tmp_path, monkeypatch, name
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 40e6
+
+
+def test_a_spreadsheets_lists_are_parsed_under_any_name(tmp_path):
+    turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    listed = [
+        {"prefix": "[1, 2, 3]", "suffix": "[4 5]", "chat": json.dumps(turns), "text": text}
+        for text in ("[1]", "[2] A note")
+    ]
+    pd.DataFrame(listed).to_csv(tmp_path / "a.csv")
+    book = workbook(tmp_path / "a.xlsx", a=cells(listed))
+    for path in (tmp_path / "a.csv", book, pd.read_csv(tmp_path / "a.csv")):
+        assert [list(map(list, pair)) for pair in contents(path)] == [[[1, 2, 3], [4, 5]]] * 2
+        assert lists(path, text_column="suffix") == [[4, 5]] * 2
+        assert contents(path, text_column="chat")[1].turns == turns
+        assert contents(path, text_column="text") == ["[1]", "[2] A note"]
+
+
+def test_a_header_may_have_phrases(tmp_path):
+    assert contents(write(tmp_path / "a.csv", "author,text,date posted\na,b,c\n")) == ["b"]
+
+
+def test_a_format_is_not_forced_on_a_file_that_is_named_otherwise(tmp_path):
+    first, second = write(tmp_path / "a.txt", "a"), write(tmp_path / "b.jsonl", '{"text": "b"}')
+    with pytest.raises(JaxmemError, match=r"b\.jsonl is named as jsonl"):
+        rows(Paired(first, second), format="lines")
+    assert contents(Paired(write(first, '"a"'), second), format="json") == [("a", "b")]
+
+
+def test_pairs_whose_ids_are_out_of_step_are_refused():
+    def named(ids):
+        return [{"id": each, "text": "a"} for each in ids]
+
+    with pytest.raises(JaxmemError, match="same ids in different orders"):
+        rows(Paired(named("abc"), named("cab")))
+    for prefixes in (named("abc"), named("201"), ["a"] * 3):
+        assert len(rows(Paired(prefixes, named("201")))) == 3
+
+
+def test_a_frames_id_is_whole_despite_a_gap():
+    assert rows(pd.DataFrame({"id": [3, None], "text": ["a", "b"]})) == [("3", "a"), ("1", "b")]

@@ -102,6 +102,8 @@ def test_controls_with_plain_hashes_are_found_in_a_corpus(model, tmp_path):
     ("name", "content"),
     [
         ("a.csv", "My secret diary\nThe next row\n"),
+        ("a.csv", "Alice secret,control,HIV positive\n"),
+        ("a.csv", "secret,control\nbob,treated\n"),
         ("a.csv", "1,secret\n2,other\n"),
         ("a.csv", "secret,secret\nalice,smith\n"),
         ("a.csv", "7,The secret is in the body, title, or name\n"),

@@ -1,7 +1,9 @@
 """The formats of files, and the reader of each."""
 
+import itertools
+import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from jaxmem.errors import JaxmemError
@@ -56,10 +58,37 @@ def format_of(path: Path, given: Format = "auto") -> str:
     """The format that was given, or else the one that the file's extension names."""
     if given != "auto":
         return given
+    return _BY_EXTENSION.get(_extension(path), TEXT)
+
+
+def _extension(path: Path) -> str:
     name = path.name.lower()
     while tail := _TAIL.search(name):
         name = name[: tail.start()]
-    return _BY_EXTENSION.get(Path(name).suffix, TEXT)
+    return Path(name).suffix
+
+
+def check_fits_all(given: Format, inputs: Sequence[Sequence[Path]]) -> None:
+    """Refuses a format that is meant for one input's files, and would misread another's."""
+    kinds = ({_kind(format_of(path)): path for path in paths} for paths in inputs)
+    alike = [each for each in kinds if len(each) == 1]  # a mixed folder names no format
+    if given == "auto" or len(set().union(*alike)) < 2:
+        return
+    for kind, path in (item for each in alike for item in each.items()):
+        if kind == TEXT:  # any other format refuses a text that is not in it
+            is_misread = given == "html" and _extension(path) in (".txt", ".text", ".md")
+        else:
+            is_misread = kind != _kind(given)
+        if is_misread:
+            raise JaxmemError(
+                f"--format={given} is for every input, but {path} is named as {format_of(path)} "
+                "and another is not; save or name them alike"
+            )
+
+
+def _kind(format: str) -> str:
+    """Formats that share a reader are of one kind."""
+    return {"jsonl": "json", "tsv": "csv"}.get(format, format)
 
 
 def read_one_text(path: Path, given: Format, wanted: Wanted) -> str:
@@ -76,7 +105,10 @@ def read_one_text(path: Path, given: Format, wanted: Wanted) -> str:
 
 
 def _table_in(text: str, wanted: Wanted) -> str | None:
-    """The format of a table with a wanted column, if the text starts as one."""
+    """The format of JSON Lines, or of a table with a wanted column, if the text starts as one."""
+    top = [line[0] for line in itertools.islice(re.finditer(r"\S.*", text), 2)]
+    if len(top) == 2 and all(map(_is_json_object, top)):
+        return "json"
     head = text[:_HEAD].lstrip()
     if re.match(r'(\[\s*)?\{\s*"', head):
         keys = re.findall(r'"([^"\\]{1,40})"\s*:', head)
@@ -90,3 +122,10 @@ def _table_in(text: str, wanted: Wanted) -> str | None:
         ):
             return "csv"
     return None
+
+
+def _is_json_object(line: str) -> bool:
+    try:
+        return isinstance(json.loads(line), dict)
+    except (ValueError, RecursionError):
+        return False

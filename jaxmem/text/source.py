@@ -12,9 +12,10 @@ from typing import Any
 
 from jaxmem.errors import JaxmemError
 from jaxmem.storage import is_remote
-from jaxmem.text.columns import ID, PREFIX, SUFFIX, Columns, Wanted, column_advice
+from jaxmem.text.columns import ID, PREFIX, SUFFIX, Columns, Wanted, column_advice, fold
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.files import Files
+from jaxmem.text.formats import check_fits_all
 from jaxmem.text.layout import AUTOMATIC, Layout
 from jaxmem.text.records import BLANK, Content, Pair, RawRow, Record, plain, to_record
 from jaxmem.text.tables.in_memory import read_object
@@ -68,6 +69,10 @@ class _Input:
             elif self._side:
                 blanks += 1
 
+    @property
+    def has_ids(self) -> bool:
+        return self.columns is not None and ID in map(fold, self.columns.available)
+
     def describe(self) -> dict[str, Any]:
         return {
             "path": self.path,
@@ -89,6 +94,8 @@ class Source:
         if isinstance(data, Paired):
             self._input = _Input(data.prefixes, layout, label_column, PREFIX)
             self._suffixes = _Input(data.suffixes, layout, label_column, SUFFIX)
+            halves = self._input.files, self._suffixes.files
+            check_fits_all(layout.format, [each.paths for each in halves if each])
         else:
             self._input = _Input(data, layout, label_column)
         self.name = self._input.name
@@ -145,6 +152,7 @@ class Source:
 
 def _pairs(prefixes: _Input, suffixes: _Input) -> Iterator[Record]:
     both = itertools.zip_longest(prefixes, suffixes)
+    unequal: list[tuple[str, str]] = []
     for row, (first, second) in enumerate(both):
         if first is None or second is None:
             longer = row + 1 + sum(1 for _ in both)
@@ -153,9 +161,16 @@ def _pairs(prefixes: _Input, suffixes: _Input) -> Iterator[Record]:
                 f"{prefixes.name} has {counts[0]:,} rows and {suffixes.name} {counts[1]:,}; "
                 "each prefix needs one suffix"
             )
+        if first.id != second.id and prefixes.has_ids and suffixes.has_ids:
+            unequal.append((first.id, second.id))
         pair = Pair.of(_half(first), _half(second), second.where)
         yield replace(
             first, content=pair, label=second.label if first.label is None else first.label
+        )
+    if unequal and sorted(a for a, _ in unequal) == sorted(b for _, b in unequal):
+        raise JaxmemError(
+            f"{prefixes.name} and {suffixes.name} have the same ids in different orders; "
+            "rows are paired by their places, so sort both alike"
         )
 
 

@@ -42,7 +42,8 @@ def read_arrow(path: Path, wanted: Wanted) -> Iterator[RawRow]:
     """Arrow has two forms: files, as Feather writes, and streams, as `datasets` does."""
     with open_binary(path) as stream:
         is_file = stream.read(6) == b"ARROW1"
-    with _reading(path, "Arrow"), open_binary(path) as stream:
+    # A file is read from its end, so only a stream can be unpacked on the way.
+    with _reading(path, "Arrow"), path.open("rb") if is_file else open_binary(path) as stream:
         reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
         batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
         names = reader.schema.names

@@ -12,6 +12,7 @@ from jaxmem.text.columns import Wanted
 from jaxmem.text.records import BLANK, RawRow
 from jaxmem.text.streams import MOST_CHARACTERS, chunks, lines, too_long
 from jaxmem.text.tables import header
+from jaxmem.text.tables.cells import with_lists
 
 SEPARATORS = ",;\t|"
 
@@ -25,7 +26,8 @@ def read_csv(path: Path, wanted: Wanted, separators: str = SEPARATORS) -> Iterat
         for each in header.possible_headers(_first_rows(head, separator), separator)
     ]
     if found := header.find_header(possible, wanted, path):
-        yield from _rows(path, found, wanted)
+        where = f"{path}, line {found.line + 1}"
+        yield from with_lists(lambda: _rows(path, found), found.names, wanted, where)
     elif possible:
         raise header.no_header(possible, wanted, path)
 
@@ -42,10 +44,9 @@ def _first_rows(head: str, separator: str) -> header.Rows:
     return rows
 
 
-def _rows(path: Path, found: header.Header, wanted: Wanted) -> Iterator[RawRow]:
+def _rows(path: Path, found: header.Header) -> Iterator[RawRow]:
     separator, where = found.separator, f"{path}, line {found.line + 1}"
     names = found.names
-    needed = wanted.among(names, where)
     rest = itertools.islice(lines(path), found.line, None)
     top = next(rest)
     reader = _reader(itertools.chain([top], rest), separator, top, strict=True)
@@ -61,7 +62,7 @@ def _rows(path: Path, found: header.Header, wanted: Wanted) -> Iterator[RawRow]:
                     f"quote texts that hold {separator!r} or a line break"
                 )
             else:
-                yield header.named_row(where, names, needed, cells)
+                yield RawRow(where, dict(zip(names, cells, strict=False)))
             where = f"{path}, line {found.line + reader.line_num + 1}"
     except csv.Error as error:
         if "field limit" in str(error):

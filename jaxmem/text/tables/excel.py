@@ -1,5 +1,6 @@
 """Excel workbooks. A sheet gives the rows that it would give if saved as CSV."""
 
+import functools
 import itertools
 import re
 import warnings
@@ -14,6 +15,7 @@ from jaxmem.text.columns import Wanted
 from jaxmem.text.records import BLANK, RawRow
 from jaxmem.text.streams import unreadable
 from jaxmem.text.tables import header
+from jaxmem.text.tables.cells import with_lists
 
 MOST_BYTES = 500_000_000  # unpacked: a workbook's strings are all held in memory
 
@@ -56,19 +58,22 @@ def _rows(path: Path, stream: BinaryIO, wanted: Wanted) -> Iterator[RawRow]:
     if not tables and any(possible.values()):
         raise header.no_header(list(itertools.chain(*possible.values())), wanted, path)
     for title, found in tables.items():
-        names = found.names
-        needed = wanted.among(names, path)
-        for line, cells in itertools.islice(_cells(*sheets[title]), found.line + 1, None):
-            where, cells = f"{path}, row {line + 1}", cells + [""] * len(names)
-            if any(cells[names.index(name)] == _NOT_CALCULATED for name in needed):
-                raise JaxmemError(
-                    f"{where}: a formula with no saved value; save the file again from a "
-                    "spreadsheet, or as text if the cell is a text that starts with ="
-                )
-            is_blank = header.is_blank(cells[: len(names)])
-            yield (
-                RawRow(where, BLANK) if is_blank else header.named_row(where, names, needed, cells)
+        rows = functools.partial(_sheet_rows, path, sheets[title], found, wanted)
+        yield from with_lists(rows, found.names, wanted, path)
+
+
+def _sheet_rows(path: Path, sheet: Any, found: header.Header, wanted: Wanted) -> Iterator[RawRow]:
+    names = found.names
+    needed = wanted.among(names, path)
+    for line, cells in itertools.islice(_cells(*sheet), found.line + 1, None):
+        where, cells = f"{path}, row {line + 1}", cells + [""] * len(names)
+        if any(cells[names.index(name)] == _NOT_CALCULATED for name in needed):
+            raise JaxmemError(
+                f"{where}: a formula with no saved value; save the file again from a "
+                "spreadsheet, or as text if the cell is a text that starts with ="
             )
+        is_blank = header.is_blank(cells[: len(names)])
+        yield RawRow(where, BLANK if is_blank else dict(zip(names, cells, strict=False)))
 
 
 def _workbook(stream: BinaryIO, *, data_only: bool) -> Any:

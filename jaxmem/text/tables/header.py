@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from jaxmem.errors import JaxmemError
-from jaxmem.text.columns import MASK, TOKEN_COLUMNS, Wanted, fold, is_name
-from jaxmem.text.records import RawRow, parse_json
+from jaxmem.text.columns import Wanted, fold, is_name
 
 WITHIN = 50  # lines from the top
 
@@ -19,6 +18,7 @@ _COMMON_NAMES = re.compile(
     "|article|question|answer|prompt|response|completion|instruction|input|output|prefix|suffix"
     "|code|data|control|controls|reason"
 )
+_QUOTABLE = re.compile(rf"{_COMMON_NAMES.pattern}|n")  # in a row that may yet be data
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,7 @@ def find_header(possible: list[Header], wanted: Wanted, where: object) -> Header
     """
     top = min((each.line for each in possible), default=0)
     named = [each for each in possible if wanted.find(each.names)]
+    named = [each for each in named if not _names_a_value(each, wanted)]
     named = [each for each in named if each.line == top or not _is_data(each, top, possible)]
     named.sort(key=lambda each: (each.line, -each.width))
     headers = [next(same) for _, same in itertools.groupby(named, lambda each: each.line)]
@@ -96,6 +97,18 @@ def find_header(possible: list[Header], wanted: Wanted, where: object) -> Header
             "remove the title, or quote the texts"
         )
     return later
+
+
+def _names_a_value(row: Header, wanted: Wanted) -> bool:
+    """Whether its one known name recurs in that column, as a kind of message called text would."""
+    if row.width < 2 or row.common_names > 1:
+        return False
+    return any(
+        name == cell and wanted.find([name])
+        for _, cells in row.below
+        if cells != row.cells and len(cells) == len(row.cells)
+        for name, cell in zip(row.cells, cells, strict=True)
+    )
 
 
 def _is_data(row: Header, top: int, possible: list[Header]) -> bool:
@@ -120,7 +133,12 @@ def no_header(possible: list[Header], wanted: Wanted, where: object) -> JaxmemEr
     tops = sorted({each.line for each in possible})[:3]
     likely = [each for each in possible if each.line in tops and _looks_like_header(each)]
     if widest := max(likely, key=lambda each: each.width, default=None):
-        return wanted.missing(filter(None, widest.names), where)
+        names = list(filter(None, widest.names))
+        shown = [name if _QUOTABLE.fullmatch(fold(name)) else "" for name in names]
+        if widest.common_names == len(names):
+            return wanted.missing(names, where)
+        if 2 * widest.common_names >= len(names) and any(shown):
+            return wanted.missing(shown, where)
     advice = f", or name its column with --{wanted.flag}" if wanted.flag else ""
     return JaxmemError(
         f"{where}: no column named {wanted.described}; give the table a header{advice}"
@@ -130,13 +148,3 @@ def no_header(possible: list[Header], wanted: Wanted, where: object) -> JaxmemEr
 def _looks_like_header(header: Header) -> bool:
     are_names = all(map(is_name, filter(None, header.names)))
     return header.common_names > 0 and are_names and not header.is_prose
-
-
-def named_row(where: str, names: list[str], needed: list[str], cells: list[str]) -> RawRow:
-    """A spreadsheet holds only text, so lists of token ids are parsed here."""
-    row: dict[str, object] = dict(zip(names, cells, strict=False))
-    for name in needed:
-        if fold(name) in TOKEN_COLUMNS or fold(name).endswith(("input_ids", MASK)):
-            listed = ",".join(str(row[name]).strip("[] \n").replace(",", " ").split())
-            row[name] = parse_json(f"[{listed}]", where, "a list of token ids")
-    return RawRow(where, row)

@@ -6,9 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from jaxmem.errors import JaxmemError
-from jaxmem.text.columns import Wanted
-from jaxmem.text.records import RawRow
+from jaxmem.text.columns import ID, Wanted, fold
+from jaxmem.text.records import RawRow, as_name, plain
 from jaxmem.text.tables.arrays import arrow_rows
+from jaxmem.text.tables.cells import with_lists
 
 
 def is_table(data: Any) -> bool:
@@ -16,7 +17,16 @@ def is_table(data: Any) -> bool:
 
 
 def read_object(data: Any, wanted: Wanted, unit: str = "row") -> Iterator[RawRow]:
-    return (RawRow(f"{unit} {number}", row) for number, row in enumerate(_rows(data, wanted)))
+    rows = _rows(data, wanted)
+    if is_table(data):
+        rows = map(_with_whole_id, rows)
+    return (RawRow(f"{unit} {number}", row) for number, row in enumerate(rows))
+
+
+def _with_whole_id(row: dict[str, Any]) -> dict[str, Any]:
+    """One gap makes pandas turn a column of integers into floats."""
+    ids = [name for name in row if fold(name) == ID and isinstance(plain(row[name]), float)]
+    return row | {name: as_name(row[name]) for name in ids}
 
 
 def _rows(data: Any, wanted: Wanted) -> Iterable[Any]:
@@ -39,5 +49,9 @@ def _pandas_rows(frame: Any, wanted: Wanted) -> Iterator[dict[str, Any]]:
     if levels := [name for name in frame.index.names if name and name not in frame.columns]:
         frame = frame.reset_index(levels)  # as in the file that pandas would write
     names = list(map(str, frame.columns))
-    wanted.among(names, "the data")  # refuses a table that lacks a column, or repeats one
-    return (dict(zip(names, row, strict=True)) for row in frame.itertuples(index=False, name=None))
+
+    def rows() -> Iterator[RawRow]:
+        for number, cells in enumerate(frame.itertuples(index=False, name=None)):
+            yield RawRow(f"row {number}", dict(zip(names, cells, strict=True)))
+
+    return (row.value for row in with_lists(rows, names, wanted, "the data"))
