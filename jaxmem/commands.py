@@ -129,7 +129,8 @@ def _report(*runs: str, out: str = "", **given: Any) -> None:
         )
     first = runs[0].rstrip("/") if is_remote(runs[0]) else locate(runs[0]).resolve()
     out = out or _unused_folder(f"{first}-report")
-    _announce(jaxmem.reanalyse(*runs, originals=list(originals.values()), out=out, **given), out)
+    files = list(originals.values())
+    _announce(jaxmem.reanalyse(*runs, originals=files, out=out, progress=True, **given), out)
 
 
 def _has_controls(run: str) -> bool:

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,6 +14,8 @@ import jaxmem
 from jaxmem import JaxmemError
 from jaxmem.api.originals import with_text
 from jaxmem.options import ScoreOptions
+from jaxmem.sweeps.config import read_config
+from jaxmem.sweeps.grid import Grid
 from jaxmem.text.layout import Layout
 from jaxmem.text.source import Source, sample
 from jaxmem.text.splitting import split_rows
@@ -253,6 +256,12 @@ def test_two_files_are_scored_as_pairs_and_read_again(model, twin, tmp_path):
     scores = jaxmem.score(model, first, suffixes=second, format="lines", **options)
     moved = second.rename(tmp_path / "moved")
     assert with_text(scores, [moved]).rows()["suffix_text"].to_pylist() == [" Work", " any"]
+    for files in ([moved], [moved, first]):
+        jaxmem.reanalyse(scores, originals=files, show_text=True)
+    moved.rename(second)
+    for files in (["absent"], [first, write(moved, " other\n words")]):
+        with pytest.raises(JaxmemError, match=f"not the original of any run: .*{files[-1]}"):
+            jaxmem.reanalyse(scores, originals=files, show_text=True)
 
 
 def test_empty_rows_among_pairs_are_counted():
@@ -272,3 +281,53 @@ def test_a_row_one_longer_than_the_context(saved):
     assert scores.log_probs(epsilon=0)[0] == pytest.approx(each[*row[8:]], abs=1e-4)
     del each[0, row[9]]  # the end-of-text token ends a continuation
     assert scores.log_probs()[0] == pytest.approx(np.logaddexp.reduce([*each.values()]), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("command", "names", "format"),
+    [("calibrate", ("a.txt", "b.jsonl"), "lines"), ("census", ("a.html", "b.txt"), "html")],
+)
+def test_a_format_for_the_data_is_not_forced_on_the_controls(
+    model, tmp_path, command, names, format
+):
+    files = [write(tmp_path / name, JSONL) for name in names]
+    with pytest.raises(JaxmemError, match=f"{names[1]} is named as"):
+        getattr(jaxmem, command)(model, *files, format=format)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("c.dat", "--corpus_format=json"), ("c.jsonl", "with --corpus_column$")]
+)
+def test_an_error_about_the_corpus_names_its_own_flags(model, tmp_path, name, advice):
+    corpus = write(tmp_path / name, '{"content": "a"}\n' * 2)
+    with pytest.raises(JaxmemError, match=advice):
+        jaxmem.score(model, [tiny.LICENCE], training_corpus=corpus)
+
+
+def test_finished_runs_and_lists_are_announced_and_take_no_layout(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(Path(__file__).parent / "fixtures" / "runs-0.2.0")
+    for option in ({"format": "lines"}, {"text_column": "body"}, {"sample": 3}):
+        with pytest.raises(JaxmemError, match="no effect on finished runs"):
+            jaxmem.calibrate(None, "calibrate", "calibrate", **option)
+    exclude = write(tmp_path / "a.csv", "id,reason\n3,seen\n")
+    jaxmem.reanalyse("calibrate", exclude=exclude, progress=True)
+    pairs, ranges = [("census", "census")], []
+    jaxmem.census(None, pairs=pairs, exclude=ranges, rules="published", progress=True)
+    assert capsys.readouterr().err.splitlines()[:6] == [
+        "run: calibrate (a finished calibrate run): its saved scores",
+        f"exclude: {exclude} (csv): 1 row",
+        "candidate: census (a finished census run): its saved scores",
+        "control: census (a finished census run): its saved scores",
+        "pairs: rows (from Python): 1 row",
+        "exclude: rows (from Python): 0 rows",
+    ]
+
+
+def test_a_sweeps_shared_lengths_pass_over_its_pairs():
+    def suffixes(**data):
+        config = {"models": "m", "data": data, "options": {"prefix": 8, "suffix": 9}}
+        return [task.keywords.get("suffix") for task in Grid.of(read_config(config)).tasks]
+
+    pairs = {"data": "a", "suffixes": "b"}
+    assert suffixes(a="a", b=pairs, c=pairs | {"suffix": 7}) == [9, None, 7]
+    assert suffixes(b=pairs) == [9]  # to be refused, since no cell can use it

@@ -1,7 +1,8 @@
 """What a training corpus says of a run's sequences: their repetitions, and contamination."""
 
 import itertools
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ from jaxmem.text.contamination import PROBE_TOKENS, NearDuplicates
 from jaxmem.text.corpus import Cuts, scan
 from jaxmem.text.labels import REPETITIONS
 from jaxmem.text.lists import CONTROL
+from jaxmem.text.records import Record
 from jaxmem.text.repetitions import MatchCounter, TokenCounter
 from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import Data, Source
@@ -52,7 +54,7 @@ class CorpusFindings:
         duplicates = NearDuplicates(probed) if probed else None
 
         source, quiet = Source(corpus, options.corpus_layout), not (progress and hosts.is_first())
-        rest = iter(source)
+        rest = _records(source)
         first = next(rest)  # a corpus may take hours, so its layout is checked at once
         check_layout_used(options.corpus_layout, [source.describe()], corpus=True)
         records = tqdm(itertools.chain([first], rest), "corpus", unit=" documents", disable=quiet)
@@ -89,6 +91,15 @@ class CorpusFindings:
             name, column = REPETITIONS, _by_hash(hashes, self._counts, pa.int64()).fill_null(0)
         table = scores.without(name).append_column(name, column)
         return Scores(table, self.noted_in(scores.provenance, role))
+
+
+def _records(corpus: Source) -> Iterator[Record]:
+    """The readers advise the data's flags, and the corpus has its own."""
+    try:
+        yield from corpus
+    except JaxmemError as error:
+        message = re.sub(r"--text_column(, or two with .*)?", "--corpus_column", str(error))
+        raise JaxmemError(message.replace("--format", "--corpus_format")) from error
 
 
 def _by_hash(hashes: pa.Array, values: dict, kind: pa.DataType) -> pa.Array:

@@ -7,9 +7,14 @@ from typing import Any
 from jaxmem import hosts
 from jaxmem.errors import JaxmemError
 from jaxmem.names import escaped
-from jaxmem.options import ScoreOptions
-from jaxmem.text.layout import Layout
+from jaxmem.options import LAYOUT_OPTIONS, ScoreOptions
+from jaxmem.results.opening import Run
+from jaxmem.text.documents import path_of
+from jaxmem.text.files import find_files
+from jaxmem.text.formats import check_fits_all
+from jaxmem.text.layout import Format, Layout
 from jaxmem.text.sequences import Sequences
+from jaxmem.text.source import Paired
 from jaxmem.text.splitting import TEXTS
 
 
@@ -24,6 +29,29 @@ def review_inputs(
         _check_cuts_used(options, [sequences for _, sequences in fresh])
     for role, sequences in fresh:
         announce(role, sequences.data, progress)
+
+
+def check_format_fits(format: Format, inputs: Sequence[Any]) -> None:
+    """Before they are read, since a misread file would fail with another cause, or not at all."""
+    if format == "auto":
+        return
+    halves = [
+        half
+        for data in inputs
+        for half in ((data.prefixes, data.suffixes) if isinstance(data, Paired) else (data,))
+    ]
+    check_fits_all(format, [find_files(path)[1] for path in map(path_of, halves) if path])
+
+
+def check_as_recorded(given: dict[str, Any], runs: Sequence[ScoreOptions]) -> None:
+    """Where every input is a finished run, nothing is read or drawn again."""
+    for name in (*LAYOUT_OPTIONS, "sample", "seed", "precision"):
+        recorded = [getattr(each, name) for each in runs]
+        if given.get(name) is not None and given[name] not in recorded:
+            raise JaxmemError(
+                f"{name} has no effect on finished runs: it was {recorded[0]}, "
+                f"and is {given[name]} here"
+            )
 
 
 def check_layout_used(layout: Layout, inputs: list[dict[str, Any]], corpus: bool = False) -> None:
@@ -56,8 +84,23 @@ def _check_cuts_used(options: ScoreOptions, groups: list[Sequences]) -> None:
 
 
 def announce(role: str, data: dict[str, Any], progress: bool) -> None:
+    _say(f"{role}: {how_read(data)}", progress)
+
+
+def announce_list(role: str, table: dict[str, Any] | None, progress: bool) -> None:
+    """For a table of exclusions or of pairs, if there is one."""
+    if table:
+        _say(f"{role}: {_file(table)}: {_counted(table['rows'], 'row')}", progress)
+
+
+def announce_run(role: str, given: Any, run: Run, progress: bool) -> None:
+    name = path_of(given) or "a result from Python"
+    _say(f"{role}: {name} (a finished {run.command} run): its saved scores", progress)
+
+
+def _say(line: str, progress: bool) -> None:
     if progress and hosts.is_first():
-        print(f"{role}: {how_read(data)}", file=sys.stderr)
+        print(escaped(line), file=sys.stderr)
 
 
 def how_read(data: dict[str, Any]) -> str:
@@ -76,7 +119,7 @@ def how_read(data: dict[str, Any]) -> str:
             "too_short": "too short",
         }
         counts += [f"{data[key]:,} {words}" for key, words in later.items() if key in data]
-    return escaped(f"{line}: {', '.join(counts)}")
+    return f"{line}: {', '.join(counts)}"
 
 
 def _file(data: dict[str, Any]) -> str:

@@ -102,12 +102,12 @@ def _read_as_recorded(
         raise
 
 
-def _candidates(data: dict[str, Any], files: Sequence[Any]) -> list[Any]:
+def candidates(data: dict[str, Any], files: Sequence[Any]) -> list[Any]:
     """The files that were given, and then the one that was recorded."""
     found = [*files, data["location"]] if data["location"] else list(files)
     if "suffixes" not in data:
         return found
-    pairs = itertools.product(found, _candidates(data["suffixes"], files))
+    pairs = itertools.product(found, candidates(data["suffixes"], files))
     return [Paired(first, second) for first, second in pairs]
 
 
@@ -115,7 +115,7 @@ def find_original(
     scores: Scores, files: Sequence[Any], read: Callable[[Any], tuple[Found, dict[str, Any]]]
 ) -> Found:
     faults = []
-    for file in _candidates(scores.data, files):
+    for file in candidates(scores.data, files):
         try:
             found, described = read(file)
         except (JaxmemError, OSError) as error:

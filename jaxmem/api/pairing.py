@@ -10,7 +10,7 @@ from jaxmem.results.census import Pairing, controls_of
 from jaxmem.results.survey import characters_kept, identity, left_out
 from jaxmem.runs.folder import is_run
 from jaxmem.text.documents import find_documents, path_of
-from jaxmem.text.lists import CANDIDATE, CONTROL, read_pairs
+from jaxmem.text.lists import CANDIDATE, CONTROL, describe_list, read_pairs
 from jaxmem.text.source import Data
 
 
@@ -41,6 +41,8 @@ def pair_up(
         against = [index for each in pool for index in indices(CONTROL, each)]
         tested += [index for each in others for index in indices(CANDIDATE, each)]
         pairings += [(index, *against) if against else (index, None) for index in tested]
+    if pairs is not None:
+        members[0].pairs = describe_list(pairs, len(listed))
     return members, tuple(pairings)
 
 

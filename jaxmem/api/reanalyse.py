@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxmem.api.exclusions import Outline, assign
+from jaxmem.api.inputs import announce_list, announce_run
 from jaxmem.api.matching import Matching, check_overlap
 from jaxmem.api.originals import original_document, regrouped, with_text
 from jaxmem.api.recovery import Recovery, check_is_original
@@ -30,6 +31,7 @@ def reanalyse(
     originals: Sequence[Any] = (),
     model: Any = None,
     out: str | os.PathLike | None = None,
+    progress: bool = False,
     **options: Any,
 ) -> Run | Comparison:
     """Analyses finished runs again, without the weights. Several give a `Comparison`.
@@ -41,6 +43,7 @@ def reanalyse(
             new `group_by`, and for what guarded rules need and a run lacks.
         model: for its tokenizer, if guarded rules need that and the run's model has moved.
         out: a folder to write.
+        progress: whether to say how each input was read.
         **options: `alpha`, `budget`, `confidence`, `group_by`, `rules` and `show_text`. Those
             that are left out keep the run's values.
     """
@@ -58,6 +61,9 @@ def reanalyse(
             if name in opened:
                 name += f" ({number})"
             opened[name] = run if isinstance(run, Run) else open_run(run)
+            announce_run("run", run, opened[name], progress)
+        if exclusions is not None:
+            announce_list("exclude", exclusions.described, progress)
         revision = _Revision(options, exclusions, originals, model)
         revision.check_inputs(list(opened.values()))
         revised = {name: revision.of(run) for name, run in opened.items()}
@@ -89,7 +95,7 @@ class _Revision:
                 "rules need them"
             )
         for file in self._originals:
-            check_is_original(file, [group.scores for group in groups])
+            check_is_original(file, [group.scores for group in groups], self._originals)
 
     def _is_guarded(self, run: Run) -> bool:
         return self._options.get("rules", run.rules) == GUARDED

@@ -4,19 +4,20 @@ import collections
 import dataclasses
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxmem.api.originals import find_original, original_document
+from jaxmem.api.originals import candidates, find_original, original_document
 from jaxmem.errors import JaxmemError
 from jaxmem.options import CensusOptions
 from jaxmem.results.groups import Group
 from jaxmem.results.scores import Scores
 from jaxmem.runs.table import REPETITIVE, repetitive
 from jaxmem.text.copies import COPY, is_copy
-from jaxmem.text.documents import Document
+from jaxmem.text.documents import Document, path_of
+from jaxmem.text.layout import Layout
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Source
 from jaxmem.text.splitting import split_rows
@@ -87,15 +88,12 @@ class _RecordedLanguage:
         return model.tokenizer
 
 
-def check_is_original(file: Any, runs: Sequence[Scores]) -> None:
+def check_is_original(file: Any, runs: Sequence[Scores], given: Sequence[Any]) -> None:
     """A mistyped file must not be passed over for the one that a run recorded."""
-    if any("suffixes" in each.data for each in runs):
-        return  # one file of a pair has no fingerprint of its own
     faults = []
-    readers = {(each.data["unit"] == "window", each.options.layout) for each in runs}
-    for is_document, layout in readers:
+    for data, is_document, layout in _readings(file, runs, given):
         try:
-            read = Document.read(file, layout, "") if is_document else Source(file, layout)
+            read = Document.read(data, layout, "") if is_document else Source(data, layout)
             if isinstance(read, Source):
                 collections.deque(read, maxlen=0)  # its fingerprint is known once it is read
         except JaxmemError as error:
@@ -104,8 +102,23 @@ def check_is_original(file: Any, runs: Sequence[Scores]) -> None:
         described = read.describe()
         if any(each.data["fingerprint"] == described["fingerprint"] for each in runs):
             return
-        faults.append(f"{described['path'] or 'the text given'} has another fingerprint")
-    raise JaxmemError(f"not the original of any run: {min(faults)}")
+        faults.append(f"{path_of(file) or 'the text given'} has another fingerprint")
+    own = [each for each in faults if (path_of(file) or "") in each]
+    reason = min(own or faults, default="the other file of its pair is needed too")
+    raise JaxmemError(f"not the original of any run: {reason}")
+
+
+def _readings(
+    file: Any, runs: Sequence[Scores], given: Sequence[Any]
+) -> Iterator[tuple[Any, bool, Layout]]:
+    """Half of a pair has no fingerprint of its own, so it is read with each possible other half."""
+    whole = [each for each in runs if "suffixes" not in each.data]
+    for is_document, layout in {(s.data["unit"] == "window", s.options.layout) for s in whole}:
+        yield file, is_document, layout
+    for scores in (each for each in runs if "suffixes" in each.data):
+        for pair in candidates(scores.data, given):
+            if pair.prefixes is file or pair.suffixes is file:
+                yield pair, False, scores.options.layout
 
 
 def by_row(scores: Scores, sequences: Sequences, values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,13 @@ import pyarrow.compute as pc
 
 from jaxmem.api.corpus import CorpusFindings
 from jaxmem.api.exclusions import Outline, assign, ids_among
-from jaxmem.api.inputs import review_inputs
+from jaxmem.api.inputs import (
+    announce_list,
+    announce_run,
+    check_as_recorded,
+    check_format_fits,
+    review_inputs,
+)
 from jaxmem.api.originals import regrouped
 from jaxmem.api.recovery import Recovery
 from jaxmem.errors import JaxmemError
@@ -27,7 +33,7 @@ from jaxmem.runs.procedure import check_same_model, check_same_settings
 from jaxmem.runs.provenance import provenance
 from jaxmem.runs.table import TEXT_COLUMNS, TableBuilder
 from jaxmem.text.labels import REPETITIONS
-from jaxmem.text.lists import CONTROL, Exclusion
+from jaxmem.text.lists import CONTROL, Exclusion, Exclusions
 from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import Data
 
@@ -48,6 +54,7 @@ class Member:
     sequences: Sequences | None = None
     exclusions: tuple[Exclusion, ...] = ()
     corpus: CorpusFindings | None = None  # if the training corpus was searched for this group
+    pairs: dict[str, Any] | None = None  # the table of pairs that it is the first of
 
     @property
     def described(self) -> dict[str, Any]:
@@ -94,6 +101,10 @@ class Study:
         self.options: Any = kind.of(options, recorded)
         for group in self._finished:
             check_same_settings(group.name, group.scores.provenance["settings"], self.options)
+        if recorded is not None:
+            check_as_recorded(options, [group.scores.options for group in self._finished])
+        elif any(each.role == CONTROL for each in members):  # or else there is but one input
+            check_format_fits(self.options.format, [m.data for m in members if not m.finished])
 
     @functools.cached_property
     def model(self) -> "Model":
@@ -108,9 +119,7 @@ class Study:
     def _recovery(self) -> Recovery:
         return Recovery(model=None if self._model[0] is None else self.model)
 
-    def prepare(
-        self, exclusions: dict[str, Exclusion], corpus: Data | None, progress: bool
-    ) -> None:
+    def prepare(self, exclusions: Exclusions, corpus: Data | None, progress: bool) -> None:
         """Reads and checks all input, which takes no weights."""
         for member in self.members:
             if not member.finished:
@@ -121,6 +130,7 @@ class Study:
                 scores = regrouped(member.finished.scores, group_by, [], counted)
                 member.finished = dataclasses.replace(member.finished, scores=scores)
         review_inputs([(m.role, m.sequences) for m in self.members], self.options, progress)
+        self._announce_others(exclusions, progress)
         outlines = [self._outline(each) for each in self.members]
         if len(units := {each.data["unit"] for each in outlines}) > 1:
             raise JaxmemError(f"one group is made of {'s, another of '.join(sorted(units))}s")
@@ -139,6 +149,14 @@ class Study:
         for member, excluded in zip(self.members, assigned, strict=True):
             earlier = member.finished.exclusions if member.finished else ()
             member.exclusions = tuple(dict.fromkeys(earlier + excluded))
+
+    def _announce_others(self, exclusions: Exclusions, progress: bool) -> None:
+        """The inputs that are not scored: finished runs and lists."""
+        for member in {(m.role, id(m.run)): m for m in self.members}.values():
+            if member.run is not None:
+                announce_run(member.role, member.data, member.run, progress)
+        announce_list("pairs", self.members[0].pairs, progress)
+        announce_list("exclude", exclusions.described, progress)
 
     def _outline(self, member: Member) -> Outline:
         if member.finished:

@@ -141,14 +141,25 @@ def _tasks(config: dict[str, Any], rules: str | None) -> Iterator[Task]:
     procedures = _fields(config["procedures"], "procedures") or {"default": {}}
     shared = {"command": config["command"]} | _fields(config["options"], "options")
     shared_rules = shared.pop("rules", None)  # a grid may also have scores, which take none
-    for data, entry in _fields(config["data"], "data").items():
-        given = entry if isinstance(entry, dict) else {"data": entry}
+    entries = _fields(config["data"], "data")
+    own = {
+        (data, name): _keywords(entry) | _fields(procedure, f"procedures.{name}")
+        for data, entry in entries.items()
+        for name, procedure in procedures.items()
+    }
+    unused = {cell: _unused_lengths(shared | keywords) for cell, keywords in own.items()}
+    # What no cell can use stays, and is refused.
+    by_none = set.intersection(*unused.values()) if unused else set()
+    for data, entry in entries.items():
+        given = _keywords(entry)
         unset = (name for name in given if given[name] is None and name not in _OPTION_NAMES)
         missing = tuple(f"data.{data}" + f".{name}" * (given is entry) for name in unset)
-        asked = {
-            str(name): shared | given | _fields(procedure, f"procedures.{name}")
-            for name, procedure in procedures.items()
-        }
+        asked = {}
+        for name in procedures:
+            dropped = unused[data, name] - by_none
+            asked[str(name)] = {k: v for k, v in shared.items() if k not in dropped} | own[
+                data, name
+            ]
         for keywords in (each for each in asked.values() if each["command"] != "score"):
             keywords["rules"] = rules or keywords.get("rules", shared_rules)
         for procedure, keywords in _sharing_passes(asked).items():
@@ -156,6 +167,19 @@ def _tasks(config: dict[str, Any], rules: str | None) -> Iterator[Task]:
                 yield _task(str(data), procedure, keywords, missing)
             except JaxmemError as error:
                 raise JaxmemError(f"{data}, {procedure}: {error}") from error
+
+
+def _keywords(entry: Any) -> Keywords:
+    return entry if isinstance(entry, dict) else {"data": entry}
+
+
+def _unused_lengths(keywords: Keywords) -> set[str]:
+    """Pairs and targets have lengths of their own."""
+    if any(
+        keywords.get(name) is not None for name in ("suffixes", "prefix_column", "suffix_column")
+    ):
+        return {"suffix"} if len(listed(keywords.get("prefix"))) > 1 else {"prefix", "suffix"}
+    return {"suffix"} if keywords.get("target") else set()
 
 
 def _fields(value: Any, name: str) -> Keywords:

@@ -12,7 +12,6 @@ from jaxmem.text.columns import Wanted, fold
 from jaxmem.text.formats import TABLE_READERS, format_of
 from jaxmem.text.records import as_name, plain
 from jaxmem.text.source import Data
-from jaxmem.text.tables.delimited import read_csv
 from jaxmem.text.tables.in_memory import is_table, read_object
 
 CANDIDATE, CONTROL = "candidate", "control"
@@ -34,9 +33,24 @@ class Exclusion:
     group: str | None = None
 
 
-def read_exclusions(data: Data | None) -> dict[str, Exclusion]:
+class Exclusions(dict[str, Exclusion]):
     """Each exclusion, by where it is written."""
-    exclusions = {}
+
+    described: dict[str, Any] | None = None  # their table, if one was given
+
+
+def describe_list(data: Data, rows: int) -> dict[str, Any]:
+    if not isinstance(data, str | os.PathLike):
+        return {"path": None, "rows": rows}
+    return {"path": os.fspath(data), "format": _format(locate(data)), "rows": rows}
+
+
+def _format(path: Path) -> str:
+    return format_of(path) if format_of(path) in TABLE_READERS else "csv"
+
+
+def read_exclusions(data: Data | None) -> Exclusions:
+    exclusions = Exclusions()
     for where, row in _rows([] if data is None else data, _EXCLUSIONS):
         if "reason" not in row:
             raise JaxmemError(f"{where}: every exclusion needs a reason")
@@ -49,6 +63,8 @@ def read_exclusions(data: Data | None) -> dict[str, Exclusion]:
             raise JaxmemError(f"{where}: group must be {CANDIDATE} or {CONTROL}")
         name = as_name(row["id"]) if "id" in row else None
         exclusions[where] = Exclusion(str(row["reason"]), name, start, end, group)
+    if data is not None:
+        exclusions.described = describe_list(data, len(exclusions))
     return exclusions
 
 
@@ -79,7 +95,7 @@ def _rows(data: Data, wanted: Wanted) -> Iterator[tuple[str, dict[str, Any]]]:
     elif not (path := locate(data)).is_file():
         raise JaxmemError(f"no file at {path}")
     else:
-        rows = TABLE_READERS.get(format_of(path), read_csv)(path, wanted)
+        rows = TABLE_READERS[_format(path)](path, wanted)
     for where, value, _ in rows:
         if isinstance(row := plain(value), Mapping):
             cells = {fold(name): plain(each) for name, each in row.items()}
