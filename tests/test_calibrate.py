@@ -124,7 +124,7 @@ def test_random_offsets_are_seeded_and_alike_in_both_groups(model):
         model, texts, texts[::-1], per_document=2, rules="published", **options
     )
     candidates, controls = (group.scores.rows().to_pylist() for group in result.groups)
-    assert sorted(row["hash"] for row in candidates) == sorted(row["hash"] for row in controls)
+    assert sorted(row["tokens"] for row in candidates) == sorted(row["tokens"] for row in controls)
     assert len({row["offset"] for row in candidates}) > 15 and result.test().certified_level is None
     for row in candidates:
         assert (
