@@ -15,7 +15,7 @@ import numpy as np
 
 import jaxmem
 from jaxmem import Census, Document
-from jaxmem.report.census_findings import verdict
+from jaxmem.report.census_findings import library_finding, verdict
 from jaxmem.report.terminal import aligned
 from jaxmem.stats.rates import percent
 
@@ -73,7 +73,8 @@ def main():
     others = sorted(peps.keys() - {"pep-0790", "pep-0719"})
     tested = sorted(np.random.default_rng(0).choice(others, TESTED, replace=False).tolist())
     pool = run("peps", tested, sorted(peps.keys() - {*tested}))
-    show("Against the other PEPs", alone(pool), texts)
+    print(f"As one census: {library_finding(pool.across())}\n")
+    show("Each alone, against the other PEPs", alone(pool), texts)
     show("Against 98 of them, and so by blocks", alone(pool, controls=98), texts)
     show("The refrain against them all", [run("refrain", ["refrain"], pool)], texts)
 

@@ -55,7 +55,8 @@ def claims(strata: list[Stratum]) -> str:
     chance = words.expected(sum(each.test.expected_by_chance for each in strata))
     stated = (
         f"Taken one by one, {flagged:,} of {tested:,} are flagged at the "
-        f"{percent(strata[0].alpha)} level, where chance alone would flag up to {chance}."
+        f"{percent(strata[0].alpha)} level, where chance alone would flag up to {chance} on "
+        "average."
     )
     if not flagged:
         return stated

@@ -72,7 +72,7 @@ def _comparison(readings: list[Reading]) -> str:
             f"all scored zero, so they measured no floor. The threshold, {threshold}, is instead "
             "the least probability that the budget reaches."
         )
-    sizes = sorted(each.book.characters for each in readings)
+    sizes = sorted({each.book.characters for each in readings})
     theirs = (
         f"documents' {sizes[0]:,} to {sizes[-1]:,}" if sizes[1:] else f"document's {sizes[0]:,}"
     )
@@ -253,7 +253,10 @@ def _tiles(census: Census, readings: list[Reading]) -> list[tuple[str, str]]:
         level = census.log_global_threshold(**first.book.measure._asdict())
         return [
             (f"{len(readings):,}", "documents"),
-            (f"{bound}{sum(each.is_finding for each in readings):,}", "are memorized in part"),
+            (
+                f"{bound}{sum(each.is_finding for each in readings):,}",
+                "are shown to be memorized in part",
+            ),
             (words.probability(level), "the highest threshold of any pair, τ(global)"),
         ]
     if first.is_finding:

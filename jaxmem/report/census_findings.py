@@ -93,7 +93,7 @@ def what_would_settle(reading: Reading) -> str:
     if not isinstance(test, BlockTest):
         return (
             f"{test.controls_needed(tested.p_needed) - test.controls:,} more controls could settle "
-            f"it, if none of them scores as high; each is best as long as the document ({length})"
+            f"it, if none of them scores as high; each should have the document's {length}"
         )
     if needed := test.characters_needed(tested.p_needed, control.characters):
         return (
@@ -136,8 +136,8 @@ def library_finding(readings: Sequence[Reading]) -> str:
         flagged = is_significant([each.test.p_value for each in tests], alpha).sum()
         return (
             f"{stated} Taken one by one, {flagged:,} have p ≤ {alpha:g}, where chance alone would "
-            f"flag up to {words.expected(alpha * len(tests))}. Verdicts rest on q-values, which "
-            "allow for that (Benjamini-Hochberg)."
+            f"flag up to {words.expected(alpha * len(tests))} on average. Verdicts rest on "
+            "q-values, which allow for that (Benjamini-Hochberg)."
         )
     if weak := sum(map(_is_weak, found)):
         stated += f" In {weak:,} it is one passage near the threshold, which is not a finding."
