@@ -108,7 +108,7 @@ def error(model, twin, inputs, arguments):
 
 def coverage(model, twin, inputs, arguments):
     """Of the interval of `unbiased` on memorized text, where plain sampling can give the truth."""
-    rows, draws = rows_between(model, likely_rows(model), 0.02, 1, 6), 4000
+    rows, draws = rows_between(model, likely_rows(model), 0.02, 1, 5), 1000
     truth = walks(model, rows, estimator="sample", samples=draws)[1][:, 0]
     width, seeds = arguments.unbiased_width, range(arguments.seeds)
     runs = [walks(model, rows, estimator="unbiased", beam_width=width, seed=s)[1] for s in seeds]

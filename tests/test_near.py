@@ -161,7 +161,8 @@ def test_estimates_are_unbiased_and_their_intervals_cover(
 
 @pytest.mark.parametrize("estimator", ["beam", "sample", "unbiased"])
 def test_batches_devices_and_room_in_the_cache_change_nothing(world, estimator, monkeypatch):
-    options = {"estimator": estimator, "decoding": "temperature=2", "beam_width": 3, "samples": 300}
+    size = {"samples": 300} if estimator == "sample" else {"beam_width": 3}
+    options = {"estimator": estimator, "decoding": "temperature=2", **size}
     expected = bounds(world.score(**options))
     assert (bounds(world.score(**options)) == expected).all()
     monkeypatch.setattr(shapes, "_CPU", shapes.replace(shapes._CPU, cache_bytes=20_000))
@@ -173,13 +174,8 @@ def test_batches_devices_and_room_in_the_cache_change_nothing(world, estimator, 
 
 @pytest.mark.parametrize("estimator", ["beam", "sample", "unbiased"])
 def test_a_floor_moves_mass_to_the_upper_bound(world, estimator):
-    options = {
-        "estimator": estimator,
-        "decoding": "temperature=2",
-        "beam_width": 50,
-        "samples": 5000,
-        "epsilon": 1,
-    }
+    size = {"samples": 5000} if estimator == "sample" else {"beam_width": 50}
+    options = {"estimator": estimator, "decoding": "temperature=2", "epsilon": 1, **size}
     free, floored = world.score(**options), world.score(floor=0.3, **options)
     truth = world.truth("temperature=2")[:, 1]
     assert (floored.log_probs() < free.log_probs()).any()
@@ -263,6 +259,7 @@ def test_verbatim_and_near_verbatim_are_each_calibrated_on_their_own_controls(wo
 
 def test_a_census_gives_both_coverages(model, tmp_path):
     options = {"prefix": 4, "suffix": 2, "epsilon": 1, "decoding": "temperature=1"}
+    options["rules"] = "published"  # the floor of guarded rules would set both thresholds
     census = jaxmem.census(model, LICENCE[:900], LICENCE[9000:9100], out=tmp_path, **options)
     assert census.log_threshold() > census.log_threshold(epsilon=0)
     assert {"verdict", "verbatim_verdict", "log_lower"} <= set(census.table.column_names)

@@ -149,13 +149,13 @@ class Scores(Result):
 
     @functools.cached_property
     def _sequence_codes(self) -> np.ndarray:
-        return _codes(self.table["hash"])
+        return self.table["hash"].combine_chunks().dictionary_encode().indices.to_numpy()
 
     @functools.cached_property
     def _document_codes(self) -> np.ndarray:
         if self.data["unit"] == "window":
             return self.table["offset"].to_numpy() // stretch_length(self.data["characters"])
-        return _codes(self.table["id"])
+        return pc.rank(self.table["id"].combine_chunks(), tiebreaker="dense").to_numpy()
 
     def _clusters_of(self, **which: Any) -> Clusters:
         chosen = {name: value for name, value in which.items() if name not in ("bound", "prefix")}
@@ -386,7 +386,3 @@ class Scores(Result):
         if skipped := self.table["log_prob"].null_count:
             return f"{len(self.table):,} rows, of which triage left {skipped:,} without a score"
         return terminal.score_summary(self)
-
-
-def _codes(names: pa.ChunkedArray) -> np.ndarray:
-    return pc.rank(names, tiebreaker="dense").to_numpy()
