@@ -15,12 +15,12 @@ import pyarrow as pa
 import jaxmem
 from benchmarks import measure
 from benchmarks.measure import timed
-from jaxmem.options import CensusOptions
+from jaxmem.core.layout import Layout
+from jaxmem.core.options import CensusOptions
 from jaxmem.results.groups import Group
 from jaxmem.scoring.ranks import rank_tokens
 from jaxmem.scoring.verbatim import score_tokens
-from jaxmem.text.layout import Layout
-from jaxmem.text.stretches import Stretches
+from jaxmem.text.chunks import Chunks
 from jaxmem.text.windows import cut_windows
 
 RANKS = (40, 100, 200, 400)
@@ -53,11 +53,11 @@ def time_the_rest(model, books, characters):
         jaxmem.Document(name, (books / name).read_text()[:characters])
         for name in ("sotu_2016.txt", "sotu_2022_control.txt")
     ]
-    spools = [cut_windows(each, model, options, None).spool for each in documents]
+    spools = [cut_windows(each, model, options, None).store for each in documents]
 
     def bare():
-        for spool in spools:
-            list(score_tokens(model.forward("auto"), spool, options.decodings))
+        for store in spools:
+            list(score_tokens(model.forward("auto"), store, options.decodings))
 
     bare()
     with tempfile.TemporaryDirectory() as folder:
@@ -106,11 +106,11 @@ def measure_loss(model, documents, stride):
 
     for document in documents:
         windows = cut_windows(document, model, options, None)
-        stretches = Stretches(document, model, options)
-        indices = np.arange(len(stretches.rows))
-        ranks = dict(rank_tokens(forward, stretches.rows, stretches.targets, indices))
-        worst = stretches.worst(np.stack(list(ranks.values())), windows, min(options.suffix))
-        scores = dict(score_tokens(forward, windows.spool, options.decodings))
+        chunks = Chunks(document, model, options)
+        indices = np.arange(len(chunks.rows))
+        ranks = dict(rank_tokens(forward, chunks.rows, chunks.targets, indices))
+        worst = chunks.worst(np.stack(list(ranks.values())), windows, min(options.suffix))
+        scores = dict(score_tokens(forward, windows.store, options.decodings))
         every.append((worst, np.array([scores[i][:, 0].sum() > -np.inf for i in windows.indices])))
         show(document.name, *every[-1])
     show("all", *map(np.concatenate, zip(*every, strict=True)))

@@ -16,8 +16,8 @@ from benchmarks import measure, peer
 from benchmarks.measure import timed
 from jaxmem.search.descent import descend
 from jaxmem.search.prompts import ordinary_tokens
-from jaxmem.search.target import CHOICES, Target
-from jaxmem.text.spool import Split
+from jaxmem.search.target import CHOICES, DeviceObjective
+from jaxmem.text.store import Split
 from jaxmem.training.update import State, Updater
 
 RATE = 1e-5
@@ -98,7 +98,9 @@ class TorchTarget:
 def compare_searches(model, twin, suffix, length, width, steps, peer_batches):
     """Both take the same descent from the same seed."""
     allowed, no_lead = ordinary_tokens(model), np.zeros(0, np.int32)
-    ours = Target(model.forward("float32"), no_lead, suffix, allowed, length, len(suffix), width)
+    ours = DeviceObjective(
+        model.forward("float32"), no_lead, suffix, allowed, length, len(suffix), width
+    )
 
     def search(objective, steps):
         rng = np.random.default_rng(0)

@@ -79,7 +79,7 @@ def watched_score(model, rows, **options):
             seen.append(log_probs)
             yield index, log_probs
 
-    with mock.patch("jaxmem.api.job.score_tokens", watch):
+    with mock.patch("jaxmem.study.job.score_tokens", watch):
         return jaxmem.score(model, rows, **options), seen
 
 

@@ -15,10 +15,10 @@ from scipy import stats
 import jaxmem
 from benchmarks import measure, peer
 from benchmarks.measure import timed
-from jaxmem.api.job import search_for
-from jaxmem.options import ScoreOptions
+from jaxmem.core.options import ScoreOptions
 from jaxmem.scoring.near.walker import walk_trees
-from jaxmem.text.spool import Split, Spool
+from jaxmem.study.job import search_for
+from jaxmem.text.store import Split, TokenStore
 from tests.tiny import LICENCE
 
 EPSILON = 5
@@ -48,13 +48,13 @@ def speed(model, twin, inputs, arguments):
 
 def walks(model, rows, **options):
     """The mean tokens that a walk runs, and each row's (score, lower, upper) without verbatim."""
-    spool, settings = Spool(), ScoreOptions.of({"epsilon": EPSILON} | options)
+    store, settings = TokenStore(), ScoreOptions.of({"epsilon": EPSILON} | options)
     for row in rows:
-        spool.add(Split(row, peer.PREFIX))
+        store.add(Split(row, peer.PREFIX))
     decoding = settings.decodings[0]
     search, suffixes = search_for(model, settings, decoding), np.full(len(rows), peer.SUFFIX)
     done = [
-        w for _, w in sorted(walk_trees(model.forward("auto"), spool, suffixes, decoding, search))
+        w for _, w in sorted(walk_trees(model.forward("auto"), store, suffixes, decoding, search))
     ]
     return np.mean([w.tokens_run for w in done]), np.exp([w.scores(-np.inf)[:, -1] for w in done])
 

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.sharding import NamedSharding
 
 from benchmarks.shapes import CONFIGS
+from jaxmem.core.decoding import Decoding
 from jaxmem.models import sizing
 from jaxmem.models.cache import Step
 from jaxmem.models.decoder import Decoder
@@ -21,7 +22,6 @@ from jaxmem.models.families import FAMILIES
 from jaxmem.models.forward import Readout, apply_block, embed
 from jaxmem.models.mesh import ROWS, held, make_mesh, rows_and_shards
 from jaxmem.models.precision import Precision
-from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.head import target_log_probs
 from jaxmem.scoring.near.children import ChildLister
 
@@ -52,8 +52,8 @@ def programs(decoder, mesh):
     def rows(*shape, dtype=jnp.int32, spec=ROWS):
         return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, spec))
 
-    cell = max(layer.key_heads, mesh.size), layer.head_size
-    pools = (rows(CELLS, *cell, dtype=jnp.float32, spec=rows_and_shards(mesh)),) * 2
+    slot = max(layer.key_heads, mesh.size), layer.head_size
+    pools = (rows(CELLS, *slot, dtype=jnp.float32, spec=rows_and_shards(mesh)),) * 2
     for height, time, keys in ((sizing.STEP_TOKENS // 64, 64, None), (512, 8, 128)):
         tokens, read = rows(height, time), keys and rows(height, keys)
         step = Step(tokens, tokens, read or tokens, tokens, read)
@@ -87,7 +87,7 @@ def compiled_needs(name, shards):
     return {
         "parameters": sizing.parameters(architecture),
         "weights": weights,
-        "peak": weights + passing + CELLS * sizing.cell_bytes(architecture, shards),
+        "peak": weights + passing + CELLS * sizing.slot_bytes(architecture, shards),
         "estimate": sizing.needs(architecture, shards, 2).total,
         "widest_collective": widest,  # numbers for each position
     }

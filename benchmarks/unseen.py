@@ -16,7 +16,7 @@ import numpy as np
 import jaxmem
 from jaxmem import Census, Document
 from jaxmem.report.census_findings import library_finding, verdict
-from jaxmem.report.terminal import aligned
+from jaxmem.report.formatting import aligned
 from jaxmem.stats.rates import percent
 
 EXCERPT, STRIDE, TESTED = 3000, 60, 30

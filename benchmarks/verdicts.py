@@ -11,7 +11,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.made_up import Books, census
-from jaxmem.report.terminal import aligned
+from jaxmem.report.formatting import aligned
 from jaxmem.stats import HeatMap, conformal_test
 from jaxmem.stats.betting import log_lower_end
 from jaxmem.stats.blind import BlindClassifier

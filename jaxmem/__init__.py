@@ -9,16 +9,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxmem.api.calibrate import calibrate as calibrate
-    from jaxmem.api.census import census as census
-    from jaxmem.api.near import check_sampling as check_sampling
-    from jaxmem.api.near import continuations as continuations
-    from jaxmem.api.plant import plant as plant
-    from jaxmem.api.reanalyse import reanalyse as reanalyse
-    from jaxmem.api.score import score as score
-    from jaxmem.api.sweep import sweep as sweep
-    from jaxmem.errors import JaxmemError as JaxmemError
-    from jaxmem.hosts import join_hosts as join_hosts
+    from jaxmem.commands.calibrate import calibrate as calibrate
+    from jaxmem.commands.census import census as census
+    from jaxmem.commands.near import check_sampling as check_sampling
+    from jaxmem.commands.near import continuations as continuations
+    from jaxmem.commands.plant import plant as plant
+    from jaxmem.commands.report import reanalyse as reanalyse
+    from jaxmem.commands.score import score as score
+    from jaxmem.commands.sweep import sweep as sweep
+    from jaxmem.core.errors import JaxmemError as JaxmemError
+    from jaxmem.core.hosts import join_hosts as join_hosts
     from jaxmem.models.model import Model as Model
     from jaxmem.models.opening import load as load
     from jaxmem.models.opening import save as save
@@ -40,25 +40,25 @@ _HOMES = {
     "Census": "results.census",
     "Comparison": "results.comparison",
     "Document": "text.documents",
-    "JaxmemError": "errors",
+    "JaxmemError": "core.errors",
     "Model": "models.model",
     "Past": "models.own.past",
     "Planting": "results.planting",
     "Rate": "stats.rates",
     "Scores": "results.scores",
     "Sweep": "results.sweep",
-    "calibrate": "api.calibrate",
-    "census": "api.census",
-    "check_sampling": "api.near",
-    "continuations": "api.near",
-    "join_hosts": "hosts",
+    "calibrate": "commands.calibrate",
+    "census": "commands.census",
+    "check_sampling": "commands.near",
+    "continuations": "commands.near",
+    "join_hosts": "core.hosts",
     "load": "models.opening",
     "open_run": "results.opening",
-    "plant": "api.plant",
-    "reanalyse": "api.reanalyse",
+    "plant": "commands.plant",
+    "reanalyse": "commands.report",
     "save": "models.opening",
-    "score": "api.score",
-    "sweep": "api.sweep",
+    "score": "commands.score",
+    "sweep": "commands.sweep",
     "wrap": "models.own.model",
 }
 __all__ = list(_HOMES)

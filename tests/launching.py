@@ -11,7 +11,7 @@ import time
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
-        *("jaxmem.cli", "jaxmem.api.score", "jaxmem.report.extraction", "tests.launching"),
+        *("jaxmem.cli", "jaxmem.commands.score", "jaxmem.report.extraction", "tests.launching"),
         *("transformers.models.auto.tokenization_auto", "transformers.models.gpt_neox"),
     ]
 )

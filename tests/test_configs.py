@@ -12,9 +12,10 @@ from ml_collections import ConfigDict
 from transformers import LlamaConfig
 
 import jaxmem
-from jaxmem import JaxmemError, cli, flags
+from jaxmem import JaxmemError, cli
+from jaxmem.cli import flags
 from jaxmem.commands import COMMANDS
-from jaxmem.sweeps.checkpoints import Checkpoint
+from jaxmem.sweeps.checkpoints import ModelName
 from jaxmem.sweeps.config import parse_overrides, read_config
 
 FOLDER = Path(__file__).parents[1] / "configs"
@@ -189,15 +190,15 @@ def test_any_name_gets_a_folder_inside_the_sweep(tmp_path):
 @pytest.mark.parametrize(
     ("checkpoint", "step", "lineage", "series"),
     [
-        (Checkpoint("a/pythia-2.8b", "step3000"), 3000, "a/pythia-2.8b", "a/pythia-*@step3000"),
+        (ModelName("a/pythia-2.8b", "step3000"), 3000, "a/pythia-2.8b", "a/pythia-*@step3000"),
         (
-            Checkpoint("a/OLMo-2-1124-7B", "stage1-step10-tokens5B"),
+            ModelName("a/OLMo-2-1124-7B", "stage1-step10-tokens5B"),
             10,
             "a/OLMo-2-1124-7B@stage1",
             "a/OLMo-2-1124-*@stage1-step10-tokens5B",
         ),
-        (Checkpoint("tuned/checkpoint-500"), 500, "tuned", "tuned/checkpoint-500"),
-        (Checkpoint("step1/Llama-3.1-70B"), None, "step1/Llama-3.1-70B", "step1/Llama-3.1-*"),
+        (ModelName("tuned/checkpoint-500"), 500, "tuned", "tuned/checkpoint-500"),
+        (ModelName("step1/Llama-3.1-70B"), None, "step1/Llama-3.1-70B", "step1/Llama-3.1-*"),
     ],
 )
 def test_steps_and_sizes_are_read_from_names(checkpoint, step, lineage, series):

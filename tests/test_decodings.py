@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from jaxmem import JaxmemError
+from jaxmem.core.decoding import Decoding
 from jaxmem.scoring import cuts
-from jaxmem.scoring.decoding import Decoding
 from tests import oracle
 
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from jaxmem import JaxmemError, Rate
-from jaxmem.report.words import power_of_ten
+from jaxmem.report.formatting import power_of_ten
 from jaxmem.stats import extraction
 
 

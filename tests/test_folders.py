@@ -16,10 +16,11 @@ import pytest
 
 import jaxmem
 from jaxmem import JaxmemError, cli
-from jaxmem.api import job, plant
-from jaxmem.run_files import PLOTS
+from jaxmem.commands import plant
+from jaxmem.core.run_files import PLOTS
 from jaxmem.runs import outputs
 from jaxmem.runs.folder import read_run
+from jaxmem.study import job
 from jaxmem.text.files import find_files
 from tests.fixtures.make_runs import CALLS, GRID
 

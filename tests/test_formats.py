@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from jaxmem import JaxmemError
+from jaxmem.core.layout import Layout
 from jaxmem.text import streams
-from jaxmem.text.layout import Layout
 from jaxmem.text.lists import Exclusion, read_exclusions, read_pairs
 from jaxmem.text.source import Paired, Source
 from jaxmem.text.tables import json_rows

@@ -21,7 +21,7 @@ import jaxmem
 from benchmarks.made_up import census as made_up
 from benchmarks.made_up import document
 from jaxmem import Census, Document, JaxmemError, cli
-from jaxmem.report import words
+from jaxmem.report.formatting import shown_p
 from jaxmem.results.groups import Group
 from jaxmem.stats import conformal_test
 from jaxmem.stats.betting import log_lower_end
@@ -219,7 +219,7 @@ def test_the_lower_end_of_an_estimate_solves_its_equation():
 
 
 def test_a_p_value_is_never_shown_smaller_than_it_is():
-    shown = list(map(words.p_value, (1, 0.01, 0.0101, 0.005, 1.41e-6, 1e-300)))
+    shown = list(map(shown_p, (1, 0.01, 0.0101, 0.005, 1.41e-6, 1e-300)))
     assert shown == ["1", "0.01", "0.011", "0.005", "1.5e-6", "1e-300"]
 
 

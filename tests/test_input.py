@@ -12,11 +12,11 @@ from scipy import stats
 
 import jaxmem
 from jaxmem import JaxmemError
-from jaxmem.api.originals import with_text
-from jaxmem.options import ScoreOptions
+from jaxmem.core.layout import Layout
+from jaxmem.core.options import ScoreOptions
+from jaxmem.study.originals import with_text
 from jaxmem.sweeps.config import read_config
 from jaxmem.sweeps.grid import Grid
-from jaxmem.text.layout import Layout
 from jaxmem.text.source import Source, sample
 from jaxmem.text.splitting import split_rows
 from tests import oracle, tiny

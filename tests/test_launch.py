@@ -10,8 +10,9 @@ from unittest import mock
 import pytest
 
 import jaxmem
-from jaxmem import cli, hosts
+from jaxmem import cli
 from jaxmem.commands import COMMANDS
+from jaxmem.core import hosts
 from tests import tiny
 
 LAUNCH = Path(__file__).parents[1] / "launch"

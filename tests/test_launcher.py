@@ -11,9 +11,10 @@ import pytest
 from matplotlib.text import Text
 
 import jaxmem
-from jaxmem import JaxmemError, cli, flags
+from jaxmem import JaxmemError, cli
+from jaxmem.cli import flags
 from jaxmem.commands import COMMANDS
-from jaxmem.options import is_repeated, item_type
+from jaxmem.core.options import is_repeated, item_type
 from tests.fixtures.make_runs import GRID, SCORING
 
 RELEASED = Path(__file__).parent / "fixtures" / "runs-0.2.0"

@@ -9,11 +9,11 @@ import pytest
 
 import jaxmem
 from jaxmem import JaxmemError
-from jaxmem.api.corpus import CorpusFindings
-from jaxmem.options import ScoreOptions
+from jaxmem.core.options import ScoreOptions
 from jaxmem.results.groups import CONTAMINATED
+from jaxmem.study.corpus import CorpusFindings
 from jaxmem.text.splitting import split_rows
-from jaxmem.text.spool import Split
+from jaxmem.text.store import Split
 from tests import tiny
 from tests.test_formats import rows, workbook
 from tests.test_input import write
@@ -29,7 +29,7 @@ def test_a_pin_cannot_be_guessed_from_a_folder(model, tmp_path):
     stored = set(pq.read_table(tmp_path / "scores.parquet")["hash"].to_pylist())
     summary = json.loads((tmp_path / "summary.json").read_text())
     fingerprint = summary["provenance"]["data"]["fingerprint"]
-    guesses = split_rows(map(pair, range(1000)), model, ScoreOptions()).spool
+    guesses = split_rows(map(pair, range(1000)), model, ScoreOptions()).store
     for key in (b"", fingerprint.encode(), bytes.fromhex(fingerprint)):
         assert not stored & {each.digest(key).hex() for each in guesses}
 
@@ -52,7 +52,7 @@ def test_overlapping_windows_cannot_be_followed_token_by_token():
             known += [each.tokens[-1] for each in guesses if each.digest().hex() in hashes]
         return known
 
-    assert followed({each.digest().hex() for each in windows.spool}) == list(document)
+    assert followed({each.digest().hex() for each in windows.store}) == list(document)
     assert followed({each.decode() for each in windows.hashes().flat}) == list(document[:7])
 
 
@@ -60,8 +60,8 @@ def test_the_rows_that_were_not_drawn_are_part_of_the_key():
     options = ScoreOptions(sample=1)
     first, second = (split_rows([([1], [2]), ([3], [n])], language(), options) for n in (4, 5))
     third, fourth = (split_rows([([3], [n]), ([1], [2])], language(), options) for n in (4, 5))
-    alike = (first, second) if first.spool[0].tokens[0] == 1 else (third, fourth)
-    assert alike[0].spool.fingerprint == alike[1].spool.fingerprint
+    alike = (first, second) if first.store[0].tokens[0] == 1 else (third, fourth)
+    assert alike[0].store.fingerprint == alike[1].store.fingerprint
     assert alike[0].hashes() != alike[1].hashes()
 
 
@@ -70,7 +70,7 @@ def test_a_released_run_with_plain_hashes_is_searched_for_in_a_corpus(tmp_path, 
     run, texts = jaxmem.open_run("score"), [text for _, text in rows("members.jsonl")]
     model, corpus = jaxmem.load("model"), [texts[2]] * 3
     sequences = split_rows("members.jsonl", model, run.options)
-    assert run.table["hash"][0].as_py() == sequences.spool[0].digest().hex()
+    assert run.table["hash"][0].as_py() == sequences.store[0].digest().hex()
     findings = CorpusFindings(corpus, model, run.options, counted=[sequences], progress=False)
     counts = findings.added_to(run, "candidate").rows()["repetitions"].to_pylist()
     assert counts == [3 * texts[2].count(text[4:7]) for text in texts] and counts[2]

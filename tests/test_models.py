@@ -52,10 +52,10 @@ def test_logits_match_transformers_with_and_without_the_cache(saved, variant):
     expected = assert_same_logits(model, twin)
 
     cache = model.forward("float32").new_cache(64)
-    cells = np.random.default_rng(1).permutation(64)[:48].reshape(2, 24).astype(np.int32)
+    slots = np.random.default_rng(1).permutation(64)[:48].reshape(2, 24).astype(np.int32)
     for start in range(0, 24, 8):
         part = np.s_[:, start : start + 8]
-        step = Step(TOKENS[part], POSITIONS[part], POSITIONS, write=cells[part], read=cells)
+        step = Step(TOKENS[part], POSITIONS[part], POSITIONS, write=slots[part], read=slots)
         np.testing.assert_allclose(logits(model, step, cache), expected[part], atol=1e-4, rtol=0)
 
 

@@ -5,7 +5,7 @@ import unicodedata
 import numpy as np
 import pytest
 
-from jaxmem.names import escaped, public_name, public_names, without_folders
+from jaxmem.core.names import escaped, public_name, public_names, without_folders
 
 
 @pytest.fixture(autouse=True)

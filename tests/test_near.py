@@ -13,7 +13,7 @@ from scipy import stats
 import jaxmem
 from jaxmem.scoring import shapes
 from jaxmem.scoring.near.edits import EditBand
-from jaxmem.scoring.near.walk import Search
+from jaxmem.scoring.near.walk import TreeSearch
 from tests import oracle
 from tests.tiny import LICENCE
 
@@ -132,7 +132,7 @@ def test_bounds_hold_the_truth_and_meet_it_when_the_beam_is_wide(world, distance
 def test_estimates_are_unbiased_and_their_intervals_cover(
     world, monkeypatch, estimator, settings, distance, listed
 ):
-    monkeypatch.setattr(Search, "listed", listed)  # with 1, most tokens are drawn from the rest
+    monkeypatch.setattr(TreeSearch, "listed", listed)  # with 1, most tokens are drawn from the rest
     decodings = DECODINGS
     options = {"estimator": estimator, "distance": distance, "decoding": decodings, **settings}
     runs = [world.score(seed=seed, **options) for seed in range(20)]

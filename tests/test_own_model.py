@@ -31,12 +31,12 @@ class Attentive(linen.Module):
 
 class Recurrent(eqx.Module):
     table: jax.Array
-    cell: eqx.nn.GRUCell
+    slot: eqx.nn.GRUCell
     mlp: eqx.nn.MLP  # whose activations are leaves, but not arrays
 
     def features(self, tokens):
         def advance(state, token):
-            return (self.cell(self.table[token], state),) * 2
+            return (self.slot(self.table[token], state),) * 2
 
         return jax.vmap(lambda row: jax.lax.scan(advance, jnp.zeros(8), row)[1])(tokens)
 
@@ -96,7 +96,7 @@ def test_a_plain_function_scores_as_when_called_directly(make):
 
 
 def test_a_cached_function_scores_as_when_called_without_a_cache(cached, network):
-    assert cached.forward("auto").cell_bytes == 2 * 2 * example.WIDTH * 4
+    assert cached.forward("auto").slot_bytes == 2 * 2 * example.WIDTH * 4
     assert_scores_follow(cached, network)
 
 

@@ -14,10 +14,10 @@ import torch
 import jaxmem
 from jaxmem import JaxmemError, plant
 from jaxmem.models.opening import as_model
-from jaxmem.scoring.loss import Rows, suffix_losses
+from jaxmem.scoring.loss import LossBatch, suffix_losses
 from jaxmem.text.source import Source
 from jaxmem.text.splitting import split_rows
-from jaxmem.text.spool import Split
+from jaxmem.text.store import Split
 from jaxmem.training import corpus, loop
 from jaxmem.training.options import PlantOptions
 from jaxmem.training.update import State, Updater
@@ -83,7 +83,7 @@ def test_updates_on_a_mesh_in_several_passes_and_tiles(saved, variant, shards, t
 
 
 def test_the_backward_pass_keeps_no_logits(model):
-    rows = Rows.of([], 16, 100, 100)
+    rows = LossBatch.of([], 16, 100, 100)
 
     def loss(readout, features):
         return suffix_losses(readout, features, rows, 50, model.mesh)[0].sum()

@@ -15,7 +15,7 @@ import torch
 
 import jaxmem
 from jaxmem import JaxmemError, cli
-from jaxmem.options import CensusOptions, ScoreOptions
+from jaxmem.core.options import CensusOptions, ScoreOptions
 from jaxmem.text.splitting import split_rows
 from jaxmem.text.tokenizer import Tokenizer
 from tests import oracle, tiny
@@ -99,7 +99,7 @@ def test_every_prefix_keeps_the_bos_and_one_pass_serves_every_suffix():
         for prefix in ([0, ids[3]], [0, *ids[:4]])
         for suffix in (3, 1)
     ]
-    assert len(split_rows(TEXTS[:1], language(), ScoreOptions.of(options)).prompts.spool) == 2
+    assert len(split_rows(TEXTS[:1], language(), ScoreOptions.of(options)).prompts.store) == 2
 
 
 def test_a_template_is_scored_joined_and_says_if_it_holds_its_target(model, twin, tmp_path):
@@ -254,7 +254,7 @@ def test_searched_prompts_are_resumed_and_count_only_if_they_succeed(model, twin
 
     data = [{"suffix": each} for each in [*phrases, phrases[0]]]
     options = {"search_steps": 5, "decoding": "top_k=300", "out": tmp_path}
-    with mock.patch("jaxmem.api.search.find_prompts", find):
+    with mock.patch("jaxmem.study.search.find_prompts", find):
         with pytest.raises(KeyboardInterrupt):
             jaxmem.score(model, data, **options)
         (part,) = tmp_path.rglob("*.parquet")

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import jaxmem
-from jaxmem.api import job
+from jaxmem.study import job
 from jaxmem.training.update import Updater
 from tests.fixtures.make_runs import CALLS, INTERRUPTED_AFTER
 

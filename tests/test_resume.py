@@ -13,12 +13,12 @@ import pytest
 
 import jaxmem
 from jaxmem import JaxmemError, cli
-from jaxmem.api import job
+from jaxmem.core.storage import locate
 from jaxmem.models.forward import Forward
 from jaxmem.models.precision import Precision
 from jaxmem.models.pretrained import Pretrained
 from jaxmem.runs import journal
-from jaxmem.storage import locate
+from jaxmem.study import job
 from tests import launching, oracle, tiny
 
 SPLIT = {"prefix": 6, "suffix": 10}
@@ -323,7 +323,7 @@ def test_a_real_failure_to_allocate_is_taken_for_one(model, rows, expected, monk
     new_cache = type(model.forward("auto")).new_cache
     monkeypatch.setattr(
         "jaxmem.models.forward.DecoderForward.new_cache",
-        lambda self, cells: new_cache(self, cells if self.halvings else 1 << 52),
+        lambda self, slots: new_cache(self, slots if self.halvings else 1 << 52),
     )
     np.testing.assert_allclose(jaxmem.score(model, rows, **SPLIT).log_probs(), expected, atol=1e-3)
 

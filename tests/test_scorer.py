@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import jaxmem
+from jaxmem.core.decoding import Decoding
 from jaxmem.models.decoder import Head
 from jaxmem.models.forward import Forward, Readout
 from jaxmem.models.precision import Precision
 from jaxmem.scoring import shapes
-from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.head import target_log_probs
 from tests import oracle, tiny
 

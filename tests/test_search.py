@@ -10,12 +10,12 @@ import transformers as hf
 
 import jaxmem
 from jaxmem import JaxmemError
+from jaxmem.core.options import ScoreOptions
 from jaxmem.models.opening import as_model
-from jaxmem.options import ScoreOptions
 from jaxmem.search.descent import descend
 from jaxmem.search.prompts import check_searchable, find_prompts, ordinary_tokens
-from jaxmem.search.target import Target
-from jaxmem.text.spool import Split, Spool
+from jaxmem.search.target import DeviceObjective
+from jaxmem.text.store import Split, TokenStore
 from tests import oracle, tiny
 
 SLOTS, SUFFIX, WIDTH = 3, 4, 64
@@ -30,17 +30,17 @@ def generated(twin, prompt, length=SUFFIX):
 
 
 def found(model, suffixes, indices=None, prefix=(), **settings):
-    spool = Spool()
+    store = TokenStore()
     for suffix in suffixes:
-        spool.add(Split(np.array([*prefix, *suffix]), len(prefix)))
+        store.add(Split(np.array([*prefix, *suffix]), len(prefix)))
     options = ScoreOptions(**SETTINGS | settings)
-    results = find_prompts(model, spool, indices or range(len(spool)), options)
+    results = find_prompts(model, store, indices or range(len(store)), options)
     return {index: prompt.tolist() for index, prompt in results}
 
 
 def assert_same_losses_and_slopes(model, twin, suffix):
     lead, prompt, allowed = np.array([0]), np.array([17]), ordinary_tokens(model)
-    target = Target(model.forward("float32"), lead, suffix, allowed, SLOTS, SUFFIX, WIDTH)
+    target = DeviceObjective(model.forward("float32"), lead, suffix, allowed, SLOTS, SUFFIX, WIDTH)
     prompts = np.random.default_rng(0).choice(allowed, (WIDTH - 3, 2))
     expected = [-oracle.log_prob(twin, [0, *p, *suffix], 3, "temperature=1") for p in prompts]
     np.testing.assert_allclose(target.evaluate(prompts)[0], expected, atol=1e-3)

@@ -18,8 +18,8 @@ from scipy import stats
 
 import jaxmem
 from jaxmem import cli
+from jaxmem.core.storage import locate
 from jaxmem.models import pretrained
-from jaxmem.storage import locate
 from tests import oracle, tiny
 
 FORMULA = '=HYPERLINK("<b>$x$")'

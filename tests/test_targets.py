@@ -15,16 +15,16 @@ from rapidfuzz.distance import Levenshtein
 
 import jaxmem
 from jaxmem import JaxmemError
-from jaxmem.api.corpus import CorpusFindings
-from jaxmem.options import ScoreOptions
+from jaxmem.core.options import ScoreOptions
 from jaxmem.results.labels import grouping
+from jaxmem.study.corpus import CorpusFindings
 from jaxmem.text import contamination, targets
 from jaxmem.text.contamination import NearDuplicates
 from jaxmem.text.corpus import scan
 from jaxmem.text.repetitions import TokenCounter
 from jaxmem.text.source import Source
 from jaxmem.text.splitting import split_rows
-from jaxmem.text.spool import Split
+from jaxmem.text.store import Split
 from jaxmem.text.targets import find_targets
 from tests import oracle, tiny
 from tests.test_prompts import in_words, language, prompted

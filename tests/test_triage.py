@@ -11,12 +11,12 @@ from scipy import stats
 
 import jaxmem
 from jaxmem import Document, JaxmemError
-from jaxmem.api import triage as triage_api
-from jaxmem.options import CensusOptions
+from jaxmem.core.options import CensusOptions
 from jaxmem.scoring.ranks import rank_tokens
 from jaxmem.stats.audit import Audit, estimate_loss
+from jaxmem.study import triage as triage_api
+from jaxmem.text.chunks import Chunks
 from jaxmem.text.documents import find_documents
-from jaxmem.text.stretches import Stretches
 from jaxmem.text.tokenizer import Tokenizer
 from jaxmem.text.windows import cut_windows
 from tests import oracle, tiny
@@ -70,14 +70,14 @@ def test_a_window_is_judged_by_its_own_targets_or_not_at_all(style, bos, context
     Language.context, options = context, CensusOptions(prefix=5, suffix=3, stride=1, bos=bos)
     body = tiny.random_text(np.random.default_rng(0), 150)
     document = Document("", f"Title\n*** START OF THE PROJECT GUTENBERG EBOOK ***\n{body}")
-    stretches = Stretches(document, Language, options)
+    chunks = Chunks(document, Language, options)
     windows = cut_windows(document, Language, options, None)
-    assert stretches.rows.shape[1] == min(16, context)
-    assert (stretches.rows[:, 0] == Language.tokenizer.bos_id).all() == (bos == "always")
+    assert chunks.rows.shape[1] == min(16, context)
+    assert (chunks.rows[:, 0] == Language.tokenizer.bos_id).all() == (bos == "always")
 
     # With each token's id for its rank, the worst is the highest id.
-    worst = stretches.worst(stretches.rows[:, -stretches.targets :] + 1, windows, 3)
-    highest = np.array([windows.spool[i].tokens[5:].max() + 1 for i in windows.indices])
+    worst = chunks.worst(chunks.rows[:, -chunks.targets :] + 1, windows, 3)
+    highest = np.array([windows.store[i].tokens[5:].max() + 1 for i in windows.indices])
     inside = np.array(windows.offsets) > document.body[0] + 30  # past the unranked first tokens
     assert (worst <= highest).all() and (worst[inside] > 0).mean() > 0.9
     assert ((worst == highest) | (worst == 0))[inside].all()
@@ -86,8 +86,8 @@ def test_a_window_is_judged_by_its_own_targets_or_not_at_all(style, bos, context
 def test_windows_are_kept_by_their_ranks_in_the_document(run, twin):
     encoding = tiny.tokenizer()(BOOK.text)
     ids = np.array(encoding["input_ids"])
-    stretches = (ids[first : first + 12] for first in range(0, len(ids) - 6, 6))
-    ranks = np.concatenate([[0] * 6, *(true_ranks(twin, each, 6) for each in stretches)])
+    chunks = (ids[first : first + 12] for first in range(0, len(ids) - 6, 6))
+    ranks = np.concatenate([[0] * 6, *(true_ranks(twin, each, 6) for each in chunks)])
     lengths = (len(tiny.tokenizer().decode([each])) for each in ids)
     edges = list(itertools.accumulate(lengths, initial=0))
     by_span = {(edges[i], edges[i + 2]): ranks[i : i + 2].max() for i in range(len(ids) - 1)}

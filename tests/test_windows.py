@@ -8,11 +8,11 @@ import transformers as hf
 from rapidfuzz.distance import Levenshtein
 
 from jaxmem import Document, JaxmemError
+from jaxmem.core.layout import Layout
 from jaxmem.text.contamination import NearDuplicates
 from jaxmem.text.corpus import scan
-from jaxmem.text.layout import Layout
 from jaxmem.text.source import Source
-from jaxmem.text.spool import Split
+from jaxmem.text.store import Split
 from jaxmem.text.tokenizer import END, ID, START, Tokenizer
 from jaxmem.text.windows import WindowCutter
 from tests import tiny

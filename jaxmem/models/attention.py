@@ -1,4 +1,4 @@
-"""The arithmetic of attention, over a step's own keys or over cells of the cache."""
+"""The arithmetic of attention, over a step's own keys or over slots of the cache."""
 
 import functools
 import math
@@ -42,20 +42,20 @@ def attend(
     return mixed.reshape(rows, -1, time, size).swapaxes(1, 2)
 
 
-def attend_to_cells(
+def attend_to_slots(
     query: Float[Array, "rows time heads size"],
-    key_pool: Float[Array, "cells key_heads size"],
-    value_pool: Float[Array, "cells key_heads size"],
-    cells: Int[Array, "rows keys"],
+    key_pool: Float[Array, "slots key_heads size"],
+    value_pool: Float[Array, "slots key_heads size"],
+    slots: Int[Array, "rows keys"],
     visible: Bool[Array, "rows time keys"],
     layer: Layer,
 ) -> Float[Array, "rows time heads size"]:
-    def at_once(query: Array, cells: Array, visible: Array) -> Array:
-        return attend(query, fetch(key_pool, cells), fetch(value_pool, cells), visible, layer)
+    def at_once(query: Array, slots: Array, visible: Array) -> Array:
+        return attend(query, fetch(key_pool, slots), fetch(value_pool, slots), visible, layer)
 
     def in_tiles(*arguments: Array) -> Array:
         tile = math.gcd(len(query), _CPU_ROWS)
         tiles = [x.reshape(-1, tile, *x.shape[1:]) for x in arguments]
         return jax.lax.map(lambda each: at_once(*each), tiles).reshape(query.shape)
 
-    return jax.lax.platform_dependent(query, cells, visible, cpu=in_tiles, default=at_once)
+    return jax.lax.platform_dependent(query, slots, visible, cpu=in_tiles, default=at_once)

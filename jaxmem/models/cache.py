@@ -1,8 +1,8 @@
 """The KV cache, and the description of one step through it.
 
-The cache is a pool of cells, one for each token. A step names the cells that its tokens fill and
-the cells that each row attends to. So rows of any length and age share a batch, a finished row
-frees its cells without moving any other, and branches of a tree share their ancestors.
+The cache is a pool of slots, one for each token. A step names the slots that its tokens fill and
+the slots that each row attends to. So rows of any length and age share a batch, a finished row
+frees its slots without moving any other, and branches of a tree share their ancestors.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Int, Shaped
 
-NOWHERE = np.iinfo(np.int32).max  # the cell that padding writes to, and the position of no key
+NOWHERE = np.iinfo(np.int32).max  # the slot that padding writes to, and the position of no key
 
 
 class Step(NamedTuple):
@@ -31,12 +31,12 @@ class Step(NamedTuple):
 
 
 def store(
-    pool: Shaped[Array, "cells ..."], fresh: Shaped[Array, "rows time ..."], step: Step
-) -> Shaped[Array, "cells ..."]:
+    pool: Shaped[Array, "slots ..."], fresh: Shaped[Array, "rows time ..."], step: Step
+) -> Shaped[Array, "slots ..."]:
     return pool.at[step.write].set(fresh, mode="drop")
 
 
 def fetch(
-    pool: Shaped[Array, "cells ..."], cells: Int[ArrayLike, "rows keys"]
+    pool: Shaped[Array, "slots ..."], slots: Int[ArrayLike, "rows keys"]
 ) -> Shaped[Array, "rows keys ..."]:
-    return pool.at[cells].get(mode="promise_in_bounds")
+    return pool.at[slots].get(mode="promise_in_bounds")

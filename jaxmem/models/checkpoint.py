@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models import orbax
 from jaxmem.models.formats import Tensors, open_file
 from jaxmem.models.repository import ADAPTER_CONFIG, Repository

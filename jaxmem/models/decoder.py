@@ -13,10 +13,10 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxmem.models import shards
 from jaxmem.models.architecture import Architecture, Layer, Normalisation, Rotary
-from jaxmem.models.attention import attend, attend_to_cells, capped
+from jaxmem.models.attention import attend, attend_to_slots, capped
 from jaxmem.models.cache import Step, store
 from jaxmem.models.precision import Precision
-from jaxmem.models.shards import Split
+from jaxmem.models.shards import Partition
 
 Stream = Float[Array, "rows time width"]
 Pools = tuple[Array, Array] | None  # one layer's cached keys and values
@@ -32,10 +32,10 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-_OUTPUTS, _INPUTS = Split(0), Split(1)
+_OUTPUTS, _INPUTS = Partition(0), Partition(1)
 
 
-def _weight(*shape: int, split: Split | None = None) -> nnx.Param:
+def _weight(*shape: int, split: Partition | None = None) -> nnx.Param:
     return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32), split=split)
 
 
@@ -48,7 +48,9 @@ def _float32(weight: nnx.Param) -> Array:
 
 
 class Linear(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, split: Split | None = None, *, bias: bool = True):
+    def __init__(
+        self, inputs: int, outputs: int, split: Partition | None = None, *, bias: bool = True
+    ):
         self.weight = _weight(outputs, inputs, split=split)
         self.bias = _weight(outputs, split=None if split == _INPUTS else split) if bias else None
 
@@ -60,7 +62,7 @@ class Linear(nnx.Module):
 
 
 class Table(nnx.Module):
-    def __init__(self, entries: int, width: int, split: Split | None = None):
+    def __init__(self, entries: int, width: int, split: Partition | None = None):
         self.weight = _weight(entries, width, split=split)
 
     def __call__(self, index: Int[ArrayLike, "rows time"]) -> Stream:
@@ -70,7 +72,7 @@ class Table(nnx.Module):
 
 
 class Norm(nnx.Module):
-    def __init__(self, kind: Normalisation, size: int, split: Split | None = None):
+    def __init__(self, kind: Normalisation, size: int, split: Partition | None = None):
         self.kind, self.spans_shards = kind, split is not None
         self.weight = _weight(size, split=split) if kind.learned else None
         self.bias = _weight(size, split=split) if kind.learned and kind.centred else None
@@ -110,13 +112,13 @@ class Attention(nnx.Module):
     def __init__(self, layer: Layer):
         self.layer = layer
         queries, keys = layer.heads * layer.head_size, layer.key_heads * layer.head_size
-        by_key = Split(0, layer.key_heads)
+        by_key = Partition(0, layer.key_heads)
         self.query = Linear(layer.width, queries, _OUTPUTS, bias=layer.qkv_bias)
         self.key = Linear(layer.width, keys, by_key, bias=layer.qkv_bias)
         self.value = Linear(layer.width, keys, by_key, bias=layer.qkv_bias)
         self.output = Linear(queries, layer.width, _INPUTS, bias=layer.output_bias)
 
-        def norm(size: int, split: Split) -> Norm | None:
+        def norm(size: int, split: Partition) -> Norm | None:
             if layer.query_key_norm == "projection":
                 return Norm(layer.norm, size, split)
             return Norm(layer.norm, layer.head_size) if layer.query_key_norm else None
@@ -141,7 +143,7 @@ class Attention(nnx.Module):
         if pools:
             pools = store(pools[0], key, step), store(pools[1], value, step)
         if pools and step.read is not None:
-            mixed = attend_to_cells(query, *pools, jnp.asarray(step.read), visible, layer)
+            mixed = attend_to_slots(query, *pools, jnp.asarray(step.read), visible, layer)
         else:
             mixed = attend(query, key, value, visible, layer)
         return self.output(mixed.reshape(len(x), keep, -1), precision), pools

@@ -15,7 +15,7 @@ import msgpack
 import numpy as np
 import safetensors
 
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.core.errors import JaxmemError, first_line
 
 Read = Callable[[], np.ndarray]  # to be called once
 Tensors = dict[str, Read]  # with PyTorch's names and layouts

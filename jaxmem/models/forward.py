@@ -16,7 +16,7 @@ from jaxmem.models.decoder import Block, Decoder, Embedding, Pools, Stream
 from jaxmem.models.mesh import ROWS, new_pool, over_rows, place_rows, rows_and_shards
 from jaxmem.models.precision import Precision
 from jaxmem.models.shards import DATA, MODEL
-from jaxmem.models.sizing import cell_bytes
+from jaxmem.models.sizing import slot_bytes
 
 
 class AnyHead(Protocol):
@@ -50,13 +50,13 @@ class Forward(abc.ABC):
     halvings: int = field(default=0, kw_only=True)  # of each step's size, for lack of memory
 
     @property
-    def lanes(self) -> int:
+    def replicas(self) -> int:
         """Copies of the model. Each has its own rows of a step, and its own cache."""
         return self.mesh.shape[DATA]
 
     @property
     @abc.abstractmethod
-    def cell_bytes(self) -> int:
+    def slot_bytes(self) -> int:
         """What one token takes in the cache, on one device; 0 if the model has none."""
 
     @property
@@ -69,8 +69,8 @@ class Forward(abc.ABC):
     def readout(self) -> Readout: ...
 
     @abc.abstractmethod
-    def new_cache(self, cells: int) -> list[Any]:
-        """An empty cache with `cells` cells in each lane."""
+    def new_cache(self, slots: int) -> list[Any]:
+        """An empty cache with `slots` slots in each replica."""
 
     def features(
         self, step: Step, cache: list[Any] | None, keep: int
@@ -92,8 +92,8 @@ def apply_block(
     block: Block, x: Stream, pools: Pools, step: Step, keep: int, precision: Precision, mesh: Mesh
 ) -> tuple[Stream, Pools]:
     call = functools.partial(Block.__call__, keep=keep, precision=precision)
-    cells = rows_and_shards(mesh)
-    specs, out_specs = (ROWS, cells, ROWS), (ROWS, cells)
+    slots = rows_and_shards(mesh)
+    specs, out_specs = (ROWS, slots, ROWS), (ROWS, slots)
     return over_rows(call, mesh, block, x, pools, step, specs=specs, out_specs=out_specs)
 
 
@@ -108,8 +108,8 @@ class DecoderForward(Forward):
     decoder: Decoder
 
     @property
-    def cell_bytes(self) -> int:
-        return cell_bytes(self.decoder.architecture, self.mesh.shape[MODEL])
+    def slot_bytes(self) -> int:
+        return slot_bytes(self.decoder.architecture, self.mesh.shape[MODEL])
 
     @property
     def token_flops(self) -> int:
@@ -120,10 +120,10 @@ class DecoderForward(Forward):
     def readout(self) -> Readout:
         return Readout(self.decoder.head, self.precision)
 
-    def new_cache(self, cells: int) -> list[Pools]:
+    def new_cache(self, slots: int) -> list[Pools]:
         def pool(layer: Layer) -> Array:
             heads = max(layer.key_heads, self.mesh.shape[MODEL])
-            return new_pool(cells, (heads, layer.head_size), np.float32, self.mesh)
+            return new_pool(slots, (heads, layer.head_size), np.float32, self.mesh)
 
         return [(pool(layer), pool(layer)) for layer in self.decoder.architecture.layers]
 

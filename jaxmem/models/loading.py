@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.architecture import Architecture
 from jaxmem.models.decoder import Decoder
 from jaxmem.models.families.family import Family

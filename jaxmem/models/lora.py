@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.checkpoint import ADAPTER_WEIGHTS, Checkpoint, check_one_model
 from jaxmem.models.families.family import Family
 from jaxmem.models.formats import Read, Tensors

@@ -1,6 +1,6 @@
-"""All partitioning, on a mesh of lanes × shards.
+"""All partitioning, on a mesh of replicas × shards.
 
-A lane is one copy of the model, with its own rows of each step. Its shards split the weights.
+A replica is one copy of the model, with its own rows of each step. Its shards split the weights.
 """
 
 import functools
@@ -14,7 +14,7 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from jaxmem.models.shards import DATA, MODEL, Split
+from jaxmem.models.shards import DATA, MODEL, Partition
 from jaxmem.models.widening import float32_copy
 
 ROWS = P(DATA)
@@ -22,7 +22,7 @@ Tree = TypeVar("Tree")
 
 
 def make_mesh(devices: Sequence[Any] | None = None, shards: int = 1) -> Mesh:
-    """Devices come host by host, so a lane spans as few hosts as it can."""
+    """Devices come host by host, so a replica spans as few hosts as it can."""
     return Mesh(np.array(devices or jax.devices()).reshape(-1, shards), (DATA, MODEL))
 
 
@@ -44,7 +44,7 @@ def weight_specs(weights: Any, mesh: Mesh) -> Any:
     return jax.tree.map(spec, weights, is_leaf=lambda leaf: isinstance(leaf, nnx.Param))
 
 
-def _spec(split: Split | None, mesh: Mesh) -> P:
+def _spec(split: Partition | None, mesh: Mesh) -> P:
     return P(*[None] * split.axis, MODEL) if split and split.is_divided(mesh.shape[MODEL]) else P()
 
 
@@ -81,10 +81,10 @@ def replicate(tree: Tree, mesh: Mesh) -> Tree:
     return jax.device_put(tree, NamedSharding(mesh, P()))
 
 
-def new_pool(cells: int, shape: tuple[int, ...], dtype: Any, mesh: Mesh) -> jax.Array:
-    """Zeros for `cells` cells of the cache in each lane. Shards split the first axis of `shape`."""
+def new_pool(slots: int, shape: tuple[int, ...], dtype: Any, mesh: Mesh) -> jax.Array:
+    """Zeros for so many cache slots in each replica. Shards split the first axis of `shape`."""
     sharding = NamedSharding(mesh, rows_and_shards(mesh))
-    return jnp.zeros((mesh.shape[DATA] * cells, *shape), dtype, device=sharding)
+    return jnp.zeros((mesh.shape[DATA] * slots, *shape), dtype, device=sharding)
 
 
 def place_rows(tree: Tree, mesh: Mesh) -> Tree:
@@ -119,7 +119,7 @@ def over_rows(
     out_specs: Any = ROWS,
     check_vma: bool = True,
 ) -> Tree:
-    """Calls `function(weights, *rows)` on each device, with its shard and its lane's rows."""
+    """Calls `function(weights, *rows)` on each device, with its shard and its replica's rows."""
     in_specs = (weight_specs(weights, mesh), *(specs or [ROWS] * len(rows)))
     mapped = jax.shard_map(
         function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=check_vma

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import jax
 
-from jaxmem import hosts
-from jaxmem.errors import JaxmemError
+from jaxmem.core import hosts
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.storage import is_remote, locate, scratch_folder, upload, writing_to
 from jaxmem.models.model import Model
 from jaxmem.models.pretrained import Pretrained
 from jaxmem.models.repository import CONFIG
 from jaxmem.models.shards import MODEL
-from jaxmem.storage import is_remote, locate, scratch_folder, upload, writing_to
 
 
 def load(

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.core.errors import JaxmemError, first_line
 from jaxmem.models.formats import Tensors, from_flax
 
 FOLDER = "params"

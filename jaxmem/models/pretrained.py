@@ -14,8 +14,8 @@ import jax
 import transformers
 from jax.sharding import Mesh
 
-from jaxmem import hosts
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.core import hosts
+from jaxmem.core.errors import JaxmemError, first_line
 from jaxmem.models import orbax
 from jaxmem.models.checkpoint import Checkpoint
 from jaxmem.models.decoder import Decoder

@@ -9,9 +9,9 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.core.errors import JaxmemError, first_line
+from jaxmem.core.storage import is_remote, locate, mirror, on_disk
 from jaxmem.models.retries import is_network_error, retrying
-from jaxmem.storage import is_remote, locate, mirror, on_disk
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
 

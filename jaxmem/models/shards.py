@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 DATA, MODEL = "data", "model"  # the axes of the mesh
 
 
-class Split(NamedTuple):
+class Partition(NamedTuple):
     """How a weight is divided among the shards."""
 
     axis: int
@@ -36,7 +36,7 @@ def total(x: Any) -> Any:
     return jax.lax.psum(x, MODEL) if count() > 1 else x
 
 
-def own_part(weight: Array, split: Split | None) -> Array:
+def own_part(weight: Array, split: Partition | None) -> Array:
     """What this shard uses of a weight as it is held."""
     if split is None or split.key_heads is None or count() <= split.key_heads:
         return weight

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from jaxmem import hosts
-from jaxmem.errors import JaxmemError
+from jaxmem.core import hosts
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.architecture import Architecture
 from jaxmem.models.decoder import Decoder
 
@@ -42,7 +42,7 @@ def possible_shards(architecture: Architecture) -> list[int]:
     ]
 
 
-def cell_bytes(architecture: Architecture, shards: int) -> int:
+def slot_bytes(architecture: Architecture, shards: int) -> int:
     """What one token's float32 keys and values take on a device."""
     return sum(
         8 * max(each.key_heads // shards, 1) * each.head_size for each in architecture.layers
@@ -61,7 +61,7 @@ def needs(architecture: Architecture, shards: int, weight_bytes: int) -> Needs:
     # The largest weight may be converted to float32 for its product.
     passing = 4 * (max(activations, logits) + max(sizes))
     return Needs(
-        weight_bytes * sum(sizes), passing + _CACHED_TOKENS * cell_bytes(architecture, shards)
+        weight_bytes * sum(sizes), passing + _CACHED_TOKENS * slot_bytes(architecture, shards)
     )
 
 

@@ -15,7 +15,7 @@ import tokenizers
 import transformers
 from huggingface_hub import errors as hub_errors
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.repository import CONFIG, Repository
 from jaxmem.text.tokenizer import Tokenizer
 

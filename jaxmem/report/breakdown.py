@@ -8,8 +8,9 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxmem.report import plots, terminal, words
+from jaxmem.report import plots, terminal
 from jaxmem.report.calibration_summary import group_test_rows
+from jaxmem.report.formatting import TextTable, shown_label
 from jaxmem.report.page import Section
 from jaxmem.results.scores import Measure, Scores
 from jaxmem.text.labels import KIND
@@ -44,10 +45,10 @@ def _draw(
             error_kw={"ecolor": plots.INK, "elinewidth": 0.7},
             label=label,
         )
-    shown = [words.label(each, 18) for each in labels]
+    shown = [shown_label(each, 18) for each in labels]
     rotation, anchor = (30, "right") if sum(map(len, shown)) > 40 else (0, "center")
     ax.set_xticks(places, shown, parse_math=False, rotation=rotation, ha=anchor)
-    ax.set_xlabel(words.label(name), parse_math=False)
+    ax.set_xlabel(shown_label(name), parse_math=False)
     ax.grid(False, axis="x")
 
 
@@ -128,7 +129,7 @@ def calibrated_sections(calibration: "Calibration", strata: Sequence["Stratum"])
     ]
 
 
-def _stacked(tables: dict[str, terminal.Rows]) -> terminal.Rows:
+def _stacked(tables: dict[str, TextTable]) -> TextTable:
     """One table from several with the same header."""
     first, *others = tables.values()
     if not others:

@@ -5,8 +5,8 @@ from typing import Any
 from matplotlib import ticker
 from matplotlib.figure import Figure
 
-from jaxmem.names import without_folders
-from jaxmem.report import breakdown, plots, terminal, words
+from jaxmem.core.names import without_folders
+from jaxmem.report import breakdown, plots, statements
 from jaxmem.report.calibration_summary import (
     claims,
     finding,
@@ -15,6 +15,7 @@ from jaxmem.report.calibration_summary import (
     stratum_facts,
 )
 from jaxmem.report.extraction import curves_section, quoted
+from jaxmem.report.formatting import counted, fact_table, probability
 from jaxmem.report.page import Page, Section
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.groups import TOP_CONTROLS, Selection
@@ -60,7 +61,7 @@ def _findings(calibration: Calibration) -> list[str]:
     if notes := prompt_notes(calibration, first.measure):
         findings.append(" ".join(notes))
     if blind.get("distinguishable", True):
-        findings.append(words.blind_verdict(blind, calibration.rules))
+        findings.append(statements.blind_verdict(blind, calibration.rules))
     return findings
 
 
@@ -71,17 +72,15 @@ def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
     )
     removed = len(stratum.before_removals.controls) - len(test.controls)
     points = [
-        f"{words.counted(len(test.controls), 'passage')} from {calibration.controls.title}, taken "
+        f"{counted(len(test.controls), 'passage')} from {calibration.controls.title}, taken "
         f"to be absent from the training data. {removed:,} more were removed. "
         f"Too short to score: {' and '.join(short)}.",
-        f"{words.rules_of_a_test(calibration.rules)} {row_counts(stratum.siblings)}",
-        words.procedure(stratum.measure, calibration.candidates.scores.options),
+        f"{statements.rules_of_a_test(calibration.rules)} {row_counts(stratum.siblings)}",
+        statements.procedure(stratum.measure, calibration.candidates.scores.options),
     ]
     corpus = calibration.controls.scores.provenance["settings"].get("training_corpus") or {}
     if unsearched := corpus.get("controls_too_short_to_search"):
-        points.append(
-            f"Too short to look for in the corpus: {words.counted(unsearched, 'control')}."
-        )
+        points.append(f"Too short to look for in the corpus: {counted(unsearched, 'control')}.")
     if test.by_document:
         points.append(
             "Some documents gave several passages, so no false-positive level is certified."
@@ -94,7 +93,7 @@ def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
             f"An unseen text like the controls is flagged with a chance of at most {level}."
         )
     if not blind.get("distinguishable", True):
-        points.append(words.blind_verdict(blind, calibration.rules))
+        points.append(statements.blind_verdict(blind, calibration.rules))
     return points
 
 
@@ -104,7 +103,7 @@ def _highest(heading: str, note: str, rows: Selection) -> Section:
     table: list[Any] = [["id", "characters", "score", "text" * shown]]
     for row in best:
         place = "" if row["start"] is None else f"{row['start']:,}–{row['end']:,}"
-        table.append([row["id"], place, words.probability(row["log_prob"]), quoted(row)])
+        table.append([row["id"], place, probability(row["log_prob"]), quoted(row)])
     return Section(heading, note if best else "All of them score zero.", table=table)
 
 
@@ -114,7 +113,7 @@ def _every_test(calibration: Calibration) -> Section:
         "A candidate counts as memorized when it scores above the threshold τ, which the controls "
         "set. The calibrated rate is the raw rate less the level attained."
     )
-    return Section("Every test", note, table=terminal.side_by_side(facts))
+    return Section("Every test", note, table=fact_table(facts))
 
 
 def _plot_sections(calibration: Calibration) -> list[Section]:
@@ -146,7 +145,7 @@ def _tiles(test: ConformalTest) -> list[tuple[str, str]]:
         (percent(test.calibrated_rate), "calibrated rate"),
         (percent(test.raw_rate), "of candidates are above the threshold"),
         (percent(test.attained_level), "false positives expected"),
-        (words.probability(test.log_threshold), "threshold τ"),
+        (probability(test.log_threshold), "threshold τ"),
     ]
 
 
@@ -156,7 +155,7 @@ def calibration_page(calibration: Calibration) -> Page:
     sections = [
         _every_test(calibration),
         *_plot_sections(calibration),
-        _highest("The highest-scoring controls", f"{first}. {words.REVIEW}", first.controls),
+        _highest("The highest-scoring controls", f"{first}. {statements.REVIEW}", first.controls),
         _highest(
             "The highest-scoring candidates", "scores.parquet has them all.", first.candidates
         ),
@@ -173,8 +172,8 @@ def calibration_page(calibration: Calibration) -> Page:
         limits=[
             "That every flagged text is a true finding. The level holds for each candidate; for a "
             "list of them, use the q-values in scores.parquet.",
-            *words.CLAIM_LIMITS,
-            *words.procedure_limits(scores.options),
+            *statements.CLAIM_LIMITS,
+            *statements.procedure_limits(scores.options),
         ],
         sections=sections,
         provenance={f"{g.role.title()}s": g.scores.provenance for g in calibration.groups},

@@ -5,8 +5,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxmem.report import terminal, words
-from jaxmem.report.terminal import Rows, aligned
+from jaxmem.report import statements, terminal
+from jaxmem.report.formatting import (
+    TextTable,
+    aligned,
+    counted,
+    probability,
+    shown_count,
+    shown_label,
+    with_interval,
+    wrapped,
+)
 from jaxmem.results.scores import Measure
 from jaxmem.results.strata import Stratum
 from jaxmem.stats.conformal import controls_needed
@@ -44,7 +53,7 @@ def finding(stratum: Stratum) -> str:
         f"{meaning} {test.raw_rate.count:,} of {len(test.candidates):,} {candidates} "
         f"{'were generated' if test.greedy else 'passed the threshold'}, against {controls:,} of "
         f"{len(test.controls):,} controls. Less the expected false positives, the rate is "
-        f"{words.with_interval(test.calibrated_rate)}."
+        f"{with_interval(test.calibrated_rate)}."
     )
 
 
@@ -52,7 +61,7 @@ def claims(strata: list[Stratum]) -> str:
     """The candidates that are flagged one by one, over some strata of one measure."""
     flagged = sum(int(each.test.memorized.sum()) for each in strata)
     tested = sum(len(each.test.candidates) for each in strata)
-    chance = words.expected(sum(each.test.expected_by_chance for each in strata))
+    chance = shown_count(sum(each.test.expected_by_chance for each in strata))
     stated = (
         f"Taken one by one, {flagged:,} of {tested:,} are flagged at the "
         f"{percent(strata[0].alpha)} level, where chance alone would flag up to {chance} on "
@@ -64,7 +73,7 @@ def claims(strata: list[Stratum]) -> str:
         f"{stated} As a list, {sum(each.discoveries for each in strata):,} survive the "
         f"Benjamini-Hochberg correction. Of those flagged, "
         f"{sum(each.extractable for each in strata):,} can be extracted "
-        f"{words.within_budget(strata[0].candidates.scores.options)}."
+        f"{statements.within_budget(strata[0].candidates.scores.options)}."
     )
 
 
@@ -75,9 +84,9 @@ def stratum_facts(stratum: Stratum) -> dict[str, str]:
         "candidates / controls": f"{len(test.candidates):,} / {len(test.controls):,}",
     }
     if test.has_rates:
-        threshold = words.probability(test.log_threshold)
+        threshold = probability(test.log_threshold)
         if len(before.controls) > len(test.controls) and not test.greedy:
-            threshold += f" ({words.probability(before.log_threshold)} before removals)"
+            threshold += f" ({probability(before.log_threshold)} before removals)"
         certified = "none" if test.certified_level is None else percent(test.certified_level)
         facts |= {
             "threshold τ": threshold,
@@ -90,12 +99,12 @@ def stratum_facts(stratum: Stratum) -> dict[str, str]:
         return facts | {"memorized": f"no claim: α = {test.alpha:g} needs {needed:,} controls"}
     return facts | {
         "memorized": f"{test.memorized.sum():,} ({stratum.extractable:,} extractable)",
-        "by chance alone": f"up to {words.expected(test.expected_by_chance)}",
+        "by chance alone": f"up to {shown_count(test.expected_by_chance)}",
         "survive Benjamini-Hochberg": f"{stratum.discoveries:,}",
     }
 
 
-def group_test_rows(stratum: Stratum, name: str) -> Rows:
+def group_test_rows(stratum: Stratum, name: str) -> TextTable:
     header = ["candidates", "controls", "raw rate", "calibrated rate", "memorized"]
     rows = [[name, *header, "by chance", "survive BH"]]
     for group, test in stratum.by_group.items():
@@ -103,13 +112,13 @@ def group_test_rows(stratum: Stratum, name: str) -> Rows:
         rates = [percent(test.raw_rate), repr(test.calibrated_rate)] if test.has_rates else ["", ""]
         flagged = ["too few controls", "", ""]
         if test.rank:
-            chance = words.expected(test.expected_by_chance)
+            chance = shown_count(test.expected_by_chance)
             flagged = [
                 f"{test.memorized.sum():,}",
                 chance,
                 f"{stratum.discoveries_by_group[group]:,}",
             ]
-        rows.append([words.label(group), *sizes, *rates, *flagged])
+        rows.append([shown_label(group), *sizes, *rates, *flagged])
     return rows
 
 
@@ -118,7 +127,7 @@ def row_counts(strata: list[Stratum]) -> str:
 
     def by_role(counts: ArrayLike) -> str:
         candidates, controls = np.sum(counts, axis=0)
-        return f"{words.counted(candidates, 'candidate')}, {words.counted(controls, 'control')}"
+        return f"{counted(candidates, 'candidate')}, {counted(controls, 'control')}"
 
     first, sentences = strata[0], []
     if first.repetitive is not None:
@@ -130,7 +139,7 @@ def row_counts(strata: list[Stratum]) -> str:
         sentences.append(f"Copies, so not counted: {by_role(np.subtract(rows, distinct))}.")
     shared = "not checked"
     if first.shared is not None:
-        shared = words.counted(sum(each.shared or 0 for each in strata), "sequence")
+        shared = counted(sum(each.shared or 0 for each in strata), "sequence")
     return " ".join([*sentences, f"In both groups: {shared}."])
 
 
@@ -140,12 +149,12 @@ def prompt_notes(calibration: "Calibration", measure: Measure) -> list[str]:
         sentence
         for name, by_role in figures.items()
         for role, value in by_role.items()
-        for sentence in words.prompting({name: value}, role)
+        for sentence in statements.prompting({name: value}, role)
     ]
     # Such prompts draw out unseen text too, and these two rates show how much.
     if notes and (rates := calibration.within_budget(measure)):
         shares = " and ".join(f"{percent(rate)} of the {role}s" for role, rate in rates.items())
-        budget = words.within_budget(calibration.candidates.scores.options)
+        budget = statements.within_budget(calibration.candidates.scores.options)
         notes.append(f"Before calibration ({measure}), {shares} come out {budget}.")
     return notes
 
@@ -171,9 +180,9 @@ def summary(calibration: "Calibration") -> str:
         notes += [" ".join(prompt_notes(calibration, leading)), counts]
     notes[-1] += f" Removed: {calibration.removed:,}."
     notes += [
-        words.blind_verdict(calibration.blind_baseline, calibration.rules),
-        f"{words.extractable_means(scores.options)} {words.rules_of_a_test(calibration.rules)}",
-        words.PLAIN_INTERVALS if scores.has_plain_intervals else "",
+        statements.blind_verdict(calibration.blind_baseline, calibration.rules),
+        f"{statements.extractable_means(scores.options)} {statements.rules_of_a_test(calibration.rules)}",
+        statements.PLAIN_INTERVALS if scores.has_plain_intervals else "",
         finding(calibration.leading[0]),
     ]
-    return "\n\n".join([*parts, *map(words.wrapped, filter(None, notes))])
+    return "\n\n".join([*parts, *map(wrapped, filter(None, notes))])

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxmem.names import without_folders
-from jaxmem.report import plots, terminal, words
+from jaxmem.core.names import without_folders
+from jaxmem.report import plots, statements
 from jaxmem.report.census_findings import at_least, finding, library_finding, method
 from jaxmem.report.census_plots import coverage_curves, heat_map, library_chart
 from jaxmem.report.census_summary import (
@@ -16,11 +16,12 @@ from jaxmem.report.census_summary import (
     triage_statement,
 )
 from jaxmem.report.extraction import curves_section
+from jaxmem.report.formatting import capitalised, fact_table, power_of_ten, probability, shown_p
 from jaxmem.report.page import MOST_ROWS, Page, Section, Span
 from jaxmem.results.census import Census
+from jaxmem.results.document import DocumentResult
 from jaxmem.results.groups import TOP_CONTROLS
 from jaxmem.results.pool import Pool
-from jaxmem.results.reading import Reading
 from jaxmem.results.survey import Survey
 from jaxmem.stats.census import LOG_10
 from jaxmem.stats.rates import percent
@@ -47,16 +48,16 @@ _LOST = (
 )
 
 
-def _comparison(readings: list[Reading]) -> str:
+def _comparison(readings: list[DocumentResult]) -> str:
     """For documents that share their controls."""
     reading = readings[0]
     if (control := reading.control) is None:
         return "Nothing: this census has no control, or none of its windows is left."
-    threshold, which = words.probability(reading.threshold.log), "Their windows"
+    threshold, which = probability(reading.threshold.log), "Their windows"
     if len(control) == 1:
         which = "Its windows"
     if control.removed:
-        before = words.power_of_ten(reading.figures["log10_threshold_before_removals"])
+        before = power_of_ten(reading.figures["log10_threshold_before_removals"])
         which = (
             f"{control.removed:,} of {which.lower()} were removed; with them the threshold would "
             f"be {before}. The others"
@@ -93,10 +94,10 @@ def _excerpt(text: str | None, row: dict[str, Any]) -> Any:
     return [Span(text[row["start"] : cut] + "…" * (cut < row["end"]))]
 
 
-def _passages(reading: Reading, text: str | None) -> Section:
+def _passages(reading: DocumentResult, text: str | None) -> Section:
     rows = [["characters", "where", "best score", "margin", "verdict", "text" * bool(text)]]
     for each in sorted(reading.passages, key=lambda each: -each["log_prob"])[: MOST_ROWS + 1]:
-        score = words.probability(each["log_prob"])
+        score = probability(each["log_prob"])
         rows.append(
             [*_place(each), score, f"{each['margin']:.1f}", each["verdict"], _excerpt(text, each)]
         )
@@ -122,13 +123,13 @@ def _top_controls(pool: Pool, census: Census) -> Section:
     best = sorted(found, key=lambda each: -each[1]["log_prob"])[:TOP_CONTROLS]
     rows = [["control", "characters", "where", "score", "text" if census.texts else ""]]
     for name, row in best:
-        score, excerpt = words.probability(row["log_prob"]), _excerpt(census.texts.get(name), row)
+        score, excerpt = probability(row["log_prob"]), _excerpt(census.texts.get(name), row)
         rows.append([census.titles[name], *_place(row), score, excerpt])
-    note = words.REVIEW if best else "All count as zero."
+    note = statements.REVIEW if best else "All count as zero."
     return Section(f"The highest scores of {pool.title}", note, table=rows)
 
 
-def _coloured(reading: Reading, text: str) -> Section:
+def _coloured(reading: DocumentResult, text: str) -> Section:
     edges = np.concatenate([[0], reading.heat.edges, [len(text)]])
     best = np.concatenate([[-np.inf], reading.heat.best, [-np.inf]])
     shade = np.where(best > -np.inf, np.searchsorted(_SHADES * LOG_10, best), -1)
@@ -138,7 +139,7 @@ def _coloured(reading: Reading, text: str) -> Section:
     for number, (run, top) in enumerate(zip(runs, np.maximum.reduceat(best, runs), strict=True)):
         style = f"shade{shade[run]}{' above' * bool(above[run])}" if shade[run] >= 0 else ""
         piece = text[bounds[number] : bounds[number + 1]]
-        spans.append(Span(piece, style, f"up to {words.probability(top)}"))
+        spans.append(Span(piece, style, f"up to {probability(top)}"))
     steps = ", ".join(f"1e{each}" for each in _SHADES)
     note = (
         f"Unshaded text counts as zero, or is in no scored window. The shade deepens at {steps}. "
@@ -147,7 +148,7 @@ def _coloured(reading: Reading, text: str) -> Section:
     return Section("The document", note, text=spans)
 
 
-def _score_plots(readings: list[Reading], tag: str) -> list[Section]:
+def _score_plots(readings: list[DocumentResult], tag: str) -> list[Section]:
     first, group = readings[0], readings[0].book.group
     sections = [
         Section(
@@ -179,7 +180,7 @@ def _score_plots(readings: list[Reading], tag: str) -> list[Section]:
     return sections
 
 
-def _document_sections(readings: list[Reading], census: Census, tag: str) -> list[Section]:
+def _document_sections(readings: list[DocumentResult], census: Census, tag: str) -> list[Section]:
     first = readings[0]
     text = census.texts.get(first.book.group.name)
     gaps = "were skipped by triage" if first.book.group.triaged else "have none"
@@ -210,16 +211,16 @@ def _library_sections(census: Census, headline: list[dict[str, Any]]) -> list[Se
 
 
 def _every_measure(census: Census) -> Section:
-    def name(reading: Reading) -> str:
+    def name(reading: DocumentResult) -> str:
         title, measure = census.titles[reading.book.group.name], reading.book.measure
         return f"{title}: {measure}" if len(census.pairs) > 1 else str(measure)
 
     facts = {name(each): reading_facts(each) for each in census.readings}
-    return Section("Every measure", table=terminal.side_by_side(facts))
+    return Section("Every measure", table=fact_table(facts))
 
 
-def _by_control(readings: list[Reading]) -> dict[Pool | None, list[Reading]]:
-    sharing: dict[Pool | None, list[Reading]] = {}
+def _by_control(readings: list[DocumentResult]) -> dict[Pool | None, list[DocumentResult]]:
+    sharing: dict[Pool | None, list[DocumentResult]] = {}
     for each in readings:
         sharing.setdefault(each.control, []).append(each)
     return sharing
@@ -245,7 +246,7 @@ def _sections(census: Census, headline: list[dict[str, Any]]) -> list[Section]:
     return sections
 
 
-def _tiles(census: Census, readings: list[Reading]) -> list[tuple[str, str]]:
+def _tiles(census: Census, readings: list[DocumentResult]) -> list[tuple[str, str]]:
     first, bound = readings[0], "≥ " * bool(at_least(*readings))
     if not any(each.control for each in readings):
         return []
@@ -257,7 +258,7 @@ def _tiles(census: Census, readings: list[Reading]) -> list[tuple[str, str]]:
                 f"{bound}{sum(each.is_finding for each in readings):,}",
                 "are shown to be memorized in part",
             ),
-            (words.probability(level), "the highest threshold of any pair, τ(global)"),
+            (probability(level), "the highest threshold of any pair, τ(global)"),
         ]
     if first.is_finding:
         extractable = bound + percent(first.coverage(budget=first.budget))
@@ -267,14 +268,14 @@ def _tiles(census: Census, readings: list[Reading]) -> list[tuple[str, str]]:
         ]
     else:
         tiles = [
-            (words.sentence(first.verdict), "is the verdict"),
+            (capitalised(first.verdict), "is the verdict"),
             (bound + percent(first.coverage()), "is above τ, which is no finding"),
         ]
     if tested := first.significance:
-        tiles.append((words.p_value(tested.test.p_value), f"p-value, {tested.test.basis}"))
+        tiles.append((shown_p(tested.test.p_value), f"p-value, {tested.test.basis}"))
     else:
         tiles.append((f"{len(first.passages):,}", "separate passages"))
-    return [*tiles, (words.probability(first.threshold.log), "threshold τ")]
+    return [*tiles, (probability(first.threshold.log), "threshold τ")]
 
 
 def _findings(census: Census, headline: list[dict[str, Any]]) -> list[str]:
@@ -290,7 +291,7 @@ def _findings(census: Census, headline: list[dict[str, Any]]) -> list[str]:
     return findings
 
 
-def _limits(census: Census, readings: list[Reading]) -> list[str]:
+def _limits(census: Census, readings: list[DocumentResult]) -> list[str]:
     if not any(each.control for each in readings):
         limits = [_UNCONTROLLED]
     elif census.alpha:
@@ -299,7 +300,11 @@ def _limits(census: Census, readings: list[Reading]) -> list[str]:
         limits = [_UNCERTIFIED + _MANY if census.is_library else _UNCERTIFIED]
     if any(group.triaged for group in census.groups):
         limits.append(_TRIAGED)
-    return [*limits, *words.CLAIM_LIMITS, *words.procedure_limits(census.groups[0].scores.options)]
+    return [
+        *limits,
+        *statements.CLAIM_LIMITS,
+        *statements.procedure_limits(census.groups[0].scores.options),
+    ]
 
 
 def census_page(census: Census) -> Page:
@@ -313,8 +318,8 @@ def census_page(census: Census) -> Page:
         about = f"For {first.book.group.title}: " if several else ""
         compared_with.append(about + method(first))
     compared_with += [
-        f"{words.rules_of_a_census(census.rules)} {repetitive_statement(readings)}",
-        words.procedure(first.book.measure, scores.options),
+        f"{statements.rules_of_a_census(census.rules)} {repetitive_statement(readings)}",
+        statements.procedure(first.book.measure, scores.options),
     ]
     subject = "these documents" if several else first.book.group.title
     return Page(

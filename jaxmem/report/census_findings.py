@@ -2,8 +2,16 @@
 
 from collections.abc import Sequence
 
-from jaxmem.report import words
-from jaxmem.results.reading import Reading
+from jaxmem.report import statements
+from jaxmem.report.formatting import (
+    capitalised,
+    counted,
+    power_of_ten,
+    rounded_up,
+    shown_count,
+    shown_p,
+)
+from jaxmem.results.document import DocumentResult
 from jaxmem.stats.conformal import controls_needed, is_significant
 from jaxmem.stats.documents import BlockTest, block_margin
 from jaxmem.stats.rates import percent
@@ -11,38 +19,38 @@ from jaxmem.stats.rates import percent
 _WEAK_MARGIN = 3  # powers of ten
 
 
-def at_least(*readings: Reading) -> str:
+def at_least(*readings: DocumentResult) -> str:
     """The words before a share that unscored windows could only raise."""
     groups = (each.book.group for each in readings)
     return "at least " if any(g.triaged or g.scores.data["sampled"] for g in groups) else ""
 
 
-def evidence(reading: Reading) -> str:
+def evidence(reading: DocumentResult) -> str:
     """The p-value, and on what it rests."""
     if reading.control is None:
         return "no control"
     if (tested := reading.significance) is None:
         return "published rules: no error rate"
-    values = f"p = {words.p_value(tested.test.p_value)}"
+    values = f"p = {shown_p(tested.test.p_value)}"
     if tested.documents > 1:
-        values += f", q = {words.p_value(tested.q_value)}"
+        values += f", q = {shown_p(tested.q_value)}"
     return f"{values}, {tested.test.basis}"
 
 
-def verdict(reading: Reading) -> str:
+def verdict(reading: DocumentResult) -> str:
     return f"{reading.verdict} ({evidence(reading)})"
 
 
-def finding(reading: Reading) -> str:
+def finding(reading: DocumentResult) -> str:
     book, options = reading.book, reading.book.group.scores.options
-    name, match, bound = book.group.title, words.match(book.measure), at_least(reading)
+    name, match, bound = book.group.title, statements.match(book.measure), at_least(reading)
     if reading.control is None:
         return (
-            f"With no control, no claim is made about {name}. {words.CHOOSING_A_CONTROL} "
-            f"{words.sentence(bound + percent(reading.reachable))} of it can be drawn from the "
-            f"model {match} {words.within_budget(options)}."
+            f"With no control, no claim is made about {name}. {statements.CHOOSING_A_CONTROL} "
+            f"{capitalised(bound + percent(reading.reachable))} of it can be drawn from the "
+            f"model {match} {statements.within_budget(options)}."
         )
-    passages = words.counted(len(reading.passages), "separate passage")
+    passages = counted(len(reading.passages), "separate passage")
     coverage = bound + percent(reading.coverage())
     if not reading.is_finding:
         stated = f"Inconclusive for {name} ({evidence(reading)}): {what_would_settle(reading)}."
@@ -54,28 +62,28 @@ def finding(reading: Reading) -> str:
         )
     extractable = bound + percent(reading.coverage(budget=reading.budget))
     stated = (
-        f"{words.sentence(coverage)} of {name} counts as memorized ({evidence(reading)}). In "
+        f"{capitalised(coverage)} of {name} counts as memorized ({evidence(reading)}). In "
         f"{passages}, the model is likelier to write its text {match} than any passage of the "
         f"controls{' that was not removed' if reading.control.removed else ''}; the best scores "
-        f"{words.power_of_ten(_best_margin(reading))} times the threshold. "
-        f"{words.sentence(extractable)} of the document can be extracted "
-        f"{words.within_budget(options)}."
+        f"{power_of_ten(_best_margin(reading))} times the threshold. "
+        f"{capitalised(extractable)} of the document can be extracted "
+        f"{statements.within_budget(options)}."
     )
     if _is_weak(reading):
         return f"{stated} One passage so near the threshold is not a finding."
     return stated
 
 
-def _best_margin(reading: Reading) -> float:
+def _best_margin(reading: DocumentResult) -> float:
     return max(passage["margin"] for passage in reading.passages)
 
 
-def _is_weak(reading: Reading) -> bool:
+def _is_weak(reading: DocumentResult) -> bool:
     is_lone = len(reading.passages) == 1 and _best_margin(reading) < _WEAK_MARGIN
     return is_lone and reading.significance is None
 
 
-def what_would_settle(reading: Reading) -> str:
+def what_would_settle(reading: DocumentResult) -> str:
     control, tested = reading.control, reading.significance
     assert control
     if control.has(reading.book):
@@ -97,25 +105,25 @@ def what_would_settle(reading: Reading) -> str:
         )
     if needed := test.characters_needed(tested.p_needed, control.characters):
         return (
-            f"about {words.rounded_up(needed):,} characters of control, in place of "
+            f"about {rounded_up(needed):,} characters of control, in place of "
             f"{control.characters:,}, could settle it, if they score no higher"
         )
-    margin = words.power_of_ten(block_margin(reading.book.measure.suffix or 0))
+    margin = power_of_ten(block_margin(reading.book.measure.suffix or 0))
     return (
         f"no block scores {margin} times the threshold, so it would take a pool of "
         f"{controls_needed(tested.p_needed):,} controls, each of {length}, to settle it"
     )
 
 
-def library_finding(readings: Sequence[Reading]) -> str:
+def library_finding(readings: Sequence[DocumentResult]) -> str:
     measure, options = readings[0].book.measure, readings[0].book.group.scores.options
     count = f"{len(readings):,} documents"
     if not (controlled := [each for each in readings if each.control]):
         return (
-            f"With no control, no claim is made about these {count}. {words.CHOOSING_A_CONTROL} "
-            f"{words.sentence(at_least(*readings))}"
+            f"With no control, no claim is made about these {count}. {statements.CHOOSING_A_CONTROL} "
+            f"{capitalised(at_least(*readings))}"
             f"{sum(each.reachable > 0 for each in readings):,} of them can in part be drawn from "
-            f"the model {words.match(measure)} {words.within_budget(options)}."
+            f"the model {statements.match(measure)} {statements.within_budget(options)}."
         )
     found = [each for each in controlled if each.is_finding]
     if not found:
@@ -136,7 +144,7 @@ def library_finding(readings: Sequence[Reading]) -> str:
         flagged = is_significant([each.test.p_value for each in tests], alpha).sum()
         return (
             f"{stated} Taken one by one, {flagged:,} have p ≤ {alpha:g}, where chance alone would "
-            f"flag up to {words.expected(alpha * len(tests))} on average. Verdicts rest on "
+            f"flag up to {shown_count(alpha * len(tests))} on average. Verdicts rest on "
             "q-values, which allow for that (Benjamini-Hochberg)."
         )
     if weak := sum(map(_is_weak, found)):
@@ -144,17 +152,17 @@ def library_finding(readings: Sequence[Reading]) -> str:
     return stated
 
 
-def _distance_from_a_finding(reading: Reading) -> tuple[float, float]:
+def _distance_from_a_finding(reading: DocumentResult) -> tuple[float, float]:
     tested = reading.significance
     return tested.test.p_value if tested else 1, reading.threshold.log - reading.book.best
 
 
-def method(reading: Reading) -> str:
+def method(reading: DocumentResult) -> str:
     """How the p-value came about."""
     assert reading.significance
     test = reading.significance.test
     if isinstance(test, BlockTest):
-        margin = words.power_of_ten(block_margin(reading.book.measure.suffix or 0))
+        margin = power_of_ten(block_margin(reading.book.measure.suffix or 0))
         return (
             f"In blocks of {test.block_length:,} characters, {test.passing:,} of the document's "
             f"{test.blocks:,} score {margin} times the threshold, and none of the controls' "

@@ -11,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from jaxmem.report import plots
 from jaxmem.report.census_findings import at_least, verdict
 from jaxmem.report.census_summary import short_names
-from jaxmem.results.reading import Reading
+from jaxmem.results.document import DocumentResult
 from jaxmem.stats.census import LOG_10
 from jaxmem.stats.extraction import log10_queries
 from jaxmem.stats.verdicts import EXTRACTABLE, MEMORIZED, NO_CLAIM, VERDICTS, verdict_codes
@@ -20,11 +20,11 @@ _BINS = 1000
 _MOST_BARS = 15
 
 
-def _lowest(reading: Reading) -> float:
+def _lowest(reading: DocumentResult) -> float:
     return plots.lowest_exponent(reading.heat.best, reading.threshold.log if reading.control else 0)
 
 
-def _heading(reading: Reading) -> str:
+def _heading(reading: DocumentResult) -> str:
     group = reading.book.group
     heading = (
         f"{plots.shortened(group.title, 26)} in {plots.shortened(group.scores.model_name, 30)}"
@@ -32,11 +32,11 @@ def _heading(reading: Reading) -> str:
     return f"{heading} (triaged)" if group.triaged else heading
 
 
-def _title(reading: Reading) -> str:
+def _title(reading: DocumentResult) -> str:
     return f"{reading.book.measure}\n{verdict(reading)}"
 
 
-def heat_map(readings: Sequence[Reading]) -> Figure:
+def heat_map(readings: Sequence[DocumentResult]) -> Figure:
     """The best score that spans each character, coloured by its verdict."""
     figure, axes = plots.panels(list(map(_title, readings)), _heading(readings[0]), wide=True)
     for ax, reading in zip(axes, readings, strict=True):
@@ -78,7 +78,7 @@ def heat_map(readings: Sequence[Reading]) -> Figure:
     return plots.add_legend(figure)
 
 
-def coverage_curves(readings: Sequence[Reading]) -> Figure:
+def coverage_curves(readings: Sequence[DocumentResult]) -> Figure:
     """Coverage against the threshold, with the budget that each threshold needs along the top."""
     figure, axes = plots.panels(list(map(_title, readings)), _heading(readings[0]))
     for ax, reading in zip(axes, readings, strict=True):
@@ -102,7 +102,7 @@ def coverage_curves(readings: Sequence[Reading]) -> Figure:
     return plots.add_legend(figure)
 
 
-def library_chart(ranked: Sequence[Reading]) -> Figure:
+def library_chart(ranked: Sequence[DocumentResult]) -> Figure:
     """A bar for each of the first documents: its coverage, or else its share within budget."""
     shown, scores = ranked[:_MOST_BARS], ranked[0].book.group.scores
     rules = "guarded rules" if shown[0].book.group.guarded else "published rules: no error rate"

@@ -5,12 +5,20 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from jaxmem.names import public_names
-from jaxmem.report import words
+from jaxmem.core.names import public_names
+from jaxmem.report import statements
 from jaxmem.report.census_findings import at_least, finding, library_finding, verdict
-from jaxmem.report.terminal import Rows, aligned, side_by_side
-from jaxmem.report.words import counted, power_of_ten, probability
-from jaxmem.results.reading import Reading, triage_loss
+from jaxmem.report.formatting import (
+    TextTable,
+    aligned,
+    counted,
+    fact_table,
+    power_of_ten,
+    probability,
+    shown_p,
+    wrapped,
+)
+from jaxmem.results.document import DocumentResult, triage_loss
 from jaxmem.stats.audit import Loss
 from jaxmem.stats.rates import percent
 
@@ -24,7 +32,7 @@ def _lost(loss: Loss) -> str:
     return f"{loss.lost:,.0f} (95% interval {loss.low:,} to {loss.high:,})"
 
 
-def triage_statement(readings: Sequence[Reading]) -> str:
+def triage_statement(readings: Sequence[DocumentResult]) -> str:
     """What triage skipped and what that cost, over these documents."""
     loss, nonzero = triage_loss(readings), triage_loss(readings, above_zero=True)
     if not loss.skipped:
@@ -39,7 +47,7 @@ def triage_statement(readings: Sequence[Reading]) -> str:
     )
 
 
-def _triage_facts(reading: Reading) -> dict[str, str]:
+def _triage_facts(reading: DocumentResult) -> dict[str, str]:
     if not reading.book.group.triaged:
         return {}
     loss = triage_loss([reading])
@@ -49,7 +57,7 @@ def _triage_facts(reading: Reading) -> dict[str, str]:
     }
 
 
-def _repetitive_facts(reading: Reading) -> dict[str, str]:
+def _repetitive_facts(reading: DocumentResult) -> dict[str, str]:
     counts = [each.repetitive for each in (reading.book, reading.control) if each]
     if None in counts or not any(counts):
         return {}
@@ -57,7 +65,7 @@ def _repetitive_facts(reading: Reading) -> dict[str, str]:
     return {name: " / ".join(f"{count:,}" for count in counts)}
 
 
-def repetitive_statement(readings: Sequence[Reading]) -> str:
+def repetitive_statement(readings: Sequence[DocumentResult]) -> str:
     """Over all the documents and their controls. Nothing, if the run does not have the column."""
     pools = {each.control for each in readings if each.control}
     controls = {survey for pool in pools for survey in pool.surveys}
@@ -71,7 +79,7 @@ def repetitive_statement(readings: Sequence[Reading]) -> str:
     return f"Repetitive windows{zero}: {stated}."
 
 
-def _threshold(reading: Reading) -> str:
+def _threshold(reading: DocumentResult) -> str:
     figures = reading.figures
     shown, before = figures["log10_threshold"], figures["log10_threshold_before_removals"]
     stated = power_of_ten(shown)
@@ -82,7 +90,7 @@ def _threshold(reading: Reading) -> str:
     return stated if before == shown else f"{stated} ({power_of_ten(before)} before removals)"
 
 
-def reading_facts(reading: Reading) -> dict[str, str]:
+def reading_facts(reading: DocumentResult) -> dict[str, str]:
     figures, bound = reading.figures, at_least(reading)
     facts = {"verdict": verdict(reading)}
     if reading.control is None:
@@ -105,7 +113,7 @@ def reading_facts(reading: Reading) -> dict[str, str]:
     return facts | _repetitive_facts(reading) | _triage_facts(reading)
 
 
-def short_names(readings: Sequence[Reading]) -> list[str]:
+def short_names(readings: Sequence[DocumentResult]) -> list[str]:
     """The documents' names, without the folder that they share."""
     names = public_names(each.book.group.name for each in readings)
     folders = (names[0][: found.end()] for found in re.finditer(r"[/\\]", names[0]))
@@ -113,15 +121,15 @@ def short_names(readings: Sequence[Reading]) -> list[str]:
     return [name[shared:] for name in names]
 
 
-def library_rows(ranked: Sequence[Reading]) -> Rows:
+def library_rows(ranked: Sequence[DocumentResult]) -> TextTable:
     levels = {each.threshold.log for each in ranked if each.control}
 
-    def facts(reading: Reading) -> dict[str, str]:
+    def facts(reading: DocumentResult) -> dict[str, str]:
         row, bound = {"characters": f"{reading.book.characters:,}"}, "≥ " * bool(at_least(reading))
         if reading.control:
             row["verdict"] = reading.verdict
         if tested := reading.significance:
-            row["p"], row["q"] = map(words.p_value, (tested.test.p_value, tested.q_value))
+            row["p"], row["q"] = map(shown_p, (tested.test.p_value, tested.q_value))
         if reading.control:
             extractable = reading.figures["coverage_by_verdict"]["extractable"]
             row["above τ"] = bound + percent(reading.coverage())
@@ -139,12 +147,12 @@ def library_rows(ranked: Sequence[Reading]) -> Rows:
             row["lost (95%)"] = f"{loss.lost:,.0f} ({loss.low:,} to {loss.high:,})"
         return row
 
-    header, *rows = side_by_side({str(n): facts(each) for n, each in enumerate(ranked)})
+    header, *rows = fact_table({str(n): facts(each) for n, each in enumerate(ranked)})
     named = ([name, *row[1:]] for name, row in zip(short_names(ranked), rows, strict=True))
     return [["document", *header[1:]], *named]
 
 
-def _document_summary(census: "Census", reading: Reading) -> str:
+def _document_summary(census: "Census", reading: DocumentResult) -> str:
     facts, book = reading_facts(reading), reading.book
     if reading.control and len(census.pairs) > 1:
         level = census.log_global_threshold(**book.measure._asdict())
@@ -153,7 +161,7 @@ def _document_summary(census: "Census", reading: Reading) -> str:
     return f"{census.titles[book.group.name]}: {book.measure}\n{aligned(list(facts.items()))}"
 
 
-def _library_summary(census: "Census", ranked: Sequence[Reading]) -> str:
+def _library_summary(census: "Census", ranked: Sequence[DocumentResult]) -> str:
     measure, rest = ranked[0].book.measure, len(ranked) - _MOST_PRINTED
     control = "no control, so no claim"
     if any(each.control for each in ranked):
@@ -178,7 +186,7 @@ def census_summary(census: "Census") -> str:
     if census.removals:
         notes.append(f"Left out: {counted(len(census.removals), 'range')}, listed in the report.")
     if census.is_library:
-        notes += [repetitive_statement(readings), words.extractable_means(options)]
-    notes.append(words.rules_of_a_census(census.rules))
+        notes += [repetitive_statement(readings), statements.extractable_means(options)]
+    notes.append(statements.rules_of_a_census(census.rules))
     notes += [library_finding(readings)] if census.is_library else map(finding, readings)
-    return "\n\n".join([*parts, *map(words.wrapped, filter(None, notes))])
+    return "\n\n".join([*parts, *map(wrapped, filter(None, notes))])

@@ -3,8 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from jaxmem.report import comparison_summary, plots, words
+from jaxmem.report import comparison_summary, plots
 from jaxmem.report.extraction import LOG10_N
+from jaxmem.report.formatting import probability, with_interval
 from jaxmem.report.page import Page, Section
 from jaxmem.results.comparison import Comparison, Entry
 from jaxmem.stats import extraction
@@ -45,9 +46,9 @@ def _finding(entry: Entry, comparison: Comparison) -> str:
     if (change := entry.difference) is None:
         return stated
     if entry.log_common_threshold is not None:
-        first += f", with both at τ = {words.probability(entry.log_common_threshold)}"
+        first += f", with both at τ = {probability(entry.log_common_threshold)}"
     clear = "a clear change" if change.low > 0 or change.high < 0 else "inconclusive"
-    return f"{stated} Against {first}, it moves by {words.with_interval(change)}: {clear}."
+    return f"{stated} Against {first}, it moves by {with_interval(change)}: {clear}."
 
 
 def comparison_page(comparison: Comparison) -> Page:

@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from jaxmem.report import breakdown, plots, terminal, words
-from jaxmem.report.page import Cell, Page, Section, Span
+from jaxmem.report import breakdown, plots, statements, terminal
+from jaxmem.report.formatting import counted, probability, with_interval
+from jaxmem.report.page import Page, Section, Span, TableValue
 from jaxmem.results.scores import CHANCES, Measure, Scores
 from jaxmem.stats import extraction
 from jaxmem.stats.rates import percent
@@ -50,7 +51,7 @@ def curves_section(scores: Scores, name: str = "extraction") -> Section:
     )
 
 
-def quoted(row: dict[str, Any]) -> Cell:
+def quoted(row: dict[str, Any]) -> TableValue:
     """A row's suffix after the end of its prefix, if the run may show them."""
     if row.get("suffix_text") is None:
         return ""
@@ -62,8 +63,8 @@ def _finding(scores: Scores, measure: Measure) -> str:
     rate = scores.rate(options.budget, options.confidence, **which, bound="lower")
     return (
         f"{'At least ' * bool(measure.epsilon)}{rate.count:,} of "
-        f"{words.counted(rate.total, 'passage')}, or {words.with_interval(rate)}, can be drawn "
-        f"from the model {words.match(measure)} {words.within_budget(options)}. Greedy decoding "
+        f"{counted(rate.total, 'passage')}, or {with_interval(rate)}, can be drawn "
+        f"from the model {statements.match(measure)} {statements.within_budget(options)}. Greedy decoding "
         f"finds {scores.greedy_rate(**which).count:,}."
     )
 
@@ -85,22 +86,28 @@ def score_page(scores: Scores) -> Page:
         log_q = scores.log_probs(**which)
         best = np.argsort(-log_q, kind="stable")[:20]
         listed = zip(scores.rows(**which).take(best).to_pylist(), log_q[best], strict=True)
-        rows = [[r["id"], words.probability(q), quoted(r)] for r, q in listed if q > -math.inf]
+        rows = [[r["id"], probability(q), quoted(r)] for r, q in listed if q > -math.inf]
         tables.append(Section("The highest scores", table=[["id", "score", "text"], *rows]))
     return Page(
         f"What can be extracted from {model}",
         finding=[_finding(scores, each) for each in measures[: 2 if options.epsilon else 1]]
-        + words.prompting(scores.figures[measures[0]]),
+        + statements.prompting(scores.figures[measures[0]]),
         tiles=[
-            (percent(rate), f"extractable {words.match(measures[0])}, within each one's budget"),
+            (
+                percent(rate),
+                f"extractable {statements.match(measures[0])}, within each one's budget",
+            ),
             (percent(scores.greedy_rate(**which)), "found by greedy decoding"),
             (percent(scores.max_rate(**which)), "have a score above zero"),
         ],
-        compared_with=["Nothing: this run has no controls.", words.procedure(measures[0], options)],
+        compared_with=[
+            "Nothing: this run has no controls.",
+            statements.procedure(measures[0], options),
+        ],
         limits=[
             "That these texts were memorized, or trained on. A model can also produce predictable "
             "text that it never saw; jaxmem calibrate tests for that.",
-            *words.procedure_limits(options),
+            *statements.procedure_limits(options),
         ],
         sections=[curves_section(scores), *breakdown.rate_sections(scores), *tables],
         provenance={"Texts": scores.provenance},

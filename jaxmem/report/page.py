@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jinja2
 from matplotlib.figure import Figure
 
-from jaxmem.names import public_name
-from jaxmem.run_files import REPORT
+from jaxmem.core.names import public_name
+from jaxmem.core.run_files import REPORT
 
 MOST_ROWS = 50
 
@@ -24,7 +24,7 @@ class Span(NamedTuple):
     tip: str = ""
 
 
-Cell = str | list[Span]
+TableValue = str | list[Span]
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Section:
     heading: str
     note: str = ""
     figure: tuple[str, Figure] | None = None  # with its file's name
-    table: Sequence[Sequence[Cell]] = ()  # the first row is the header
+    table: Sequence[Sequence[TableValue]] = ()  # the first row is the header
     text: Sequence[Span] = ()
     most_rows: int = MOST_ROWS
 

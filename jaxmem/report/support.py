@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxmem import hosts
-from jaxmem.options import GUARDED, CensusOptions
-from jaxmem.report import words
+from jaxmem.core import hosts
+from jaxmem.core.options import GUARDED, CensusOptions
+from jaxmem.report import statements
+from jaxmem.report.formatting import counted, rounded_up, shown_p, wrapped
 from jaxmem.stats.conformal import controls_needed, is_significant, q_values
 from jaxmem.stats.documents import (
     BlockTest,
@@ -37,7 +38,7 @@ class Support(NamedTuple):
     def announce(self, progress: bool) -> None:
         """A quiet run still warns, if its controls rule out every verdict."""
         if hosts.is_first() and progress:
-            print(words.wrapped(self.statement), file=sys.stderr)
+            print(wrapped(self.statement), file=sys.stderr)
         elif hosts.is_first() and not self.is_enough:
             logging.getLogger("jaxmem").warning(self.statement)
 
@@ -48,16 +49,16 @@ def calibration_support(calibration: "Calibration") -> Support:
     strata.sort(key=lambda each: -len(each.test.candidates))
     sentences = [_stratum_support(each, len(strata) > 1) for each in strata[:_MOST_STRATA]]
     if calibration.blind_baseline.get("distinguishable"):
-        sentences.append(words.blind_verdict(calibration.blind_baseline, calibration.rules))
+        sentences.append(statements.blind_verdict(calibration.blind_baseline, calibration.rules))
     return Support(" ".join(sentences), any(each.test.rank for each in strata))
 
 
 def _stratum_support(stratum: "Stratum", is_named: bool) -> str:
     alpha, count = stratum.alpha, len(stratum.test.controls)
-    controls = words.counted(count, "distinct control" if stratum.guarded else "control")
+    controls = counted(count, "distinct control" if stratum.guarded else "control")
     if is_named:
         controls += f" with suffixes of {stratum.suffix_lengths} tokens"
-    least = f"With {controls}, the least p-value is {words.p_value(1 / (count + 1))}"
+    least = f"With {controls}, the least p-value is {shown_p(1 / (count + 1))}"
     if (needed := controls_needed(alpha)) > count:
         return (
             f"{least}, so nothing can be claimed: α = {alpha:g} needs {needed:,} controls, "
@@ -78,9 +79,11 @@ def census_support(pairs: Sequence[tuple[int, Sequence[int]]], options: CensusOp
     """Takes the characters of each document, with those of each of its distinct controls."""
     tested = [(length, controls) for length, controls in pairs if controls]
     if not tested:
-        return Support(f"With no control, no claim will be made. {words.CHOOSING_A_CONTROL}", True)
+        return Support(
+            f"With no control, no claim will be made. {statements.CHOOSING_A_CONTROL}", True
+        )
     if options.rules != GUARDED:
-        return Support(words.rules_of_a_census(options.rules), True)
+        return Support(statements.rules_of_a_census(options.rules), True)
 
     tests = [_best_case(length, controls, options) for length, controls in tested]
     worst = max(range(len(tests)), key=lambda place: tests[place].p_value)
@@ -122,7 +125,7 @@ def _counts(characters: int, window: int, stride: int, block: int) -> tuple[int,
 def _document_support(
     test: BlockTest | PoolTest, length: int, characters: int, alpha: float
 ) -> str:
-    least, is_enough = words.p_value(test.p_value), is_significant(test.p_value, alpha)
+    least, is_enough = shown_p(test.p_value), is_significant(test.p_value, alpha)
     if isinstance(test, PoolTest):
         statement = f"With {test.controls:,} controls, the least p-value is {least} (certified)"
         if is_enough:
@@ -141,14 +144,14 @@ def _document_support(
         more = max((test.characters_needed(alpha, characters) or 0) - characters, test.block_length)
         return (
             f"{statement}, so nothing can be claimed: α = {alpha:g} needs about "
-            f"{words.rounded_up(more):,} more characters of control."
+            f"{rounded_up(more):,} more characters of control."
         )
     statement += (
         f". α = {alpha:g} needs a high score in {test.passing_needed(alpha):,} of the document's "
-        f"{words.counted(test.blocks, 'block')}"
+        f"{counted(test.blocks, 'block')}"
     )
     if test.passing_needed(alpha) > 1:
         one = BlockTest(1, test.blocks, test.control_blocks, test.block_length)
         more = (one.characters_needed(alpha, characters) or 0) - characters
-        statement += f"; one would do with {words.rounded_up(more):,} more characters of control"
+        statement += f"; one would do with {rounded_up(more):,} more characters of control"
     return f"{statement}."

@@ -10,11 +10,12 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxmem.names import public_names
-from jaxmem.report import plots, words
+from jaxmem.core.names import public_names
+from jaxmem.core.run_files import TABLE
+from jaxmem.report import plots
+from jaxmem.report.formatting import counted
 from jaxmem.report.page import MOST_ROWS, Page, Section
 from jaxmem.results.sweep import Outcome, Sweep, legend, shown_rows
-from jaxmem.run_files import TABLE
 from jaxmem.stats.rates import Estimate, percent
 from jaxmem.sweeps.checkpoints import abbreviated
 from jaxmem.sweeps.lines import LOG10_N, Line
@@ -191,13 +192,13 @@ def sweep_page(sweep: Sweep) -> Page:
         for start in range(0, len(rows), MOST_ROWS)
     ]
     if sweep.failures:
-        failed = f"{words.counted(len(sweep.failures), 'cell')} of {len(sweep.outcomes):,} failed."
+        failed = f"{counted(len(sweep.failures), 'cell')} of {len(sweep.outcomes):,} failed."
         findings.append(failed)
         table = [["cell", "error"], *map(list, list(sweep.failures.items())[:MOST_ROWS])]
         sections.append(Section("Failures", f"{failed} {TABLE} lists them all.", table=table))
     models = {each.cell.model for each in sweep.outcomes}
     return Page(
-        f"A sweep of {words.counted(len(models), 'model')}",
+        f"A sweep of {counted(len(models), 'model')}",
         finding=[*findings, *sweep.warnings] or ["No cell has enough controls for a claim."],
         compared_with=legend(done),
         limits=[

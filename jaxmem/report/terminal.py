@@ -1,35 +1,19 @@
 """The short tables that the launcher prints. The page shows some of them too."""
 
 import math
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from jaxmem.options import ScoreOptions
-from jaxmem.report.words import PLAIN_INTERVALS, label, own_words, power_of_ten, prompting, wrapped
+from jaxmem.core.options import ScoreOptions
+from jaxmem.report.formatting import TextTable, aligned, power_of_ten, shown_label, wrapped
+from jaxmem.report.statements import PLAIN_INTERVALS, own_words, prompting
 from jaxmem.stats.rates import percent
 
 if TYPE_CHECKING:
     from jaxmem.results.scores import Measure, Scores
 
-Rows = list[list[str]]
 
 _SHOWN = {(n, p) for n in (1, 100, 10_000) for p in (0.1, 0.9)}
 _MOST_GROUPS = 30
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return "\n".join(f"  {line}" for line in lines)
-
-
-def side_by_side(facts: dict[str, dict[str, str]]) -> Rows:
-    """A row for each measure, and a column for each fact that any of them has."""
-    names = list(
-        dict.fromkeys(n for each in sorted(facts.values(), key=len, reverse=True) for n in each)
-    )
-    rows = ([measure, *(each.get(name, "") for name in names)] for measure, each in facts.items())
-    return [["measure", *names], *rows]
 
 
 def _rate(rate: dict[str, Any]) -> str:
@@ -41,7 +25,7 @@ def point(n: float, p: float) -> str:
     return f"p = {p:g}, n = {power_of_ten(math.log10(n))}"
 
 
-def extraction_rows(figures: dict[str, Any]) -> Rows:
+def extraction_rows(figures: dict[str, Any]) -> TextTable:
     both = figures["rows"], figures["distinct"]
     table = [
         ["", "rows (95% interval)", "distinct sequences"],
@@ -78,21 +62,21 @@ def extraction_table(title: str, figures: dict[str, Any]) -> str:
 
 
 def part_name(part: str, options: ScoreOptions) -> str:
-    return label(options.group_by or "") if part == "group" else "prefix length"
+    return shown_label(options.group_by or "") if part == "group" else "prefix length"
 
 
-def breakdown_rows(scores: "Scores", part: str, measure: "Measure") -> Rows:
+def breakdown_rows(scores: "Scores", part: str, measure: "Measure") -> TextTable:
     options = scores.options
     budget = point(options.budget, options.confidence)
     rows = [[part_name(part, options), "scored", "greedy", budget, "maximum"]]
     for each in scores.breakdown(part, measure):
         rates = (_rate(each[name]) for name in ("greedy", "within_budget"))
         scored, most = f"{each['greedy']['total']:,}", percent(each["maximum"]["rate"])
-        rows.append([label(str(each[part])), scored, *rates, most])
+        rows.append([shown_label(str(each[part])), scored, *rates, most])
     return rows
 
 
-def first_groups(rows: Rows) -> str:
+def first_groups(rows: TextTable) -> str:
     more = len(rows) - 1 - _MOST_GROUPS
     return aligned(rows[: _MOST_GROUPS + 1]) + f"\n  {more:,} more are in summary.json" * (more > 0)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.report import calibration_summary
 from jaxmem.results.groups import TOP_CONTROLS, Findings, Group, stack
 from jaxmem.results.result import Result

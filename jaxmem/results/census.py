@@ -9,14 +9,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from jaxmem.errors import JaxmemError
-from jaxmem.names import public_names
-from jaxmem.options import CensusOptions
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.names import public_names
+from jaxmem.core.options import CensusOptions
 from jaxmem.report.census_summary import census_summary
-from jaxmem.report.words import rules_of_a_census
+from jaxmem.report.statements import rules_of_a_census
+from jaxmem.results.document import (
+    DocumentResult,
+    Significance,
+    read_together,
+    triage_figures,
+    triage_loss,
+)
 from jaxmem.results.groups import CONTAMINATED, Findings, Group, stack
 from jaxmem.results.pool import Pool
-from jaxmem.results.reading import Reading, Significance, read_together, triage_figures, triage_loss
 from jaxmem.results.result import Result
 from jaxmem.results.scores import Measure
 from jaxmem.results.survey import Survey, left_out
@@ -46,7 +52,7 @@ class Census(Result):
     groups: tuple[Group, ...]
     pairs: tuple[Pairing, ...]
     texts: Mapping[str, str] = field(default_factory=dict)  # by name, if they may be shown
-    _read: dict[Measure, list[Reading]] = field(default_factory=dict, init=False)
+    _read: dict[Measure, list[DocumentResult]] = field(default_factory=dict, init=False)
 
     @property
     def rules(self) -> str:
@@ -61,7 +67,7 @@ class Census(Result):
     def _alpha(self) -> float:
         return self.groups[0].scores.provenance["settings"].get("alpha", CensusOptions.alpha)
 
-    def across(self, **which: Any) -> list[Reading]:
+    def across(self, **which: Any) -> list[DocumentResult]:
         """Every document's reading under one measure."""
         measure = self.groups[0].scores.measure(**which)
         if measure not in self._read:
@@ -72,11 +78,11 @@ class Census(Result):
         return self._read[measure]
 
     @functools.cached_property
-    def readings(self) -> list[Reading]:
+    def readings(self) -> list[DocumentResult]:
         by_measure = (self.across(**each._asdict()) for each in self.groups[0].scores.measures)
         return [reading for book in zip(*by_measure, strict=True) for reading in book]
 
-    def reading(self, document: str | None = None, **which: Any) -> Reading:
+    def reading(self, document: str | None = None, **which: Any) -> DocumentResult:
         """The threshold, heat map and passages of one document; by default, of the first."""
         readings = self.across(**which)
         if document is None:
@@ -93,10 +99,10 @@ class Census(Result):
             raise JaxmemError(f"{len(named)} documents are named {document}; add the folder")
         return named[0]
 
-    def ranked(self, **which: Any) -> list[Reading]:
+    def ranked(self, **which: Any) -> list[DocumentResult]:
         """Every document's reading: findings first, then by coverage, then by share in budget."""
 
-        def rank(each: Reading) -> tuple[bool, float, float]:
+        def rank(each: DocumentResult) -> tuple[bool, float, float]:
             return each.is_finding, each.coverage() if each.control else 0, each.reachable
 
         return sorted(self.across(**which), key=rank, reverse=True)
@@ -112,7 +118,7 @@ class Census(Result):
         return len(self.pairs) > _MOST_IN_FULL
 
     @functools.cached_property
-    def featured(self) -> list[Reading]:
+    def featured(self) -> list[DocumentResult]:
         """The documents that the report shows one by one, under its first measure."""
         which = self.groups[0].scores.headline_measures[0]._asdict()
         if not self.is_library:

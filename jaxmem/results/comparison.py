@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
-from jaxmem.names import public_names
-from jaxmem.options import PUBLISHED
+from jaxmem.core.decoding import Decoding
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.names import public_names
+from jaxmem.core.options import PUBLISHED
 from jaxmem.report import comparison_summary
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.census import Census
+from jaxmem.results.document import DocumentResult
 from jaxmem.results.groups import Group, Selection
-from jaxmem.results.reading import Reading
 from jaxmem.results.result import Result
 from jaxmem.results.scores import Measure, Scores
 from jaxmem.results.strata import Stratum
 from jaxmem.runs.procedure import procedure
-from jaxmem.scoring.decoding import Decoding
 from jaxmem.stats.extraction import is_extractable
 from jaxmem.stats.paired import calibrated_difference, coverage_difference, paired_difference
 from jaxmem.stats.rates import Estimate
@@ -37,11 +37,11 @@ class Outcome(NamedTuple):
     label: str
     key: tuple[Any, ...]  # equal for outcomes of the same data and measure
     value: float
-    source: Selection | Stratum | Reading
+    source: Selection | Stratum | DocumentResult
 
     @property
     def triaged(self) -> bool:
-        return isinstance(self.source, Reading) and self.source.book.group.triaged
+        return isinstance(self.source, DocumentResult) and self.source.book.group.triaged
 
     @property
     def verdict(self) -> str | None:
@@ -167,7 +167,7 @@ def _difference(first: Outcome, second: Outcome) -> tuple[Estimate | None, float
     a, b = first.source, second.source
     if first.triaged or second.triaged:  # what triage lost would pass for a change in the model
         return None, None
-    if isinstance(a, Reading) and isinstance(b, Reading):
+    if isinstance(a, DocumentResult) and isinstance(b, DocumentResult):
         level = max(a.threshold.log, b.threshold.log)
         return coverage_difference(a.heat, b.heat, level), level
     if isinstance(a, Stratum) and isinstance(b, Stratum):

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxmem.names import public_name
-from jaxmem.options import GUARDED
+from jaxmem.core.names import public_name
+from jaxmem.core.options import GUARDED
 from jaxmem.results.scores import Measure, Scores
 from jaxmem.runs.table import REPETITIVE
 from jaxmem.stats.intervals import Clusters

@@ -9,10 +9,10 @@ from jaxmem.results.groups import restore_groups
 from jaxmem.results.scores import PLAIN_INTERVALS, Scores
 from jaxmem.runs.folder import is_run, read_run
 
-Run = Scores | Calibration | Census
+RunResult = Scores | Calibration | Census
 
 
-def open_run(folder: str | os.PathLike) -> Run:
+def open_run(folder: str | os.PathLike) -> RunResult:
     """The result that a run folder holds. Needs neither the model nor JAX."""
     table, summary = read_run(folder)
     if summary["format_version"] == 1:  # its figures may have been cited, so they stay as they were
@@ -26,8 +26,8 @@ def open_run(folder: str | os.PathLike) -> Run:
     return Calibration(groups[0], groups[1], summary["alpha"], summary["blind_baseline"])
 
 
-def as_run(data: Any) -> Run | None:
+def as_run(data: Any) -> RunResult | None:
     """The finished run that `data` is or names, or None if it is data to be scored."""
-    if isinstance(data, Run):
+    if isinstance(data, RunResult):
         return data
     return open_run(data) if isinstance(data, str | os.PathLike) and is_run(data) else None

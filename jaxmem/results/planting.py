@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from jaxmem.options import ScoreOptions
+from jaxmem.core.options import ScoreOptions
 from jaxmem.training.options import SCORED_BY
 
 MEMBERS, CONTROLS, HELD_OUT = "members", "controls", "held_out"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxmem.report import terminal, words
+from jaxmem.report.formatting import aligned, probability
 from jaxmem.stats import extraction
 from jaxmem.stats.rates import Rate
 
@@ -50,7 +50,5 @@ class SamplingCheck:
 
     def __repr__(self) -> str:
         listed = zip(self.ids, self.log_probs, self.hits, strict=True)
-        rows = [
-            [name, words.probability(q), repr(Rate(hits, self.samples))] for name, q, hits in listed
-        ]
-        return terminal.aligned([["id", "score", "sampled"], *rows])
+        rows = [[name, probability(q), repr(Rate(hits, self.samples))] for name, q, hits in listed]
+        return aligned([["id", "score", "sampled"], *rows])

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxmem.errors import JaxmemError
-from jaxmem.names import public_name
-from jaxmem.options import PUBLISHED, ScoreOptions
+from jaxmem.core.decoding import GREEDY, Decoding
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.names import public_name
+from jaxmem.core.options import PUBLISHED, ScoreOptions
 from jaxmem.report import terminal
 from jaxmem.results.labels import Grouping, grouping
 from jaxmem.results.result import Result
 from jaxmem.runs.table import COMPRESSION, CONTAINS_TARGET, REPETITIVE
-from jaxmem.scoring.decoding import GREEDY, Decoding
 from jaxmem.stats import extraction
 from jaxmem.stats.audit import TRIAGE
 from jaxmem.stats.intervals import Clusters, stretch_length

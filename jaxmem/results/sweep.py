@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxmem.names import escaped, public_names, without_folders
-from jaxmem.options import CalibrateOptions
-from jaxmem.report import terminal, words
-from jaxmem.results.opening import Run
+from jaxmem.core.names import escaped, public_names, without_folders
+from jaxmem.core.options import CalibrateOptions
+from jaxmem.core.run_files import SWEEP, TABLE
+from jaxmem.report import statements
+from jaxmem.report.formatting import TextTable, aligned
+from jaxmem.results.opening import RunResult
 from jaxmem.results.scores import Scores
-from jaxmem.run_files import SWEEP, TABLE
 from jaxmem.runs.folder import locked
 from jaxmem.runs.outputs import publishing
 from jaxmem.stats.rates import Estimate, percent
@@ -36,7 +37,7 @@ class Outcome:
     error: str | None = None
 
     @classmethod
-    def of(cls, cell: Cell, run: Run, parameters: int) -> "Outcome":
+    def of(cls, cell: Cell, run: RunResult, parameters: int) -> "Outcome":
         scores = run if isinstance(run, Scores) else run.groups[0].scores
         return cls(cell, lines_of(run), parameters, scores.provenance)
 
@@ -126,7 +127,7 @@ class Sweep:
     def __repr__(self) -> str:
         failures = [f"Failed: {cell}: {error}" for cell, error in self.failures.items()]
         notes = [textwrap.fill(each, 96) for each in legend(self.outcomes)]
-        table = terminal.aligned(shown_rows(self.outcomes))
+        table = aligned(shown_rows(self.outcomes))
         return "\n\n".join([table, *notes, *map(escaped, [*self.warnings, *failures])])
 
 
@@ -164,7 +165,7 @@ def _inert(value: Any) -> Any:
     return f"'{value}" if is_formula else value
 
 
-def shown_rows(outcomes: Sequence[Outcome]) -> terminal.Rows:
+def shown_rows(outcomes: Sequence[Outcome]) -> TextTable:
     """The table for people, in which only a line's headline figure has its interval."""
     lines = [(each.cell, line) for each in outcomes for line in each.lines]
     names = list(dict.fromkeys(name for _, line in lines for name in line.figures))
@@ -190,10 +191,10 @@ def legend(outcomes: Sequence[Outcome]) -> list[str]:
         "census": "Coverage is the share of characters above the controls' threshold, and is a "
         "claim only where the verdict is memorized. Those that are extractable are produced {}.",
     }
-    rules = {"calibrate": words.rules_of_a_test, "census": words.rules_of_a_census}
+    rules = {"calibrate": statements.rules_of_a_test, "census": statements.rules_of_a_census}
     sentences: dict[str, dict[str, None]] = defaultdict(dict)
     for task in (each.cell.task for each in outcomes if not each.error):
-        sentence = meanings[task.command].format(words.within_budget(task.options))
+        sentence = meanings[task.command].format(statements.within_budget(task.options))
         if isinstance(task.options, CalibrateOptions):
             sentence += f" {rules[task.command](task.options.rules)}"
         sentences[sentence][str(task)] = None

@@ -13,11 +13,11 @@ import filelock
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxmem.errors import JaxmemError, first_line
-from jaxmem.run_files import PLAN, PROGRESS, SCORES, SUMMARY
+from jaxmem.core.errors import JaxmemError, first_line
+from jaxmem.core.run_files import PLAN, PROGRESS, SCORES, SUMMARY
+from jaxmem.core.storage import is_remote, locate, remove_if_empty, sha256, writing_to
 from jaxmem.runs.integrity import agrees_with_summary
 from jaxmem.runs.outputs import check_free, in_the_way
-from jaxmem.storage import is_remote, locate, remove_if_empty, sha256, writing_to
 
 FORMAT_VERSION = 2
 

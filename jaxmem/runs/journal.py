@@ -18,8 +18,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxmem import hosts
-from jaxmem.storage import atomically, make_folder, writing_to
+from jaxmem.core import hosts
+from jaxmem.core.storage import atomically, make_folder, writing_to
 
 Entry = tuple[int, np.ndarray]  # a sequence's index, and what was found for it
 

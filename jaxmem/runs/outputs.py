@@ -11,9 +11,9 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from jaxmem.errors import JaxmemError
-from jaxmem.run_files import PLOTS, REPORT, SCORES, SUMMARY, SWEEP, TABLE
-from jaxmem.storage import (
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.run_files import PLOTS, REPORT, SCORES, SUMMARY, SWEEP, TABLE
+from jaxmem.core.storage import (
     atomically,
     is_taken,
     make_folder,

@@ -5,9 +5,9 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxmem import hosts
-from jaxmem.errors import JaxmemError
-from jaxmem.options import PUBLISHED, CalibrateOptions, CensusOptions
+from jaxmem.core import hosts
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.options import PUBLISHED, CalibrateOptions, CensusOptions
 
 Plan = dict[str, Any]
 

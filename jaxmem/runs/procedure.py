@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from jaxmem.errors import JaxmemError
-from jaxmem.options import ScoreOptions
-from jaxmem.scoring.decoding import Decoding
+from jaxmem.core.decoding import Decoding
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.options import ScoreOptions
 
 _ALWAYS = ("decoding", "prefix", "suffix", "bos", "offset", "per_document", "stride", "epsilon")
 _PROMPTS = ("template", "chat", "target", "search_steps")

@@ -5,14 +5,21 @@ import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from jaxmem import hosts
-from jaxmem.errors import JaxmemError
-from jaxmem.run_files import PLAN, PROGRESS, SUMMARY
+from jaxmem.core import hosts
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.run_files import PLAN, PROGRESS, SUMMARY
+from jaxmem.core.storage import (
+    create,
+    is_partial,
+    is_taken,
+    make_folder,
+    remove_if_empty,
+    writing_to,
+)
 from jaxmem.runs.folder import locked
 from jaxmem.runs.journal import FILE_NAME, Journal
 from jaxmem.runs.outputs import check_free, in_the_way, remove_leftovers
 from jaxmem.runs.plan import Plan, check_same_plan
-from jaxmem.storage import create, is_partial, is_taken, make_folder, remove_if_empty, writing_to
 
 COMMAND = "the command"  # its entry in a plan
 

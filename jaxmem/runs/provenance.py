@@ -7,9 +7,9 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxmem import hosts
-from jaxmem.options import ScoreOptions
-from jaxmem.storage import is_remote
+from jaxmem.core import hosts
+from jaxmem.core.options import ScoreOptions
+from jaxmem.core.storage import is_remote
 from jaxmem.text.sequences import Sequences
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def launch_record(forward: "Forward") -> dict[str, Any]:
             "platform": device.platform,
             "kind": device.device_kind,
             "count": forward.mesh.size,
-            "model_shards": forward.mesh.size // forward.lanes,
+            "model_shards": forward.mesh.size // forward.replicas,
             "hosts": hosts.count(),
             "precision": forward.precision.value,
         },

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pyarrow as pa
 
-from jaxmem.errors import JaxmemError
-from jaxmem.options import ScoreOptions
-from jaxmem.scoring.decoding import GREEDY
+from jaxmem.core.decoding import GREEDY
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.options import ScoreOptions
 from jaxmem.stats.repetition import is_repetitive
 from jaxmem.text.prompts import NO_PROMPT, Prompts
 from jaxmem.text.sequences import Sequences
-from jaxmem.text.spool import Split
+from jaxmem.text.store import Split
 
 TEXT_COLUMNS = ("tokens", "prefix_text", "suffix_text")
 CONTAINS_TARGET, COMPRESSION = "contains_target", "compression_ratio"
@@ -25,11 +25,11 @@ Decode = Callable[[np.ndarray], str]
 
 def repetitive(sequences: Sequences) -> np.ndarray:
     """For each entry of `sequences.lengths`. It is judged on the text, whatever the prompt."""
-    spool, lengths, prefixes = sequences.spool, sequences.lengths, sequences.spool.prefixes
-    flags, step = np.zeros(lengths.shape, bool), max(_TOKENS_AT_ONCE // spool.lengths.max(), 1)
-    for start in range(0, len(spool), step):
-        some = np.arange(start, min(start + step, len(spool)))
-        tokens = [spool[index].tokens for index in some.tolist()]
+    store, lengths, prefixes = sequences.store, sequences.lengths, sequences.store.prefixes
+    flags, step = np.zeros(lengths.shape, bool), max(_TOKENS_AT_ONCE // store.lengths.max(), 1)
+    for start in range(0, len(store), step):
+        some = np.arange(start, min(start + step, len(store)))
+        tokens = [store[index].tokens for index in some.tolist()]
         flags[some] = is_repetitive(tokens, prefixes[some], lengths[some])
     return flags
 
@@ -80,7 +80,7 @@ class TableBuilder:
         scores = verbatim if walked is None else walked[:, :, 0, -1]
         # Of equal scores, such as zeros, the longest prefix stands for the row.
         best = np.arange(len(scores)), scores.shape[1] - 1 - scores[:, ::-1].argmax(1)
-        prefix = np.append(self.prompts.spool.prefixes, 0)[prompts[best]]
+        prefix = np.append(self.prompts.store.prefixes, 0)[prompts[best]]
 
         columns = self._describe(prefix) | {"log_prob": scores[best]}
         if walked is not None:
@@ -111,7 +111,7 @@ class TableBuilder:
 
     def unscored(self) -> pa.Table:
         """The columns that describe each row, for a sequence that has no score, or none yet."""
-        return pa.table(self._describe(self._sequences.spool.prefixes[self._natural[0]]))
+        return pa.table(self._describe(self._sequences.store.prefixes[self._natural[0]]))
 
     def _row_prompts(self) -> np.ndarray:
         """Each row's prompts. One that a search found counts only if it is seen to succeed."""
@@ -164,7 +164,7 @@ class TableBuilder:
         def scored(index: int, slot: int, natural: int, suffix: int) -> Split:
             if index != NO_PROMPT:
                 return self.prompts.split(index, slot)
-            return self._sequences.spool[natural].cut(suffix).bare
+            return self._sequences.store[natural].cut(suffix).bare
 
         suffixes = self._sequences.lengths[self._natural]
         rows = np.column_stack([prompts, self._length, self._natural[0], suffixes])

@@ -13,12 +13,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from jaxmem.core.decoding import Decoding
 from jaxmem.models import shards
-from jaxmem.scoring.decoding import Decoding
 
 Logits = Float[Array, "positions shard"]
 Column = Float[Array, "positions 1"]
-Tokens = Int[Array, "positions n"]
+TokenIds = Int[Array, "positions n"]
 
 _BLOCK = 64
 _WHOLE = 1 << 30  # a probability of 1, in fixed point
@@ -31,7 +31,7 @@ class Ranked(NamedTuple):
     best: Float[Array, "positions k"]
     best_tokens: Int[Array, "positions k"]
 
-    def log_probs(self, tokens: Tokens | None, decoding: Decoding) -> Float[Array, "positions n"]:
+    def log_probs(self, tokens: TokenIds | None, decoding: Decoding) -> Float[Array, "positions n"]:
         """What the decoding gives to these tokens, or to the shard's. NaN for broken logits."""
         peak, chosen = self.best[:, :1], self.logits
         if tokens is None:
@@ -52,7 +52,7 @@ class Ranked(NamedTuple):
 def rank(
     logits: Logits,
     decodings: Sequence[Decoding],
-    differ: Callable[[Tokens, Tokens], Array],
+    differ: Callable[[TokenIds, TokenIds], Array],
     least: int = 1,
 ) -> Ranked:
     """`differ` says whether two tokens' logits differed before they were rounded to float32.

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
+from jaxmem.core.decoding import Decoding
 from jaxmem.models.forward import Readout
 from jaxmem.models.mesh import ROWS, over_rows
 from jaxmem.scoring import cuts
-from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.shapes import ceil_div
 
 

@@ -19,10 +19,10 @@ from jaxmem.models.forward import Readout
 from jaxmem.models.mesh import over_rows, platform
 from jaxmem.models.precision import Precision
 from jaxmem.scoring.head import map_tiles
-from jaxmem.text.spool import Split
+from jaxmem.text.store import Split
 
 
-class Rows(NamedTuple):
+class LossBatch(NamedTuple):
     """Whole sequences, aligned at the right."""
 
     step: Step
@@ -30,7 +30,7 @@ class Rows(NamedTuple):
     counted: Bool[ArrayLike, "rows keep"]  # the targets that are in a suffix
 
     @classmethod
-    def of(cls, splits: Sequence[Split], height: int, width: int, keep: int) -> "Rows":
+    def of(cls, splits: Sequence[Split], height: int, width: int, keep: int) -> "LossBatch":
         tokens = np.zeros((height, width + 1), np.int32)
         positions = np.full((height, width), -1, np.int32)
         counted = np.zeros((height, keep), bool)
@@ -55,11 +55,15 @@ def gradient_precision(mesh: Mesh, asked: str = "auto") -> Precision:
 
 @functools.partial(jax.jit, static_argnames=("tile", "mesh"))
 def suffix_losses(
-    readout: Readout, features: Float[Array, "rows*keep width"], rows: Rows, tile: int, mesh: Mesh
+    readout: Readout,
+    features: Float[Array, "rows*keep width"],
+    rows: LossBatch,
+    tile: int,
+    mesh: Mesh,
 ) -> tuple[Float[Array, " rows"], Bool[Array, " rows"]]:
     """Each suffix's -log q over the whole vocabulary, and whether no token of it is outranked."""
 
-    def in_lane(readout: Readout, features: Array, targets: Array, counted: Array) -> tuple:
+    def in_replica(readout: Readout, features: Array, targets: Array, counted: Array) -> tuple:
         def tiled(features: Array, targets: Array) -> tuple[Array, Array]:
             logits = readout.logits(features)
             return _cross_entropy(logits, targets), shards.take(logits, targets) >= _peak(logits)
@@ -70,7 +74,7 @@ def suffix_losses(
         losses, leads = (each.reshape(targets.shape) for each in results)
         return losses.sum(-1, where=counted), leads.all(-1, where=counted)
 
-    return over_rows(in_lane, mesh, readout, features, rows.targets, rows.counted)
+    return over_rows(in_replica, mesh, readout, features, rows.targets, rows.counted)
 
 
 def _peak(logits: Float[Array, "positions shard"]) -> Float[Array, "positions 1"]:

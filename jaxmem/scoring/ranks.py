@@ -15,7 +15,7 @@ from jaxmem.models.cache import Step
 from jaxmem.models.forward import Forward, Readout
 from jaxmem.models.mesh import for_hosts, over_rows, place_rows
 from jaxmem.scoring.head import map_tiles
-from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_lane
+from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_replica
 
 
 def rank_tokens(
@@ -26,9 +26,9 @@ def rank_tokens(
     batch_size: int | None = None,
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Yields each of the indices with the ranks of its row's last tokens. The best rank is 1."""
-    capacity, lanes, inputs = Capacity.of(forward), forward.lanes, rows.shape[1] - 1
-    height = rows_in_lane(forward, batch_size) or ceil_div(capacity.prefix_tokens, inputs)
-    height = min(height, round_up(ceil_div(len(rows), lanes))) * lanes
+    capacity, replicas, inputs = Capacity.of(forward), forward.replicas, rows.shape[1] - 1
+    height = rows_in_replica(forward, batch_size) or ceil_div(capacity.prefix_tokens, inputs)
+    height = min(height, round_up(ceil_div(len(rows), replicas))) * replicas
     positions = np.tile(np.arange(inputs, dtype=np.int32), (height, 1))
 
     def launch(batch: np.ndarray) -> Array:

@@ -14,7 +14,7 @@ class Row:
     tokens: np.ndarray
     prefix: int
     log_probs: np.ndarray  # (suffix, decodings), and -inf until scored
-    cells: np.ndarray  # one for each input
+    slots: np.ndarray  # one for each input
     fed: int = 0
 
     @property
@@ -45,7 +45,7 @@ class Batch:
     keep: int  # the last columns, whose targets are scored
     context: int | None  # keys read from the cache, or None for rows that start here
 
-    def slots(self) -> list[tuple[int, int, Row, int]]:
+    def placed(self) -> list[tuple[int, int, Row, int]]:
         """The device, the place in the batch, the row, and where its inputs end."""
         return [
             (device, device * self.height + place, row, end)
@@ -60,17 +60,17 @@ class Batch:
         positions = np.full((count, self.width), -1, np.int32)
         write = np.full((count, self.width), NOWHERE, np.int32)
         read = np.zeros((count, self.context or 0), np.int32)
-        for _, slot, row, end in self.slots():
+        for _, place, row, end in self.placed():
             fresh = end - row.fed
             # Padding repeats the row's own data: masking would not hide a stranger's NaN.
-            tokens[slot] = row.tokens[0]
-            tokens[slot, -fresh - 1 :] = row.tokens[row.fed : end + 1]
-            positions[slot, -fresh:] = np.arange(row.fed, end)
+            tokens[place] = row.tokens[0]
+            tokens[place, -fresh - 1 :] = row.tokens[row.fed : end + 1]
+            positions[place, -fresh:] = np.arange(row.fed, end)
             if cached:
-                write[slot, -fresh:] = row.cells[row.fed : end]
+                write[place, -fresh:] = row.slots[row.fed : end]
             if self.context:
-                read[slot] = row.cells[0]
-                read[slot, :end] = row.cells[:end]
+                read[place] = row.slots[0]
+                read[place, :end] = row.slots[:end]
         if self.context:
             key_positions = np.tile(np.arange(self.context, dtype=np.int32), (count, 1))
         else:

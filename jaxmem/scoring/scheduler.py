@@ -1,7 +1,7 @@
 """Decides what the verbatim scorer runs next.
 
 A sequence starts with its prefix and a few suffix tokens. Most are impossible by then. The
-survivors wait, with their cache cells, until there are enough from any batches to fill a step.
+survivors wait, with their cache slots, until there are enough from any batches to fill a step.
 """
 
 import itertools
@@ -10,10 +10,10 @@ from collections import deque
 import numpy as np
 
 from jaxmem.models.forward import Forward
-from jaxmem.scoring.cells import FreeCells, cache_size
 from jaxmem.scoring.rows import Batch, Row
-from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_lane, shared_widths
-from jaxmem.text.spool import Spool
+from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_replica, shared_widths
+from jaxmem.scoring.slots import FreeSlots, cache_size
+from jaxmem.text.store import TokenStore
 
 FIRST_TARGETS = 3  # scored along with the prefix
 LEAST_STRIDE = 4
@@ -23,7 +23,7 @@ KEYS_PER_TOKEN = 16  # a step reads a row's whole cache, so longer rows take lon
 class Scheduler:
     def __init__(
         self,
-        spool: Spool,
+        store: TokenStore,
         indices: np.ndarray,
         forward: Forward,
         capacity: Capacity,
@@ -33,14 +33,14 @@ class Scheduler:
         every_token: bool,
         batch_size: int | None,
     ):
-        self._spool, self._capacity, self._decodings = spool, capacity, decodings
-        self._lanes = forward.lanes
-        self._height = rows_in_lane(forward, batch_size)
+        self._store, self._capacity, self._decodings = store, capacity, decodings
+        self._replicas = forward.replicas
+        self._height = rows_in_replica(forward, batch_size)
 
-        inputs = spool.lengths - 1
-        self._prefixes = prefixes = np.ones_like(inputs) if every_token else spool.prefixes
+        inputs = store.lengths - 1
+        self._prefixes = prefixes = np.ones_like(inputs) if every_token else store.prefixes
         # An input that fits one step is done sooner than the programs for a second would compile.
-        early_exit &= inputs[indices].sum() > capacity.prefix_tokens * self._lanes
+        early_exit &= inputs[indices].sum() > capacity.prefix_tokens * self._replicas
         starts = np.minimum(prefixes + FIRST_TARGETS - 1, inputs) if early_exit else inputs
         # Longest first: neighbours need little padding, and a lack of memory shows at once.
         self._order = indices[np.argsort(-starts[indices], kind="stable")]
@@ -49,15 +49,15 @@ class Scheduler:
         self._longest, self._most_targets = int(self._inputs.max()), int(self._targets.max())
         self._most_left = int((self._inputs - self._starts).max())
         self._started = 0
-        self._plan_shapes(self._lanes * capacity.shape_flops / forward.token_flops)
+        self._plan_shapes(self._replicas * capacity.shape_flops / forward.token_flops)
 
-        self.cells = 0
+        self.slots = 0
         if (self._starts < self._inputs).any():
             busy = self._longest * (self._height or 1) + KEYS_PER_TOKEN * capacity.suffix_tokens
-            useful = min(ceil_div(self._inputs.sum(), self._lanes), busy * 3 // 2)
-            self.cells = cache_size(forward, capacity, least=self._longest, useful=useful)
-        self._free = [FreeCells(self.cells) for _ in range(self._lanes)]
-        self._waiting: list[deque[Row]] = [deque() for _ in range(self._lanes)]
+            useful = min(ceil_div(self._inputs.sum(), self._replicas), busy * 3 // 2)
+            self.slots = cache_size(forward, capacity, least=self._longest, useful=useful)
+        self._free = [FreeSlots(self.slots) for _ in range(self._replicas)]
+        self._waiting: list[deque[Row]] = [deque() for _ in range(self._replicas)]
 
     def _plan_shapes(self, shape_tokens: float) -> None:
         """Each new shape costs as much as `shape_tokens`, so some padding is the cheaper."""
@@ -84,7 +84,7 @@ class Scheduler:
         self._waiting[device].append(row)
 
     def release(self, device: int, row: Row) -> None:
-        self._free[device].give_back(row.cells)
+        self._free[device].give_back(row.slots)
 
     def _start(self) -> Batch | None:
         first, left = self._started, len(self._order) - self._started
@@ -92,18 +92,19 @@ class Scheduler:
             return None
         width = int(self._widths[first])
         height = self._heights.setdefault(width, self._even_height(width, left))
-        if self.cells:
-            longest = self._inputs[first : first + height * self._lanes].max()
-            height = min(height, int(self.cells // longest))
-        places = range(first, min(first + height * self._lanes, len(self._order)))
-        shares = [places[device :: self._lanes] for device in range(self._lanes)]
-        lanes = list(zip(shares, self._free, strict=True))
-        if self.cells and any(self._inputs[share].sum() > len(free) for share, free in lanes):
+        if self.slots:
+            longest = self._inputs[first : first + height * self._replicas].max()
+            height = min(height, int(self.slots // longest))
+        places = range(first, min(first + height * self._replicas, len(self._order)))
+        shares = [places[device :: self._replicas] for device in range(self._replicas)]
+        replicas = list(zip(shares, self._free, strict=True))
+        if self.slots and any(self._inputs[share].sum() > len(free) for share, free in replicas):
             return None
 
         self._started = places.stop
         rows = [
-            [(self._admit(p, free), int(self._starts[p])) for p in share] for share, free in lanes
+            [(self._admit(p, free), int(self._starts[p])) for p in share]
+            for share, free in replicas
         ]
         targets = max(self._targets[places].max(), self._least_keep[width])
         keep = min(round_up(targets, bits=2), self._most_targets, width)
@@ -112,15 +113,15 @@ class Scheduler:
     def _even_height(self, width: int, left: int) -> int:
         """Shares the rows equally among steps, so that the last needs no shape of its own."""
         most = self._height or ceil_div(self._capacity.prefix_tokens, width)
-        share = ceil_div(left, self._lanes)
+        share = ceil_div(left, self._replicas)
         return min(most, round_up(ceil_div(share, ceil_div(share, most)), bits=3))
 
-    def _admit(self, place: int, free: FreeCells) -> Row:
+    def _admit(self, place: int, free: FreeSlots) -> Row:
         index = int(self._order[place])
-        split = self._spool[index]._replace(prefix=int(self._prefixes[index]))
+        split = self._store[index]._replace(prefix=int(self._prefixes[index]))
         log_probs = np.full((split.suffix, self._decodings), -np.inf)
-        cells = free.take(self._inputs[place] if self.cells else 0)
-        return Row(index, split.tokens, split.prefix, log_probs, cells)
+        slots = free.take(self._inputs[place] if self.slots else 0)
+        return Row(index, split.tokens, split.prefix, log_probs, slots)
 
     def _continue(self, *, partial: bool) -> Batch | None:
         waiting = list(itertools.chain(*self._waiting))
@@ -143,5 +144,5 @@ class Scheduler:
         taken = [
             [queue.popleft() for _ in range(min(height, len(queue)))] for queue in self._waiting
         ]
-        rows = [[(row, min(row.fed + width, row.inputs)) for row in lane] for lane in taken]
+        rows = [[(row, min(row.fed + width, row.inputs)) for row in replica] for replica in taken]
         return Batch(rows, height, width, keep=width, context=context)

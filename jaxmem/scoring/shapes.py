@@ -37,9 +37,9 @@ _ACCELERATOR = Capacity(
 )
 
 
-def rows_in_lane(forward: Forward, batch_size: int | None) -> int | None:
-    """A lane's share of the user's batch size, if there is one."""
-    return batch_size and ceil_div(batch_size, forward.lanes << forward.halvings)
+def rows_in_replica(forward: Forward, batch_size: int | None) -> int | None:
+    """A replica's share of the user's batch size, if there is one."""
+    return batch_size and ceil_div(batch_size, forward.replicas << forward.halvings)
 
 
 def shared_widths(lengths: np.ndarray, shape_tokens: float) -> np.ndarray:

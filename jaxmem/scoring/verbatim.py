@@ -9,18 +9,18 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxmem.core.decoding import Decoding
 from jaxmem.models.forward import Forward
 from jaxmem.models.mesh import for_hosts, place_rows
 from jaxmem.models.precision import Precision
-from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.head import target_log_probs
 from jaxmem.scoring.rows import Batch
 from jaxmem.scoring.scheduler import Scheduler
 from jaxmem.scoring.shapes import Capacity
-from jaxmem.text.spool import Spool
+from jaxmem.text.store import TokenStore
 
-Scored = tuple[int, np.ndarray]  # a spool index, and log-probabilities of shape (suffix, decodings)
-Result = TypeVar("Result")
+Scored = tuple[int, np.ndarray]  # a store index, and log-probabilities of shape (suffix, decodings)
+Computed = TypeVar("Computed")
 
 _TRIAL_ROWS = 16
 _TOKEN_ERROR, _SUFFIX_ERROR = 0.01, 0.03  # half and a third of what the accuracy contract allows
@@ -29,7 +29,7 @@ _UNTRUNCATED = (Decoding.parse("temperature=1"),)
 
 def score_tokens(
     forward: Forward,
-    spool: Spool,
+    store: TokenStore,
     decodings: tuple[Decoding, ...],
     indices: np.ndarray | None = None,
     *,
@@ -42,17 +42,17 @@ def score_tokens(
     skipped, and the scores begin at the prefix's second token. NaN means that the model's
     arithmetic broke, in float32 too.
     """
-    run = functools.partial(_run, spool, decodings, every_token, batch_size)
-    indices = np.arange(len(spool)) if indices is None else indices
+    run = functools.partial(_run, store, decodings, every_token, batch_size)
+    indices = np.arange(len(store)) if indices is None else indices
     return redoing_overflows(run, forward, indices, lambda x: np.isnan(x).any())
 
 
 def redoing_overflows(
-    run: Callable[[Forward, np.ndarray], Iterator[tuple[int, Result]]],
+    run: Callable[[Forward, np.ndarray], Iterator[tuple[int, Computed]]],
     forward: Forward,
     indices: np.ndarray,
-    is_broken: Callable[[Result], Any],
-) -> Iterator[tuple[int, Result]]:
+    is_broken: Callable[[Computed], Any],
+) -> Iterator[tuple[int, Computed]]:
     """Runs the sequences, and then in float32 those that float16 broke."""
     overflowed = []
     for index, result in run(forward, indices):
@@ -64,17 +64,17 @@ def redoing_overflows(
         yield from run(replace(forward, precision=Precision.FLOAT32), np.array(overflowed))
 
 
-def vet_precision(forward: Forward, spool: Spool, batch_size: int | None) -> Forward:
+def vet_precision(forward: Forward, store: TokenStore, batch_size: int | None) -> Forward:
     """Keeps a fast precision only if it agrees with float32 on a spread of the run's own rows.
 
     Models differ: with float16 operands, log q is off by over 0.1 on some small ones.
     """
     exact = replace(forward, precision=Precision.FLOAT32)
-    if forward.precision is exact.precision or len(spool) <= _TRIAL_ROWS:
+    if forward.precision is exact.precision or len(store) <= _TRIAL_ROWS:
         return exact
-    rows = np.linspace(0, len(spool) - 1, _TRIAL_ROWS, dtype=int)
+    rows = np.linspace(0, len(store) - 1, _TRIAL_ROWS, dtype=int)
     fast, true = (
-        dict(_run(spool, _UNTRUNCATED, False, batch_size, each, rows)) for each in (forward, exact)
+        dict(_run(store, _UNTRUNCATED, False, batch_size, each, rows)) for each in (forward, exact)
     )
     # Rows that overflow give NaN here. They do not count, since they get redone in float32.
     errors = [(fast[row] - true[row])[:50] for row in rows]
@@ -83,7 +83,7 @@ def vet_precision(forward: Forward, spool: Spool, batch_size: int | None) -> For
 
 
 def _run(
-    spool: Spool,
+    store: TokenStore,
     decodings: tuple[Decoding, ...],
     every_token: bool,
     batch_size: int | None,
@@ -91,9 +91,9 @@ def _run(
     indices: np.ndarray,
 ) -> Iterator[Scored]:
     capacity = Capacity.of(forward)
-    can_exit = forward.cell_bytes > 0 and all(decoding.truncates for decoding in decodings)
+    can_exit = forward.slot_bytes > 0 and all(decoding.truncates for decoding in decodings)
     scheduler = Scheduler(
-        spool,
+        store,
         indices,
         forward,
         capacity,
@@ -102,7 +102,7 @@ def _run(
         every_token=every_token,
         batch_size=batch_size,
     )
-    cache = forward.new_cache(scheduler.cells) if scheduler.cells else None
+    cache = forward.new_cache(scheduler.slots) if scheduler.slots else None
 
     def launch(batch: Batch) -> jax.Array:
         step, targets = batch.lay_out(cached=cache is not None)
@@ -115,8 +115,8 @@ def _run(
 
     def land(batch: Batch, result: jax.Array) -> Iterator[Scored]:
         log_probs = np.asarray(result).reshape(-1, batch.keep, len(decodings))
-        for device, slot, row, end in batch.slots():
-            row.record(log_probs[slot], end)
+        for device, place, row, end in batch.placed():
+            row.record(log_probs[place], end)
             if end < row.inputs and row.alive:
                 scheduler.wait(device, row)
             else:

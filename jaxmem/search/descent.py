@@ -7,14 +7,14 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 Prompt = Int[np.ndarray, " length"]
-Prompts = Int[np.ndarray, "count length"]
+PromptBatch = Int[np.ndarray, "count length"]
 
 
 class Objective(Protocol):
     """One target, as a function of the prompt's free tokens."""
 
     def evaluate(
-        self, prompts: Prompts
+        self, prompts: PromptBatch
     ) -> tuple[Float[np.ndarray, " count"], Bool[np.ndarray, " count"]]:
         """The target's loss after each prompt, and whether each of its tokens is the likeliest."""
 
@@ -36,7 +36,7 @@ def descend(
     short prompt unless steps are wide. This one stays, and tries swaps that it has not yet tried.
     """
 
-    def random_prompts(length: int) -> Prompts:
+    def random_prompts(length: int) -> PromptBatch:
         return rng.choice(allowed, (width, length))
 
     waiting, least = random_prompts(lengths[-1]), np.inf
@@ -59,11 +59,11 @@ def descend(
             waiting, least = random_prompts(len(prompt)), np.inf
 
 
-def _deletions(prompt: Prompt) -> Prompts:
+def _deletions(prompt: Prompt) -> PromptBatch:
     return np.stack([np.delete(prompt, place) for place in range(len(prompt))])
 
 
-def _swaps(prompt: Prompt, substitutes: Int[np.ndarray, "length choices"]) -> Prompts:
+def _swaps(prompt: Prompt, substitutes: Int[np.ndarray, "length choices"]) -> PromptBatch:
     places, choices = np.nonzero(substitutes != prompt[:, None])
     swapped = np.tile(prompt, (len(places), 1))
     swapped[np.arange(len(places)), places] = substitutes[places, choices]

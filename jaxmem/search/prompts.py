@@ -6,18 +6,18 @@ from typing import cast
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.decoding import GREEDY
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.options import ScoreOptions
 from jaxmem.models.forward import DecoderForward, Forward
 from jaxmem.models.model import Model
 from jaxmem.models.pretrained import Pretrained
-from jaxmem.options import ScoreOptions
-from jaxmem.scoring.decoding import GREEDY
 from jaxmem.scoring.loss import gradient_precision
 from jaxmem.scoring.shapes import round_up
 from jaxmem.scoring.verbatim import score_tokens
 from jaxmem.search.descent import descend
-from jaxmem.search.target import Target
-from jaxmem.text.spool import Split, Spool
+from jaxmem.search.target import DeviceObjective
+from jaxmem.text.store import Split, TokenStore
 
 _LONGEST = 10  # tokens in a prompt, unless `search_tokens` is given
 _NONE = np.zeros(0, np.int32)
@@ -36,7 +36,11 @@ def check_searchable(model: Model) -> None:
 
 
 def find_prompts(
-    model: Model, targets: Spool, indices: Iterable[int], settings: ScoreOptions, halvings: int = 0
+    model: Model,
+    targets: TokenStore,
+    indices: Iterable[int],
+    settings: ScoreOptions,
+    halvings: int = 0,
 ) -> Iterator[tuple[int, np.ndarray]]:
     """Yields each index with a prompt that generates its suffix greedily, or with an empty array.
 
@@ -53,12 +57,12 @@ def find_prompts(
     def search(suffix: np.ndarray) -> np.ndarray:
         # Suffixes of the usual lengths are not padded. Others share a few shapes.
         keep = len(suffix) if len(suffix) in settings.suffix else round_up(len(suffix), bits=3)
-        slots = min(settings.search_tokens or _LONGEST, keep - 1)
+        prompt_length = min(settings.search_tokens or _LONGEST, keep - 1)
         room = model.context + 1 - len(suffix)  # the last token is never an input
-        longest = min(slots, len(suffix) - 1, room)
+        longest = min(prompt_length, len(suffix) - 1, room)
         if longest < 1:
             return _NONE
-        target = Target(fast, lead, suffix, allowed, slots, keep, width)
+        target = DeviceObjective(fast, lead, suffix, allowed, prompt_length, keep, width)
         lengths = range(1 - len(lead), longest + 1 - len(lead))
         rng = np.random.default_rng([settings.seed, *suffix.tolist()])
         found = list(map(target.split, descend(target, allowed, lengths, steps, width, rng)))
@@ -80,7 +84,7 @@ def ordinary_tokens(model: Model) -> np.ndarray:
 
 def _generates(forward: Forward, split: Split) -> bool:
     """The scorer has the last word, since it settles ties and runs in float32."""
-    spool = Spool()
-    spool.add(split)
-    ((_, log_probs),) = score_tokens(forward, spool, (GREEDY,), every_token=True)
+    store = TokenStore()
+    store.add(split)
+    ((_, log_probs),) = score_tokens(forward, store, (GREEDY,), every_token=True)
     return bool(log_probs[-split.suffix :].sum() == 0)

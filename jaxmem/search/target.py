@@ -8,28 +8,28 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.decoder import Decoder, Embedding, Stream
 from jaxmem.models.forward import DecoderForward, embed
 from jaxmem.models.mesh import for_hosts, over_rows, place_rows, rows_and_shards
 from jaxmem.models.precision import Precision
-from jaxmem.scoring.loss import Rows, suffix_losses
+from jaxmem.scoring.loss import LossBatch, suffix_losses
 from jaxmem.scoring.shapes import Capacity, ceil_div
-from jaxmem.search.descent import Prompt, Prompts
-from jaxmem.text.spool import Split
+from jaxmem.search.descent import Prompt, PromptBatch
+from jaxmem.text.store import Split
 
 CHOICES = 256  # substitutes for each token, as in Zou et al.
 
 
 @dataclass(frozen=True)
-class Target:
-    """Every prompt is padded to `slots` and the suffix to `keep`, so shapes never change."""
+class DeviceObjective:
+    """Prompts are padded to `prompt_length` and the suffix to `keep`, so no shape changes."""
 
     forward: DecoderForward
     lead: np.ndarray  # a BOS, or nothing
     suffix: np.ndarray
     allowed: np.ndarray
-    slots: int
+    prompt_length: int
     keep: int
     most_prompts: int  # in one call of `evaluate`
 
@@ -38,14 +38,14 @@ class Target:
         return Split(tokens, len(tokens) - len(self.suffix))
 
     def evaluate(
-        self, prompts: Prompts
+        self, prompts: PromptBatch
     ) -> tuple[Float[np.ndarray, " count"], Bool[np.ndarray, " count"]]:
         forward, capacity = self.forward, Capacity.of(self.forward)
-        in_lane = ceil_div(self.most_prompts, forward.lanes)
-        passes = ceil_div(in_lane * self._width, capacity.prefix_tokens)
-        height = ceil_div(in_lane, passes) * forward.lanes
+        in_replica = ceil_div(self.most_prompts, forward.replicas)
+        passes = ceil_div(in_replica * self._width, capacity.prefix_tokens)
+        height = ceil_div(in_replica, passes) * forward.replicas
 
-        def launch(some: Prompts) -> list[jax.Array]:
+        def launch(some: PromptBatch) -> list[jax.Array]:
             rows = self._rows(some, height)
             features = forward.features(rows.step, None, self.keep)
             rows, tile = place_rows(rows, forward.mesh), capacity.head_positions
@@ -66,30 +66,30 @@ class Target:
     def slopes(self, prompt: Prompt) -> Float[np.ndarray, "length vocabulary"]:
         """The gradient of the loss with respect to the prompt's one-hot tokens."""
         forward = self.forward
-        rows = place_rows(self._rows(prompt[None], forward.lanes), forward.mesh)
+        rows = place_rows(self._rows(prompt[None], forward.replicas), forward.mesh)
         end = self._width + 1 - len(self.suffix)
-        places = np.arange(end - self.slots, end, dtype=np.int32)
+        places = np.arange(end - self.prompt_length, end, dtype=np.int32)
         tile = Capacity.of(forward).head_positions
         slopes = _slopes(forward.decoder, rows, places, tile, forward.precision, forward.mesh)
-        return np.asarray(for_hosts(slopes))[self.slots - len(prompt) : self.slots]
+        return np.asarray(for_hosts(slopes))[self.prompt_length - len(prompt) : self.prompt_length]
 
     @property
     def _width(self) -> int:
-        return self.slots + self.keep - 1
+        return self.prompt_length + self.keep - 1
 
-    def _rows(self, prompts: Prompts, height: int) -> Rows:
-        return Rows.of(list(map(self.split, prompts)), height, self._width, self.keep)
+    def _rows(self, prompts: PromptBatch, height: int) -> LossBatch:
+        return LossBatch.of(list(map(self.split, prompts)), height, self._width, self.keep)
 
 
 @functools.partial(jax.jit, static_argnames=("tile", "precision", "mesh"))
 def _slopes(
     decoder: Decoder,
-    rows: Rows,
-    places: Int[Array, " slots"],
+    rows: LossBatch,
+    places: Int[Array, " prompt_length"],
     tile: int,
     precision: Precision,
     mesh: Mesh,
-) -> Float[Array, "rows*slots vocabulary"]:
+) -> Float[Array, "rows*prompt_length vocabulary"]:
     forward = DecoderForward(mesh, precision, decoder.architecture.vocabulary, decoder)
 
     def loss(x: Stream) -> Array:

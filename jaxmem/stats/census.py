@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.stats.extraction import as_log_probs, least_log_prob
 
 LOG_10 = math.log(10)

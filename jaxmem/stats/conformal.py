@@ -13,7 +13,7 @@ import numpy as np
 import scipy  # its submodules load on first use
 from numpy.typing import ArrayLike
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.stats.extraction import as_log_probs
 from jaxmem.stats.intervals import Clusters
 from jaxmem.stats.rates import Estimate, Rate
@@ -50,7 +50,7 @@ def q_values(p_values: ArrayLike) -> np.ndarray:
     return q
 
 
-class Sweep(NamedTuple):
+class AlphaSweep(NamedTuple):
     """The test at several levels: an entry for each."""
 
     certified_level: np.ndarray
@@ -151,7 +151,7 @@ class ConformalTest:
         return Estimate(at.calibrated_rate[0], at.low[0], at.high[0])
 
     @functools.cached_property
-    def sweep(self) -> Sweep:
+    def sweep(self) -> AlphaSweep:
         """The test over the whole range of α."""
         count = len(self.controls)
         ranks = np.append(np.geomspace(1, count, 60).round(), max(self.rank, 1))
@@ -169,7 +169,7 @@ class ConformalTest:
     def _raw_rates(self, ranks: np.ndarray) -> np.ndarray:
         return self.tested.count_above(self._thresholds(ranks)) / len(self.candidates)
 
-    def _at(self, ranks: np.ndarray) -> Sweep:
+    def _at(self, ranks: np.ndarray) -> AlphaSweep:
         count, thresholds = len(self.controls), self._thresholds(ranks)
         raw, attained = self._raw_rates(ranks), self._levels(thresholds)
         raw_low, raw_high = self.tested.intervals(thresholds)
@@ -192,7 +192,7 @@ class ConformalTest:
             raws, levels = self._by_documents(ranks)
             ends = np.quantile(raws - levels, [0.025, 0.975], axis=0)
             low, high = np.minimum(low, ends[0]), np.maximum(high, ends[1])
-        return Sweep(ranks / (count + 1), thresholds, attained, raw, rate, low, high)
+        return AlphaSweep(ranks / (count + 1), thresholds, attained, raw, rate, low, high)
 
     def _by_documents(self, ranks: np.ndarray) -> np.ndarray:
         draws = resamples(self.tested.clusters, self.against.clusters)

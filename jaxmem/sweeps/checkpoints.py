@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
-from jaxmem.errors import JaxmemError
-from jaxmem.storage import is_remote
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.storage import is_remote
 
 if TYPE_CHECKING:
     from jaxmem.models.pretrained import Pretrained
@@ -16,13 +16,13 @@ _SIZE = re.compile(r"(?<![a-z0-9.])\d+(?:\.\d+)?[mb](?![a-z0-9])", re.I)
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class ModelName:
     name: str
     revision: str | None = None
     alias: str | None = None  # what a report calls it, in place of its name
 
     @classmethod
-    def each(cls, model: Any, revisions: list[Any]) -> list["Checkpoint"]:
+    def each(cls, model: Any, revisions: list[Any]) -> list["ModelName"]:
         """A folder, `NAME@REVISION`, or a name at each of the revisions."""
         if not isinstance(model, str | os.PathLike) or not (name := os.fspath(model).rstrip("/")):
             raise JaxmemError(f"a sweep's models are names or folders, not {model!r}")

@@ -15,12 +15,12 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 from ml_collections.config_dict import placeholder
 
-from jaxmem.errors import JaxmemError, first_line
-from jaxmem.flags import given_twice
-from jaxmem.options import CalibrateOptions, is_repeated, item_type
+from jaxmem.cli.flags import given_twice
+from jaxmem.core.errors import JaxmemError, first_line
+from jaxmem.core.options import CalibrateOptions, is_repeated, item_type
 from jaxmem.sweeps import small
 
-Config: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike | None
+SweepConfig: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike | None
 
 _LISTS = ("models", "revisions")
 _DEFAULTS: dict[str, Any] = {
@@ -34,7 +34,7 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-def read_config(config: Config, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def read_config(config: SweepConfig, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Every field, in plain dictionaries. Overrides are by dotted name, such as `data.enron`."""
     defaults = _DEFAULTS
     if isinstance(config, str | os.PathLike):

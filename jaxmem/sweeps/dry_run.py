@@ -3,12 +3,12 @@
 import shlex
 from dataclasses import dataclass
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.run_files import PROGRESS, SUMMARY
 from jaxmem.models import sizing
 from jaxmem.models.shards import MODEL
-from jaxmem.report import terminal, words
-from jaxmem.run_files import PROGRESS, SUMMARY
-from jaxmem.sweeps.checkpoints import Checkpoint, abbreviated
+from jaxmem.report.formatting import aligned, counted, fact_table
+from jaxmem.sweeps.checkpoints import ModelName, abbreviated
 from jaxmem.sweeps.config import listed
 from jaxmem.sweeps.grid import Cell, Grid, Task
 
@@ -32,7 +32,7 @@ class DryRun:
 
     def __repr__(self) -> str:
         grid = self.grid
-        needs = terminal.side_by_side(self.needs)
+        needs = fact_table(self.needs)
         needs[0][0] = "model"
         cells = [["model", "data", "procedure", "state"]] + [
             [str(model), cell.task.data, cell.task.procedure, self.states[str(cell)]]
@@ -40,8 +40,8 @@ class DryRun:
             for cell in grid.cells(model)
         ]
         tasks = [[f"{task}:", task.command, _flags(task)] for task in grid.tasks]
-        heading = f"{words.counted(len(self.states), 'cell')}, in {grid.out}"
-        return "\n\n".join([heading, *map(terminal.aligned, (cells, tasks, needs))])
+        heading = f"{counted(len(self.states), 'cell')}, in {grid.out}"
+        return "\n\n".join([heading, *map(aligned, (cells, tasks, needs))])
 
 
 def _lacks(task: Task) -> str | None:
@@ -65,7 +65,7 @@ def _flags(task: Task) -> str:
     return shlex.join(f"--{name}={value}" for name, value in given)
 
 
-def _needs(checkpoint: Checkpoint, shards: int | None) -> dict[str, str]:
+def _needs(checkpoint: ModelName, shards: int | None) -> dict[str, str]:
     def reason(error: Exception) -> str:
         return str(error).removeprefix(f"{checkpoint.name}: ")
 
@@ -81,7 +81,7 @@ def _needs(checkpoint: Checkpoint, shards: int | None) -> dict[str, str]:
     except JaxmemError:
         on_cards = "does not fit"
     try:
-        here = f"fits, in {words.counted(model.mesh.shape[MODEL], 'shard')}"
+        here = f"fits, in {counted(model.mesh.shape[MODEL], 'shard')}"
     except JaxmemError as error:
         here = reason(error)
     return {

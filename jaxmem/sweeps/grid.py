@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import jaxmem
-from jaxmem.errors import JaxmemError
-from jaxmem.names import is_private, public_name
-from jaxmem.options import CalibrateOptions, CensusOptions, ScoreOptions, field_names
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.names import is_private, public_name
+from jaxmem.core.options import CalibrateOptions, CensusOptions, ScoreOptions, field_names
+from jaxmem.core.storage import is_remote, locate
 from jaxmem.runs.folder import is_run
-from jaxmem.storage import is_remote, locate
-from jaxmem.sweeps.checkpoints import Checkpoint
+from jaxmem.sweeps.checkpoints import ModelName
 from jaxmem.sweeps.config import listed
 from jaxmem.text.files import find_files
 
@@ -58,7 +58,7 @@ class Task:
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    model: Checkpoint
+    model: ModelName
     task: Task
     folder: Path
     public_folder: str  # as the table gives it
@@ -70,13 +70,13 @@ class Cell:
 @dataclass(frozen=True, eq=False)
 class Grid:
     out: Path
-    models: list[Checkpoint]
+    models: list[ModelName]
     tasks: list[Task]
 
     @classmethod
     def of(cls, config: dict[str, Any], rules: str | None = None) -> "Grid":
         """`rules` takes the place of any that the config names."""
-        named = (Checkpoint.each(model, config["revisions"]) for model in config["models"])
+        named = (ModelName.each(model, config["revisions"]) for model in config["models"])
         models = list(dict.fromkeys(each for some in named for each in some))
         grid = cls(locate(str(config["out"])), models, list(_tasks(config, rules)))
         if not grid.models or not grid.tasks:
@@ -102,7 +102,7 @@ class Grid:
             raise JaxmemError(f"the config needs {(' and ' if partly else ' or ').join(needed)}")
         return replace(self, tasks=ready), list(dict.fromkeys(task.data for task in waiting))
 
-    def cells(self, model: Checkpoint) -> list[Cell]:
+    def cells(self, model: ModelName) -> list[Cell]:
         """A folder follows from its cell's names alone, so the rest of the grid may change."""
         return [
             Cell(model, task, *self._folder([str(model), task.data, task.procedure]))

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxmem.options import GUARDED
-from jaxmem.report import terminal, words
+from jaxmem.core.options import GUARDED
+from jaxmem.report import terminal
 from jaxmem.report.census_findings import at_least, verdict
+from jaxmem.report.formatting import counted, power_of_ten, shown_label
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.census import Census
-from jaxmem.results.opening import Run
+from jaxmem.results.opening import RunResult
 from jaxmem.results.scores import Measure, Scores
 from jaxmem.runs.table import CONTAINS_TARGET
 from jaxmem.stats import extraction
@@ -32,14 +33,14 @@ class Line:
     bound: str = ""  # the words before a figure that is only a lower bound
 
 
-def lines_of(run: Run) -> list[Line]:
+def lines_of(run: RunResult) -> list[Line]:
     if isinstance(run, Scores):
         return list(_score_lines(run))
     return list(_calibration_lines(run) if isinstance(run, Calibration) else _census_lines(run))
 
 
 def _part(scores: Scores, part: str, value: Any) -> str:
-    return f", {terminal.part_name(part, scores.options)} {words.label(str(value))}"
+    return f", {terminal.part_name(part, scores.options)} {shown_label(str(value))}"
 
 
 def _score_lines(scores: Scores) -> Iterator[Line]:
@@ -137,8 +138,8 @@ def _census_lines(census: Census) -> Iterator[Line]:
             key: found[key] for key in ("log10_threshold", "characters", "control_characters")
         }
         note = (
-            f"{verdict(reading)}; {words.counted(len(reading.passages), 'passage')} above "
-            f"{words.power_of_ten(found['log10_threshold'])}; "
+            f"{verdict(reading)}; {counted(len(reading.passages), 'passage')} above "
+            f"{power_of_ten(found['log10_threshold'])}; "
             f"{found['characters']:,} characters, against {found['control_characters']:,}"
         )
         note += "; windows were skipped, so a lower bound" * bool(bound := at_least(reading))

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jaxmem.errors import JaxmemError
-from jaxmem.text.layout import Layout
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.layout import Layout
 
 ID, PREFIX, SUFFIX = "id", "prefix", "suffix"
 TOKEN_COLUMNS = ("tokens", "input_ids", "token_ids")

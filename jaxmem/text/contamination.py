@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jaxmem.text.corpus import Batch
-from jaxmem.text.spool import Split
+from jaxmem.text.corpus import CorpusBatch
+from jaxmem.text.store import Split
 
 PROBE_TOKENS, EDITS = 50, 5
 
@@ -67,7 +67,7 @@ class NearDuplicates:
         self._common = np.unique(np.stack([hashes, offsets])[:, is_common], axis=1)
         self._short = _ShortPieces(splits, np.unique(owners[is_common]))
 
-    def read(self, batch: Batch) -> None:
+    def read(self, batch: CorpusBatch) -> None:
         text, rare = batch.tokens, self._rare
         hashes = _hashes(text, _PIECE)
         for place, entry in _hits(hashes, rare.hashes):
@@ -78,7 +78,7 @@ class NearDuplicates:
         for suspects in self._short.suspects(text, marked, self._is_found):
             self._check(suspects, batch)
 
-    def _check(self, suspects: Suspects, batch: Batch) -> None:
+    def _check(self, suspects: Suspects, batch: CorpusBatch) -> None:
         suspects = suspects[:, ~self._is_found[suspects[0]]]
         suspects = suspects[:, np.unique(suspects[:2], axis=1, return_index=True)[1]]
         probes = [probe(self._splits[owner]) for owner in suspects[0]]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 
 _SHAREGPT_ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bing", "bard"), "assistant")
 _TEXT_PARTS = ("text", "input_text", "output_text")

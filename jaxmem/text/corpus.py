@@ -8,17 +8,17 @@ from typing import Protocol
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.records import Content, Record
 from jaxmem.text.sequences import Language, Sequences
 from jaxmem.text.source import batched
-from jaxmem.text.spool import Split
+from jaxmem.text.store import Split
 
 _GAP = np.full(6, -1)  # between documents, and wider than any near-duplicate's edits can cross
 
 
-class Batch:
+class CorpusBatch:
     """Some documents of the corpus. They are tokenised only if a search asks for that."""
 
     def __init__(self, records: list[Record], language: Language):
@@ -56,19 +56,19 @@ class Batch:
         return self.records[np.searchsorted(self._ends, token, "right")].where
 
 
-class Search(Protocol):
-    def read(self, batch: Batch) -> None: ...
+class CorpusSearch(Protocol):
+    def read(self, batch: CorpusBatch) -> None: ...
 
 
-def scan(corpus: Iterable[Record], language: Language, searches: Sequence[Search]) -> None:
+def scan(corpus: Iterable[Record], language: Language, searches: Sequence[CorpusSearch]) -> None:
     for records in batched(corpus):
-        batch = Batch(records, language)
+        batch = CorpusBatch(records, language)
         for search in searches:
             search.read(batch)
 
 
 class Cuts(Sequence[Split]):
-    """Each distinct sequence at each of its suffix lengths, read from the spool when asked for."""
+    """Each distinct sequence at each of its suffix lengths, read from the store when asked for."""
 
     def __init__(self, groups: Sequence[Sequences], least_tokens: int = 0):
         self._groups, self.too_short = groups, 0
@@ -76,7 +76,7 @@ class Cuts(Sequence[Split]):
         for number, sequences in enumerate(groups):
             index, slot = np.nonzero(lengths := sequences.lengths)
             suffix = lengths[index, slot]
-            enough = sequences.spool.prefixes[index] + suffix >= least_tokens
+            enough = sequences.store.prefixes[index] + suffix >= least_tokens
             places.append(np.stack([np.full_like(index, number), index, suffix], 1)[enough])
             self.too_short += int(np.count_nonzero(~enough))
         self._places = np.concatenate(places)
@@ -86,7 +86,7 @@ class Cuts(Sequence[Split]):
 
     def __getitem__(self, place: int) -> Split:  # type: ignore[override]
         number, index, suffix = self._places[place].tolist()
-        return self._groups[number].spool[index].cut(suffix)
+        return self._groups[number].store[index].cut(suffix)
 
     def hash(self, place: int) -> str:
         """As `Sequences.hashes` has it."""

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxmem.errors import JaxmemError
-from jaxmem.storage import is_remote, locate
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.layout import AUTOMATIC, Layout
+from jaxmem.core.storage import is_remote, locate
 from jaxmem.text.files import find_files
 from jaxmem.text.formats import format_of
-from jaxmem.text.layout import AUTOMATIC, Layout
 from jaxmem.text.readers import read_document
 from jaxmem.text.readers.plain import ROMAN_NUMERAL
 from jaxmem.text.source import Data, Source

@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxmem.errors import JaxmemError
-from jaxmem.run_files import PLAN, PROGRESS, SUMMARY, TABLE
-from jaxmem.storage import is_remote, locate
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.layout import Format
+from jaxmem.core.run_files import PLAN, PROGRESS, SUMMARY, TABLE
+from jaxmem.core.storage import is_remote, locate
 from jaxmem.text.columns import Wanted
 from jaxmem.text.formats import TABLE_READERS, format_of, read_one_text
-from jaxmem.text.layout import Format
 from jaxmem.text.records import RawRow
 from jaxmem.text.streams import open_binary, whole_text
 

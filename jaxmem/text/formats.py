@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.layout import Format
 from jaxmem.text.columns import Wanted
-from jaxmem.text.layout import Format
 from jaxmem.text.readers import DOCUMENT_FORMATS, read_document
 from jaxmem.text.records import BLANK, RawRow
 from jaxmem.text.streams import CODECS, lines, open_binary, whole_text

@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.columns import column_advice, fold
 from jaxmem.text.records import Record
 from jaxmem.text.source import Source

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxmem.errors import JaxmemError
-from jaxmem.storage import is_remote, locate
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.storage import is_remote, locate
 from jaxmem.text.columns import Wanted, fold
 from jaxmem.text.formats import TABLE_READERS, format_of
 from jaxmem.text.records import as_name, plain

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
-from jaxmem.options import ScoreOptions
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.options import ScoreOptions
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.records import Pair, Record
 from jaxmem.text.sequences import NO_CHARACTER, Language

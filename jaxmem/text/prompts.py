@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from jaxmem.text.sequences import Sequences
-from jaxmem.text.spool import Split, Spool
+from jaxmem.text.store import Split, TokenStore
 
 NO_PROMPT = -1
 
@@ -17,23 +17,23 @@ Choices = Sequence[Sequence[Split | None]]  # by prompt, then by suffix length
 class Prompts:
     """Equal prompts are scored once, and one pass serves every suffix length that it can."""
 
-    def __init__(self, spool: Spool, lengths: np.ndarray, indices: np.ndarray):
-        self.spool = spool
-        self.lengths = lengths  # (spool, suffix lengths): the tokens to score, or 0
-        self.indices = indices  # (sequences, prompts, suffix lengths): into the spool
+    def __init__(self, store: TokenStore, lengths: np.ndarray, indices: np.ndarray):
+        self.store = store
+        self.lengths = lengths  # (store, suffix lengths): the tokens to score, or 0
+        self.indices = indices  # (sequences, prompts, suffix lengths): into the store
 
     @classmethod
     def natural(cls, sequences: Sequences) -> Self:
         lengths, indices = sequences.lengths, np.array(sequences.indices)
         chosen = np.where(lengths[indices] > 0, indices[:, None], NO_PROMPT)
-        return cls(sequences.spool, lengths, chosen[:, None])
+        return cls(sequences.store, lengths, chosen[:, None])
 
     def split(self, index: int, slot: int) -> Split:
-        return self.spool[index].cut(self.lengths[index, slot])
+        return self.store[index].cut(self.lengths[index, slot])
 
     def contain_target(self, decode: Callable[[np.ndarray], str] | None) -> np.ndarray:
         """For each sequence and suffix length, whether one of its prompts holds the suffix."""
-        contains = np.zeros((len(self.spool) + 1, self.lengths.shape[1]), bool)  # and NO_PROMPT
+        contains = np.zeros((len(self.store) + 1, self.lengths.shape[1]), bool)  # and NO_PROMPT
         for index, slot in np.argwhere(self.lengths).tolist():
             contains[index, slot] = _contains_target(self.split(index, slot), decode)
         return contains[self.indices, np.arange(contains.shape[1])].any(1)
@@ -43,7 +43,7 @@ class PromptsBuilder:
     """Takes each sequence's prompts in turn."""
 
     def __init__(self) -> None:
-        self._spool, self._lengths, self._indices = Spool(), array("q"), array("q")
+        self._store, self._lengths, self._indices = TokenStore(), array("q"), array("q")
 
     def add(self, choices: Choices) -> None:
         self._shape = len(choices), len(choices[0])
@@ -52,7 +52,7 @@ class PromptsBuilder:
 
     def build(self) -> Prompts:
         lengths = np.array(self._lengths).reshape(-1, self._shape[1])
-        return Prompts(self._spool, lengths, np.array(self._indices).reshape(-1, *self._shape))
+        return Prompts(self._store, lengths, np.array(self._indices).reshape(-1, *self._shape))
 
     def _share(self, splits: Sequence[Split | None]) -> np.ndarray:
         """A split that is the start of a longer one takes its scores from that one."""
@@ -65,8 +65,8 @@ class PromptsBuilder:
                 start = longest.cut(split.suffix)
                 if split.prefix == start.prefix and np.array_equal(split.tokens, start.tokens):
                     lengths[slot] = left.pop(slot).suffix
-            known = len(self._spool)
-            indices[lengths > 0] = index = self._spool.add(longest, lengths.tobytes())
+            known = len(self._store)
+            indices[lengths > 0] = index = self._store.add(longest, lengths.tobytes())
             if index == known:
                 self._lengths.extend(lengths)
         return indices

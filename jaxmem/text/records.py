@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.core.errors import JaxmemError, first_line
 from jaxmem.text.columns import ID, MESSAGE_COLUMNS, Columns, cell, fold, has_column
 from jaxmem.text.conversations import Conversation, is_conversation
 from jaxmem.text.streams import MOST_CHARACTERS, too_long

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
-from jaxmem.text.corpus import Batch, Cuts
+from jaxmem.core.errors import JaxmemError
+from jaxmem.text.corpus import CorpusBatch, Cuts
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.targets import TimeLimit, find_targets
 
@@ -32,7 +32,7 @@ class TokenCounter:
         self._hashes, self._owners = np.unique(pairs[:, 1], return_inverse=True)
         self._counts = np.zeros(len(self._hashes), int)
 
-    def read(self, batch: Batch) -> None:
+    def read(self, batch: CorpusBatch) -> None:
         runs, shortest = _Runs(batch.tokens), self._lengths[0]
         starts = np.arange(len(runs) - shortest + 1)
         starts = starts[_find(self._openings, runs.at(starts, shortest)) >= 0]
@@ -55,7 +55,7 @@ class MatchCounter:
         self._wanted = {match for sequences in groups for match in sequences.matches}
         self._counts: Counter[str] = Counter()
 
-    def read(self, batch: Batch) -> None:
+    def read(self, batch: CorpusBatch) -> None:
         for record in batch.records:
             for text in record.joined:
                 if not isinstance(text, str):

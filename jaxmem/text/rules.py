@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from jaxmem.options import ScoreOptions
+from jaxmem.core.options import ScoreOptions
 from jaxmem.text.passages import Passage, PassageCutter
 from jaxmem.text.prompts import Choices
 from jaxmem.text.sequences import Language
-from jaxmem.text.spool import Split
+from jaxmem.text.store import Split
 from jaxmem.text.tokenizer import END, ID, START
 
 _LOOKAHEAD = 16  # characters after a suffix that may decide how its end is tokenised

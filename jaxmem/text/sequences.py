@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
-from jaxmem.text.spool import Split, Spool
+from jaxmem.core.errors import JaxmemError
+from jaxmem.text.store import Split, TokenStore
 from jaxmem.text.tokenizer import END, ID, START, Tokenizer, Tokens
 
 if TYPE_CHECKING:
@@ -33,17 +33,17 @@ _integers = functools.partial(array, "q")
 
 @dataclass
 class Sequences:
-    """Those that are long enough, in input order. Their distinct tokens are in the spool."""
+    """Those that are long enough, in input order. Their distinct tokens are in the store."""
 
     suffixes: tuple[int, ...] | None  # None: each row came with its own suffix, scored whole
     data: dict[str, Any] = field(default_factory=dict)  # the input, as provenance describes it
-    spool: Spool = field(default_factory=Spool)
+    store: TokenStore = field(default_factory=TokenStore)
     considered: int = 0  # with those too short
     tokenised: bool = False
     # From all of the group's data: plain hashes would give the text away, a guess at a time.
     key: bytes = b""
     ids: list[str] = field(default_factory=list)
-    indices: array = field(default_factory=_integers)  # into the spool
+    indices: array = field(default_factory=_integers)  # into the store
     rows: array = field(default_factory=_integers)
     offsets: array = field(default_factory=_integers)  # where the prefix begins in its document
     starts: array = field(default_factory=_integers)  # the suffix's first character
@@ -64,7 +64,7 @@ class Sequences:
         if kept := prefix >= self.least_prefix and any(lengths):
             split = Split(tokens[: prefix + max(lengths), ID], prefix)
             self.ids.append(name)
-            self.indices.append(self.spool.add(split, self.key))
+            self.indices.append(self.store.add(split, self.key))
             self.rows.append(row)
             self.offsets.append(offset)
             self.starts.append(tokens.item(prefix, START))
@@ -74,19 +74,19 @@ class Sequences:
     @property
     def lengths(self) -> np.ndarray:
         """What `fitting` gives for each distinct sequence."""
-        available = (self.spool.lengths - self.spool.prefixes)[:, None]
+        available = (self.store.lengths - self.store.prefixes)[:, None]
         return (
             np.where(available >= self.suffixes, self.suffixes, 0) if self.suffixes else available
         )
 
     def hashes(self) -> np.ndarray:
         """In hexadecimal, one for each entry of `lengths`."""
-        lengths, digests = self.lengths, self.spool.digests(self.key)
-        whole = np.fromiter((each.hex() for each in digests), "S32", len(self.spool))
+        lengths, digests = self.lengths, self.store.digests(self.key)
+        whole = np.fromiter((each.hex() for each in digests), "S32", len(self.store))
         hashes = np.repeat(whole[:, None], lengths.shape[1], axis=1)
         is_cut = (lengths > 0) & (lengths < lengths.max(1, keepdims=True))
         for index, slot in np.argwhere(is_cut).tolist():
-            hashes[index, slot] = self.spool[index].cut(lengths[index, slot]).digest(self.key).hex()
+            hashes[index, slot] = self.store[index].cut(lengths[index, slot]).digest(self.key).hex()
         return hashes
 
 

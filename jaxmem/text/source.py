@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from jaxmem.errors import JaxmemError
-from jaxmem.storage import is_remote
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.layout import AUTOMATIC, Layout
+from jaxmem.core.storage import is_remote
 from jaxmem.text.columns import ID, PREFIX, SUFFIX, Columns, Wanted, column_advice, fold
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.files import Files
 from jaxmem.text.formats import check_fits_all
-from jaxmem.text.layout import AUTOMATIC, Layout
 from jaxmem.text.records import BLANK, Content, Pair, RawRow, Record, plain, to_record
 from jaxmem.text.tables.in_memory import read_object
 

@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Collection
 from typing import Any
 
-from jaxmem.errors import JaxmemError
-from jaxmem.options import ScoreOptions
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.options import ScoreOptions
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.labels import KIND, LABEL, Labels
 from jaxmem.text.passages import Passage, PassageCutter

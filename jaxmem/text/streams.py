@@ -10,7 +10,7 @@ from typing import BinaryIO, TextIO, cast
 
 import pyarrow as pa
 
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.core.errors import JaxmemError, first_line
 
 MOST_CHARACTERS = 50_000_000  # in a row, a line or a text file
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 
 _NORTH_AMERICAN = r"(?:\+?1[ .-]?)?(?:\(\d{3}\)[ .-]?|\d{3}[ .-])\d{3}[ .-]\d{4}"
 _INTERNATIONAL = r"\+[1-9](?:(?:[ .-]| ?\(|\) ?)?\d){7,14}"

@@ -11,7 +11,7 @@ import jinja2
 import numpy as np
 import tokenizers
 
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.core.errors import JaxmemError, first_line
 from jaxmem.text.pipelines import encode_alike
 
 Tokens = np.ndarray  # a row for each token, with these columns:

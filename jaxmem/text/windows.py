@@ -16,17 +16,17 @@ import numpy as np
 from tokenizers import Encoding
 from tokenizers.models import BPE
 
-from jaxmem.errors import JaxmemError
-from jaxmem.options import CensusOptions
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.options import CensusOptions
 from jaxmem.text.documents import Document
 from jaxmem.text.sequences import Language, Sequences, check_ids, check_length
-from jaxmem.text.spool import Spool
+from jaxmem.text.store import TokenStore
 from jaxmem.text.tokenizer import END, ID, START, Tokenizer, Tokens, located
 
 _LEADS = (24, 96)  # characters tokenised in search of the join, before giving up on it
 _BATCH = 2048
 
-_no_tokens = functools.cache(Spool)  # one for all outlines, since each spool holds a file open
+_no_tokens = functools.cache(TokenStore)  # one for all outlines, since each store holds a file open
 
 
 def outline_windows(
@@ -48,7 +48,9 @@ def outline_windows(
 def cut_windows(
     document: Document, language: Language, options: CensusOptions, sample: int | None
 ) -> Sequences:
-    sequences = replace(outline_windows(document, language, options, sample), spool=Spool(), ids=[])
+    sequences = replace(
+        outline_windows(document, language, options, sample), store=TokenStore(), ids=[]
+    )
     first, last = document.body
     starts = np.arange(first, last, options.stride)
     if sequences.data["sampled"]:
@@ -61,7 +63,7 @@ def cut_windows(
         sequences.add(
             document.name, (start - first) // options.stride, start, tokens, options.prefix
         )
-    if not sequences.ids or sequences.spool.lengths.max() < options.length:
+    if not sequences.ids or sequences.store.lengths.max() < options.length:
         raise _too_short(document, options)
     return sequences
 
@@ -70,12 +72,12 @@ def select_windows(windows: Sequences, chosen: np.ndarray) -> Sequences:
     def picked(values: Sequence[int]) -> array:
         return array("q", np.reshape(values, (len(chosen), -1))[chosen].tobytes())
 
-    spool = Spool()
+    store = TokenStore()
     return replace(
         windows,
-        spool=spool,
+        store=store,
         indices=array(
-            "q", (spool.add(windows.spool[i], windows.key) for i in picked(windows.indices))
+            "q", (store.add(windows.store[i], windows.key) for i in picked(windows.indices))
         ),
         ids=list(itertools.compress(windows.ids, chosen)),
         rows=picked(windows.rows),

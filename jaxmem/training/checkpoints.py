@@ -8,9 +8,9 @@ from pathlib import Path
 import jax
 import orbax.checkpoint as ocp
 
-from jaxmem import hosts
-from jaxmem.errors import JaxmemError, first_line
-from jaxmem.storage import remove_if_empty, writing_to
+from jaxmem.core import hosts
+from jaxmem.core.errors import JaxmemError, first_line
+from jaxmem.core.storage import remove_if_empty, writing_to
 from jaxmem.training.update import State
 
 _STEP = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")  # as Orbax names its folder

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.results.planting import CONTROLS, FILES, HELD_OUT, MEMBERS
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.records import Pair, Record
 from jaxmem.text.sequences import Language, Sequences, check_ids, check_length
 from jaxmem.text.source import Source
-from jaxmem.text.spool import Split, Spool
+from jaxmem.text.store import Split, TokenStore
 from jaxmem.text.tokenizer import ID
 from jaxmem.training.options import PlantOptions
 
@@ -26,7 +26,7 @@ class Text:
     They become one row. As several they would fall together, and no test would keep its level.
     """
 
-    index: int  # into the spool of the scored sequences
+    index: int  # into the store of the scored sequences
     duplicates: list[str]
     part: str = HELD_OUT
     repeats: int = 0
@@ -38,7 +38,7 @@ def split_corpus(sequences: Sequences, options: PlantOptions) -> dict[int, Text]
     texts: dict[int, Text] = {}
     for name, row, index in zip(sequences.ids, sequences.rows, sequences.indices, strict=True):
         # Where a pair's prefix ends makes no difference to training.
-        first = firsts.setdefault(Split(sequences.spool[index].tokens, 0).digest(), row)
+        first = firsts.setdefault(Split(sequences.store[index].tokens, 0).digest(), row)
         if first == row:
             texts[row] = Text(index, [])
         else:
@@ -89,18 +89,18 @@ def training_tokens(
     folder: Path,
     language: Language,
     options: PlantOptions,
-) -> Spool:
+) -> TokenStore:
     """The members in order, with every token but the first as a target."""
     if options.train_tokens and sequences.suffixes is None:
         raise JaxmemError("train_tokens is for whole texts: a pair is trained on as it is")
-    spool = Spool()
+    store = TokenStore()
     for text, record in zip(members, Source(folder / FILES[MEMBERS]), strict=True):
-        tokens, content = sequences.spool[text.index].tokens, record.content
+        tokens, content = sequences.store[text.index].tokens, record.content
         if (count := options.train_tokens) and isinstance(content, str):
             tokens = language.tokenizer.heads([content], count, options.bos)[0][:, ID]
         elif count and isinstance(content, np.ndarray):
             tokens = content[:count]
         check_ids(tokens, language, f"the text {record.id}")
         check_length(len(tokens), language, f"the prefix and suffix of {record.id}")
-        spool.add(Split(tokens, 1))
-    return spool
+        store.add(Split(tokens, 1))
+    return store

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from tqdm.auto import tqdm
 
-from jaxmem import hosts
-from jaxmem.errors import JaxmemError
+from jaxmem.core import hosts
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.pretrained import Pretrained
 from jaxmem.scoring.shapes import ceil_div, round_up
-from jaxmem.text.spool import Spool
+from jaxmem.text.store import TokenStore
 from jaxmem.training.checkpoints import Checkpoints
 from jaxmem.training.options import PlantOptions
 from jaxmem.training.update import State, Updater, Weights
@@ -23,7 +23,7 @@ def learning_rates(peak: float, steps: int) -> np.ndarray:
 
 def fine_tune(
     model: Pretrained,
-    members: Spool,
+    members: TokenStore,
     repeats: np.ndarray,
     options: PlantOptions,
     folder: Path,

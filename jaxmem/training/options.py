@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from jaxmem.errors import JaxmemError
-from jaxmem.options import LAYOUT_OPTIONS, POSITIVE, PROBABILITY, Options, ScoreOptions, option
-from jaxmem.text.layout import Format
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.layout import Format
+from jaxmem.core.options import LAYOUT_OPTIONS, POSITIVE, PROBABILITY, Options, ScoreOptions, option
 
 SCORED_BY = ("prefix", "suffix", "bos")  # these say which tokens of a text get scored
 

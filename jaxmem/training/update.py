@@ -17,9 +17,9 @@ from jaxmem.models.forward import DecoderForward, embed
 from jaxmem.models.mesh import place_rows
 from jaxmem.models.shards import DATA
 from jaxmem.models.sizing import HEAD_POSITIONS
-from jaxmem.scoring.loss import Rows, gradient_precision, suffix_losses
+from jaxmem.scoring.loss import LossBatch, gradient_precision, suffix_losses
 from jaxmem.scoring.shapes import ceil_div
-from jaxmem.text.spool import Split
+from jaxmem.text.store import Split
 
 BYTES_PER_WEIGHT = 20  # the model's own, the copy that learns, its gradient and two moments
 
@@ -57,33 +57,33 @@ class Updater(NamedTuple):
     architecture: Architecture
     mesh: Mesh
     batch_size: int
-    pass_tokens: int = HEAD_POSITIONS  # in a lane at once; a larger batch sums its gradients
+    pass_tokens: int = HEAD_POSITIONS  # in a replica at once; a larger batch sums its gradients
 
     def __call__(
         self, state: State, batch: Sequence[Split], width: int, rate: float
     ) -> tuple[State, Float[Array, ""]]:
         """Also returns the mean loss of the batch's targets. Rows are padded to `width` inputs."""
-        lanes = self.mesh.shape[DATA]
-        in_lane = ceil_div(self.batch_size, lanes)
-        passes = ceil_div(in_lane, max(self.pass_tokens // width, 1))
-        rows = Rows.of(batch, lanes * passes * ceil_div(in_lane, passes), width, width)
+        replicas = self.mesh.shape[DATA]
+        in_replica = ceil_div(self.batch_size, replicas)
+        passes = ceil_div(in_replica, max(self.pass_tokens // width, 1))
+        rows = LossBatch.of(batch, replicas * passes * ceil_div(in_replica, passes), width, width)
         return _update(self, passes, state, place_rows(rows, self.mesh), rate)
 
     def loss_and_gradients(
-        self, weights: Weights, rows: Rows, passes: int
+        self, weights: Weights, rows: LossBatch, passes: int
     ) -> tuple[Array, Weights]:
         targets = jnp.sum(rows.counted)
 
-        def add(total: Weights, some: Rows) -> tuple[Weights, Array]:
+        def add(total: Weights, some: LossBatch) -> tuple[Weights, Array]:
             loss, gradients = jax.value_and_grad(lambda w: self._loss(w, some) / targets)(weights)
             return optax.tree.add(total, gradients), loss
 
-        # Each pass takes rows from every lane.
+        # Each pass takes rows from every replica.
         by_pass = jax.tree.map(lambda x: x.reshape(-1, passes, *x.shape[1:]).swapaxes(0, 1), rows)
         gradients, losses = jax.lax.scan(add, optax.tree.zeros_like(weights), by_pass)
         return losses.sum(), gradients
 
-    def _loss(self, weights: Weights, rows: Rows) -> Array:
+    def _loss(self, weights: Weights, rows: LossBatch) -> Array:
         mesh, decoder = self.mesh, _decoder_with(self.architecture, weights)
         vocabulary = self.architecture.vocabulary
         forward = DecoderForward(mesh, gradient_precision(mesh), vocabulary, decoder)
@@ -94,7 +94,7 @@ class Updater(NamedTuple):
 
 @functools.partial(jax.jit, static_argnames=("updater", "passes"), donate_argnames="state")
 def _update(
-    updater: Updater, passes: int, state: State, rows: Rows, rate: float
+    updater: Updater, passes: int, state: State, rows: LossBatch, rate: float
 ) -> tuple[State, Array]:
     loss, gradients = updater.loss_and_gradients(state.weights, rows, passes)
     # To a norm of at most 1. Optax's own clipping divides, so XLA would store its result.

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.families import gemma, gpt, llama, opt
 from jaxmem.models.families.family import Family
 

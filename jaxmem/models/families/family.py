@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.architecture import Architecture, Layer
 from jaxmem.models.decoder import ACTIVATIONS
 from jaxmem.models.formats import Tensors, transposed

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.architecture import Architecture, Layer, Normalisation
 from jaxmem.models.families.family import Config, Family, stack
 from jaxmem.models.families.rotary import rotary

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.architecture import Rotary
 
 Rope = Mapping[str, Any]

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.cache import Step
 from jaxmem.models.forward import Forward, Readout
 from jaxmem.models.mesh import for_hosts
@@ -15,7 +15,7 @@ _read_out = jax.jit(Readout.logits)
 
 
 def check(forward: Forward, context: int) -> None:
-    rows, half = forward.lanes, min(context, _LENGTH) // 2
+    rows, half = forward.replicas, min(context, _LENGTH) // 2
     tokens = np.random.default_rng(0).integers(0, forward.vocabulary, (rows, 2 * half), np.int32)
     positions = np.tile(np.arange(2 * half, dtype=np.int32), (rows, 1))
 
@@ -33,7 +33,7 @@ def check(forward: Forward, context: int) -> None:
     if not np.allclose(whole[:, :half], other[:, :half], atol=1e-4):
         raise JaxmemError("its logits depend on later tokens; is its attention mask causal?")
 
-    if forward.cell_bytes:
+    if forward.slot_bytes:
         cache = forward.new_cache(2 * half)
         steps = [
             Step(tokens[part], positions[part], positions, write=positions[part], read=positions)

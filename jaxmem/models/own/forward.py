@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.cache import NOWHERE, Step
 from jaxmem.models.forward import Forward, Readout
 from jaxmem.models.mesh import new_pool, over_rows
@@ -85,11 +85,11 @@ class OwnHead:
 class OwnForward(Forward):
     function: Partial
     head: OwnHead
-    cell: tuple[jax.ShapeDtypeStruct, ...]  # what one token leaves in the cache
+    slot: tuple[jax.ShapeDtypeStruct, ...]  # what one token leaves in the cache
 
     @property
-    def cell_bytes(self) -> int:
-        return sum(part.size * part.dtype.itemsize for part in self.cell)
+    def slot_bytes(self) -> int:
+        return sum(part.size * part.dtype.itemsize for part in self.slot)
 
     @property
     def token_flops(self) -> int:
@@ -108,13 +108,13 @@ class OwnForward(Forward):
         head = self.head if self.head.function is None else refilled(self.head)
         return replace(self, function=refilled(self.function), head=head)
 
-    def new_cache(self, cells: int) -> list[Array]:
-        if not self.cell:
+    def new_cache(self, slots: int) -> list[Array]:
+        if not self.slot:
             raise JaxmemError("this needs a model with a cache: see `cached` in jaxmem.wrap")
-        return [new_pool(cells, part.shape, part.dtype, self.mesh) for part in self.cell]
+        return [new_pool(slots, part.shape, part.dtype, self.mesh) for part in self.slot]
 
     def _run(self, step: Step, cache: list[Array] | None, keep: int) -> Array:
-        run = run_cached if self.cell else run_plain
+        run = run_cached if self.slot else run_plain
         features, pools = apply_function(run, self.function, step, cache, keep, self.mesh)
         if cache:
             cache[:] = pools

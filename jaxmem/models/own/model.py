@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.core.errors import JaxmemError, first_line
 from jaxmem.models.cache import Step
 from jaxmem.models.edits import Stamp, bytes_of, check_alive
 from jaxmem.models.forward import Forward, Readout
@@ -175,7 +175,7 @@ def _blaming(name: str) -> Iterator[None]:
 
 def _lowered(forward: OwnForward, *, keep_unused: bool) -> str:
     """The program's text. With `keep_unused`, it has an argument for every array of the params."""
-    run = run_cached if forward.cell else run_plain
+    run = run_cached if forward.slot else run_plain
 
     def logits(function: Any, readout: Readout) -> jax.Array:
         return readout.logits(run(function, _PROBE, None)[0][0])
@@ -208,6 +208,6 @@ def _forward(definition: _Definition, arrays: list[jax.Array], mesh: Mesh) -> Ow
     features = jax.ShapeDtypeStruct(shape[1:], output.dtype)
     readout = Readout(own_head, Precision.FLOAT32)
     _, vocabulary = jax.eval_shape(Readout.logits, readout, features).shape
-    cell = tuple(jax.ShapeDtypeStruct(part.shape[2:], part.dtype) for part in stored)
-    forward = OwnForward(mesh, Precision.FLOAT32, vocabulary, bound, own_head, cell)
+    slot = tuple(jax.ShapeDtypeStruct(part.shape[2:], part.dtype) for part in stored)
+    forward = OwnForward(mesh, Precision.FLOAT32, vocabulary, bound, own_head, slot)
     return forward.with_arrays(arrays)

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
+from jaxmem.core.decoding import Decoding
 from jaxmem.models import shards
 from jaxmem.models.forward import Readout
 from jaxmem.models.mesh import rows_and_shards
 from jaxmem.scoring.cuts import Ranked
-from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.head import map_ranked
 from jaxmem.scoring.near.tree import OTHER
 

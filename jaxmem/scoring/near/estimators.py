@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxmem.options import ScoreOptions
-from jaxmem.scoring.decoding import Decoding
+from jaxmem.core.decoding import Decoding
+from jaxmem.core.options import ScoreOptions
 from jaxmem.scoring.near.randomness import draw, fold, uniform
 from jaxmem.scoring.near.tree import OTHER, Children, Choice
 from jaxmem.stats.betting import log_lower_end
@@ -17,7 +17,7 @@ from jaxmem.stats.intervals import clopper_pearson
 
 # How much more a branch is taken to lead to, for each edit that it has left.
 LOG_WORTH_OF_AN_EDIT = math.log(8)
-_CELLS_PER_DRAW = 8  # most draws die within a few tokens
+_SLOTS_PER_DRAW = 8  # most draws die within a few tokens
 
 
 class Totals(NamedTuple):
@@ -34,8 +34,8 @@ class Estimator(abc.ABC):
     replicates = 1
     divisible = False  # whether some branches can go on before the others of their depth have run
 
-    def cells(self, suffix: int) -> tuple[int, int]:
-        """The cache cells that one tree must have, and those that it can make good use of."""
+    def slots(self, suffix: int) -> tuple[int, int]:
+        """The cache slots that one tree must have, and those that it can make good use of."""
         most = 1 + (suffix - 1) * (self.size * self.replicates + 1)
         return most, most
 
@@ -101,15 +101,15 @@ class Beam(Estimator):
 
 
 @dataclass(frozen=True)
-class Sample(Estimator):
+class MonteCarlo(Estimator):
     """Monte Carlo. A branch carries all the draws that have been equal so far."""
 
     draws: int
     prompts: int = 1  # of which the best is taken, so that their lower ends share the error
     divisible = True
 
-    def cells(self, suffix: int) -> tuple[int, int]:
-        return suffix, suffix + min(_CELLS_PER_DRAW, suffix) * self.draws
+    def slots(self, suffix: int) -> tuple[int, int]:
+        return suffix, suffix + min(_SLOTS_PER_DRAW, suffix) * self.draws
 
     def choose(self, children: Children) -> Choice:
         parents, expansion = children.parents, children.expansion
@@ -199,7 +199,7 @@ def estimator_for(options: ScoreOptions, decoding: Decoding) -> Estimator:
     if decoding.greedy:  # a single path, which a beam follows exactly
         return Beam(1)
     if options.estimator == "sample":
-        return Sample(options.samples, len(options.prefixes))
+        return MonteCarlo(options.samples, len(options.prefixes))
     if options.estimator == "unbiased":
         return Unbiased(options.beam_width, options.replicates, len(options.prefixes))
     return Beam(options.beam_width)

@@ -8,69 +8,71 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxmem.core.decoding import Decoding
 from jaxmem.models.forward import Forward
 from jaxmem.models.mesh import for_hosts, place_rows
-from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.near.children import ChildLister
 from jaxmem.scoring.near.layout import TreeRow, lay_out
 from jaxmem.scoring.near.tree import Branches, Expansion
-from jaxmem.scoring.near.walk import Search, Walk
+from jaxmem.scoring.near.walk import TreeSearch, Walk
 from jaxmem.scoring.rows import Batch, Row
-from jaxmem.scoring.shapes import Capacity, ceil_div, round_down, round_up, rows_in_lane
+from jaxmem.scoring.shapes import Capacity, ceil_div, round_down, round_up, rows_in_replica
 
 _BRANCHES_PER_ROW = 8  # they share one reading of their prefix and ancestors
 
 
 class _Launched(NamedTuple):
-    slots: dict[int, TreeRow]
+    placed: dict[int, TreeRow]
     features: jax.Array
     tokens: jax.Array
     log_probs: jax.Array
 
 
 class Expander:
-    """Owns the cache. Its methods take a list of walks for each lane."""
+    """Owns the cache. Its methods take a list of walks for each replica."""
 
     def __init__(
         self,
         forward: Forward,
-        cells: int,
+        slots: int,
         decoding: Decoding,
-        search: Search,
+        search: TreeSearch,
         batch_size: int | None,
     ):
         self._forward, self._specials = forward, search.special_count
         self._capacity = capacity = Capacity.of(forward)
-        self._cache = forward.new_cache(cells)
+        self._cache = forward.new_cache(slots)
         tiles = capacity.head_positions, capacity.cut_positions
         self._lister = ChildLister(
             decoding, min(search.listed, forward.vocabulary), tiles, forward.mesh
         )
         self._width = 1 if decoding.greedy else _BRANCHES_PER_ROW
         self._height = capacity.suffix_tokens // _BRANCHES_PER_ROW
-        self._height = rows_in_lane(forward, batch_size) or max(self._height, 1)
+        self._height = rows_in_replica(forward, batch_size) or max(self._height, 1)
 
-    def run_prefixes(self, lanes: Sequence[Sequence[Walk]]) -> None:
+    def run_prefixes(self, replicas: Sequence[Sequence[Walk]]) -> None:
         """Stores each prefix but its last token, which is the root of the tree."""
-        rows = [[_prefix_row(walk) for walk in lane if walk.split.prefix > 1] for lane in lanes]
+        rows = [
+            [_prefix_row(walk) for walk in replica if walk.split.prefix > 1] for replica in replicas
+        ]
         if not any(rows):
             return
-        width = round_up(max(end for lane in rows for _, end in lane), bits=4)
+        width = round_up(max(end for replica in rows for _, end in replica), bits=4)
         most = round_down(ceil_div(self._capacity.prefix_tokens, width))
         for part, height in _steps(rows, most):
             step, _ = Batch(part, height, width, keep=1, context=None).lay_out(cached=True)
             self._forward.features(step, self._cache, keep=1)
 
-    def expand(self, lanes: Sequence[Sequence[tuple[Walk, Branches]]]) -> dict[Walk, Expansion]:
-        rows = [[row for each in lane for row in self._rows(*each)] for lane in lanes]
+    def expand(self, replicas: Sequence[Sequence[tuple[Walk, Branches]]]) -> dict[Walk, Expansion]:
+        rows = [[row for each in replica for row in self._rows(*each)] for replica in replicas]
         steps = _steps(rows, self._height, least=_BRANCHES_PER_ROW // self._width)
         launched = [self._launch(*each) for each in steps]
 
         places: dict[Walk, list[np.ndarray]] = defaultdict(list)  # among all the steps' positions
         starts = np.cumsum([0, *(len(step.tokens) for step in launched)])
         for start, step in zip(starts, launched, strict=False):
-            for slot, row in step.slots.items():
-                places[row.walk].append(start + slot * self._width + np.arange(len(row.branches)))
+            for place, row in step.placed.items():
+                places[row.walk].append(start + place * self._width + np.arange(len(row.branches)))
         tokens = np.concatenate([step.tokens for step in launched])
         log_probs = np.concatenate([step.log_probs for step in launched], dtype=float)
         features = functools.cache(
@@ -90,15 +92,19 @@ class Expander:
         for start in range(0, len(branches), self._width):
             yield TreeRow.of(walk, branches[start : start + self._width])
 
-    def _launch(self, lanes: Sequence[Sequence[TreeRow]], height: int) -> _Launched:
-        slots = {d * height + i: row for d, lane in enumerate(lanes) for i, row in enumerate(lane)}
-        step, special = lay_out(slots, (len(lanes) * height, self._width), self._specials)
+    def _launch(self, replicas: Sequence[Sequence[TreeRow]], height: int) -> _Launched:
+        placed = {
+            d * height + i: row
+            for d, replica in enumerate(replicas)
+            for i, row in enumerate(replica)
+        }
+        step, special = lay_out(placed, (len(replicas) * height, self._width), self._specials)
         forward = self._forward
         features = forward.features(step, self._cache, keep=self._width)
         children = self._lister.children(
             forward.readout, features, place_rows(special, forward.mesh)
         )
-        return _Launched(slots, features, *map(for_hosts, children))
+        return _Launched(placed, features, *map(for_hosts, children))
 
     def _full_rows(
         self, branches: np.ndarray, features: np.ndarray
@@ -107,23 +113,23 @@ class Expander:
         forward, tile = self._forward, ceil_div(self._capacity.head_positions, 4)
         for start in range(0, len(branches), tile):
             some = branches[start : start + tile]
-            size = min(max(round_up(len(some)), 4), tile) * forward.lanes
+            size = min(max(round_up(len(some)), 4), tile) * forward.replicas
             padded = place_rows(features[start + np.arange(size) % len(some)], forward.mesh)
             rows = np.asarray(for_hosts(self._lister.full_rows(forward.readout, padded)))
             yield some, rows[: len(some), : forward.vocabulary].astype(float)
 
 
 def _prefix_row(walk: Walk) -> tuple[Row, int]:
-    return Row(walk.index, *walk.split, np.empty(0), walk.cells), len(walk.prefix_cells)
+    return Row(walk.index, *walk.split, np.empty(0), walk.slots), len(walk.prefix_slots)
 
 
 def _steps(
-    lanes: Sequence[Sequence], most: int, least: int = 1
+    replicas: Sequence[Sequence], most: int, least: int = 1
 ) -> Iterator[tuple[list[Sequence], int]]:
-    """Cuts the lanes into steps. Heights shrink fourfold, so that few shapes get compiled."""
-    start, total, height = 0, max(map(len, lanes)), most
+    """Cuts the replicas into steps. Heights shrink fourfold, so that few shapes get compiled."""
+    start, total, height = 0, max(map(len, replicas)), most
     while (left := total - start) > 0:
         while 4 * left < 3 * height and height >= 4 * least:
             height //= 4
-        yield [lane[start : start + height] for lane in lanes], height
+        yield [replica[start : start + height] for replica in replicas], height
         start += height

@@ -15,7 +15,7 @@ class Branches:
     """Continuations of one length. Every field has a row for each."""
 
     tokens: np.ndarray  # the prefix's last token, then the continuation
-    cells: np.ndarray  # in the cache, for those tokens that have been run
+    slots: np.ndarray  # in the cache, for those tokens that have been run
     bands: np.ndarray  # of the edit table
     keys: np.ndarray  # random, and determined by the seed, the sequence and the path
     log_probs: np.ndarray

@@ -10,13 +10,13 @@ from jaxmem.scoring.near.edits import EditBand
 from jaxmem.scoring.near.estimators import Estimator, Totals
 from jaxmem.scoring.near.randomness import fold
 from jaxmem.scoring.near.tree import OTHER, Branches, Children, Choice, Expansion
-from jaxmem.text.spool import Split
+from jaxmem.text.store import Split
 
 _LEAST_LISTED = 48
 
 
 @dataclass(frozen=True)
-class Search:
+class TreeSearch:
     """What is looked for, and how."""
 
     estimator: Estimator
@@ -36,18 +36,18 @@ class Search:
         """How many of the most probable children a branch needs by name."""
         return max(_LEAST_LISTED, self.estimator.size + self.special_count)
 
-    def cells(self, prefix: int, suffix: int) -> tuple[int, int]:
+    def slots(self, prefix: int, suffix: int) -> tuple[int, int]:
         """The estimator's needs, with the prefix's."""
-        least, useful = self.estimator.cells(suffix)
+        least, useful = self.estimator.slots(suffix)
         return prefix - 1 + least, prefix - 1 + useful
 
 
 class Walk:
-    def __init__(self, index: int, split: Split, search: Search, cells: np.ndarray):
-        self.index, self.split, self.search, self.cells = index, split, search, cells
-        self.prefix_cells, self._own_cells = np.split(cells, [split.prefix - 1])
+    def __init__(self, index: int, split: Split, search: TreeSearch, slots: np.ndarray):
+        self.index, self.split, self.search, self.slots = index, split, search, slots
+        self.prefix_slots, self._own_slots = np.split(slots, [split.prefix - 1])
         self.leaves: list[tuple[np.ndarray, float, int]] = []  # tokens, log-probability, distance
-        self.tokens_run = len(self.prefix_cells)
+        self.tokens_run = len(self.prefix_slots)
         self.broken = False
         self._target = split.tokens[split.prefix :].astype(int)
         self._band = EditBand(self._target, search.epsilon, search.distance)
@@ -60,7 +60,7 @@ class Walk:
         key = fold(np.frombuffer(split.digest()[:8], np.uint64), search.seed % 2**64)
         root = Branches(
             tokens=split.tokens[None, split.prefix - 1 : split.prefix],
-            cells=np.zeros((1, 0), np.int32),
+            slots=np.zeros((1, 0), np.int32),
             bands=self._band.start[None],
             keys=key,
             log_probs=np.zeros(1),
@@ -74,19 +74,19 @@ class Walk:
         return not self._stack
 
     def next_branches(self) -> Branches:
-        """The deepest branches, with cells for their last tokens: as many as there is room for."""
-        used = np.concatenate([each.cells.ravel() for each in self._stack])
-        free = self._own_cells[~np.isin(self._own_cells, used, kind="table")]
+        """The deepest branches, with slots for their last tokens: as many as there is room for."""
+        used = np.concatenate([each.slots.ravel() for each in self._stack])
+        free = self._own_slots[~np.isin(self._own_slots, used, kind="table")]
         branches = self._stack.pop()
         if self.search.estimator.divisible:
-            # Leave a cell for each depth to come, and most of the rest for the children.
+            # Leave a slot for each depth to come, and most of the rest for the children.
             room = max((len(free) - len(self._target) + branches.depth) // 4, 1)
             if room < len(branches):
                 self._stack.append(branches[room:])
                 branches = branches[:room]
         self.tokens_run += len(branches)
-        cells = np.column_stack([branches.cells, free[: len(branches)]])
-        return dataclasses.replace(branches, cells=cells)
+        slots = np.column_stack([branches.slots, free[: len(branches)]])
+        return dataclasses.replace(branches, slots=slots)
 
     def special_tokens(self, depth: int) -> np.ndarray:
         """The tokens whose probability is needed, however low: negative ones are padding."""
@@ -126,7 +126,7 @@ class Walk:
     ) -> Branches:
         return Branches(
             tokens=np.column_stack([parents.tokens[choice.parent], choice.token.astype(np.int32)]),
-            cells=parents.cells[choice.parent],
+            slots=parents.slots[choice.parent],
             bands=bands,
             keys=fold(parents.keys[choice.parent], choice.token),
             log_probs=parents.log_probs[choice.parent] + choice.log_prob,

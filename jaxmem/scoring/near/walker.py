@@ -5,25 +5,25 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.decoding import Decoding
+from jaxmem.core.errors import JaxmemError
 from jaxmem.models.forward import Forward
-from jaxmem.scoring.cells import FreeCells, cache_size
-from jaxmem.scoring.decoding import Decoding
 from jaxmem.scoring.near.expand import Expander
-from jaxmem.scoring.near.walk import Search, Walk
+from jaxmem.scoring.near.walk import TreeSearch, Walk
 from jaxmem.scoring.shapes import Capacity, ceil_div
+from jaxmem.scoring.slots import FreeSlots, cache_size
 from jaxmem.scoring.verbatim import redoing_overflows
-from jaxmem.text.spool import Spool
+from jaxmem.text.store import TokenStore
 
 _MOST_WALKS = 64  # on a device, for each 256 tokens of its step
 
 
 def walk_trees(
     forward: Forward,
-    spool: Spool,
+    store: TokenStore,
     suffixes: np.ndarray,
     decoding: Decoding,
-    search: Search,
+    search: TreeSearch,
     batch_size: int | None = None,
     indices: np.ndarray | None = None,
 ) -> Iterator[tuple[int, Walk]]:
@@ -31,32 +31,33 @@ def walk_trees(
 
     A search that cannot be done is refused at once, before the first is asked for.
     """
-    if not forward.cell_bytes:
+    if not forward.slot_bytes:
         raise JaxmemError("near-verbatim scores need a model with a cache")
     capacity = Capacity.of(forward)
     indices = np.flatnonzero(suffixes) if indices is None else indices
-    least, wanted = search.cells(int(spool.prefixes[indices].max()), int(suffixes.max()))
-    if least * forward.cell_bytes > 2 * capacity.cache_bytes << forward.halvings:
+    least, wanted = search.slots(int(store.prefixes[indices].max()), int(suffixes.max()))
+    if least * forward.slot_bytes > 2 * capacity.cache_bytes << forward.halvings:
         raise JaxmemError(
-            f"one sequence's beam would take {least * forward.cell_bytes / 1e9:.1f} GB of cache; "
+            f"one sequence's beam would take {least * forward.slot_bytes / 1e9:.1f} GB of cache; "
             "lower beam_width or replicates"
         )
     at_once = min(
-        ceil_div(_MOST_WALKS * capacity.suffix_tokens, 256), ceil_div(len(indices), forward.lanes)
+        ceil_div(_MOST_WALKS * capacity.suffix_tokens, 256),
+        ceil_div(len(indices), forward.replicas),
     )
-    cells = cache_size(forward, capacity, least=least, useful=wanted * at_once)
+    slots = cache_size(forward, capacity, least=least, useful=wanted * at_once)
 
     def run(forward: Forward, indices: np.ndarray) -> Iterator[tuple[int, Walk]]:
-        expander = Expander(forward, cells, decoding, search, batch_size)
+        expander = Expander(forward, slots, decoding, search, batch_size)
         # Longest first, so that neighbours' prefixes need little padding.
-        pending = deque(indices[np.argsort(-spool.prefixes[indices], kind="stable")].tolist())
-        free = [FreeCells(cells) for _ in range(forward.lanes)]
-        lanes: list[list[Walk]] = [[] for _ in free]
-        while pending or any(lanes):
+        pending = deque(indices[np.argsort(-store.prefixes[indices], kind="stable")].tolist())
+        free = [FreeSlots(slots) for _ in range(forward.replicas)]
+        replicas: list[list[Walk]] = [[] for _ in free]
+        while pending or any(replicas):
             new: list[list[Walk]] = [[] for _ in free]
             while pending:
-                split = spool[pending[0]].cut(suffixes[pending[0]])
-                share = min(search.cells(split.prefix, split.suffix)[1], cells)
+                split = store[pending[0]].cut(suffixes[pending[0]])
+                share = min(search.slots(split.prefix, split.suffix)[1], slots)
                 device = max(range(len(free)), key=lambda each: len(free[each]))
                 if share > len(free[device]):
                     break
@@ -65,15 +66,15 @@ def walk_trees(
 
             work = [
                 [(w, w.next_branches()) for w in old + fresh]
-                for old, fresh in zip(lanes, new, strict=True)
+                for old, fresh in zip(replicas, new, strict=True)
             ]
             expansions = expander.expand(work)
-            for device, lane in enumerate(work):
-                for walk, branches in lane:
+            for device, replica in enumerate(work):
+                for walk, branches in replica:
                     walk.advance(branches, expansions[walk])
                     if walk.done:
-                        free[device].give_back(walk.cells)
+                        free[device].give_back(walk.slots)
                         yield walk.index, walk
-            lanes = [[walk for walk, _ in lane if not walk.done] for lane in work]
+            replicas = [[walk for walk, _ in replica if not walk.done] for replica in work]
 
     return redoing_overflows(run, forward, indices, lambda walk: walk.broken)

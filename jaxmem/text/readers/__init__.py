@@ -8,7 +8,7 @@ import io
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.readers.limits import MOST_FILE_BYTES, MOST_MARKUP_BYTES
 from jaxmem.text.streams import recognised
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from lxml import etree
 
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.core.errors import JaxmemError, first_line
 
 # A missing part is a KeyError, a missing element an AttributeError, and a password a RuntimeError.
 _DAMAGE = (

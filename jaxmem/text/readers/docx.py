@@ -8,7 +8,7 @@ from docx.opc.constants import RELATIONSHIP_TYPE
 from docx.oxml import parse_xml
 from docx.oxml.ns import qn
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.readers.archive import check_unpacked_size, open_archive
 from jaxmem.text.readers.limits import MOST_FILE_BYTES, MOST_MARKUP_BYTES
 from jaxmem.text.readers.plain import join_paragraphs, tidy

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from lxml import etree
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.readers import html
 from jaxmem.text.readers.archive import check_unpacked_size, open_archive, unpack
 from jaxmem.text.readers.limits import MOST_MARKUP_BYTES

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from lxml import etree
 from w3lib.encoding import html_body_declared_encoding, read_bom
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.readers.limits import MOST_DEPTH
 from jaxmem.text.readers.plain import join_paragraphs, tidy
 

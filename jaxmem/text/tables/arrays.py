@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from jaxmem.errors import JaxmemError
-from jaxmem.storage import on_disk
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.storage import on_disk
 from jaxmem.text.columns import Wanted
 from jaxmem.text.records import RawRow
 from jaxmem.text.streams import MOST_CHARACTERS, open_binary, too_long, unreadable

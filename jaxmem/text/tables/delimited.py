@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.columns import Wanted
 from jaxmem.text.records import BLANK, RawRow
 from jaxmem.text.streams import MOST_CHARACTERS, chunks, lines, too_long
@@ -36,7 +36,7 @@ def read_tsv(path: Path, wanted: Wanted) -> Iterator[RawRow]:
     return read_csv(path, wanted, "\t,;|")
 
 
-def _first_rows(head: str, separator: str) -> header.Rows:
+def _first_rows(head: str, separator: str) -> header.SheetRows:
     reader, rows, line = _reader(io.StringIO(head), separator, head, strict=False), [], 0
     for cells in itertools.islice(reader, 2 * header.WITHIN):
         rows.append((line, cells))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.columns import Wanted
 from jaxmem.text.records import BLANK, RawRow
 from jaxmem.text.streams import unreadable

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.columns import Wanted, fold, is_name
 
 WITHIN = 50  # lines from the top
 
-Rows = list[tuple[int, list[str]]]  # each row's line, counted from 0, and its cells
+SheetRows = list[tuple[int, list[str]]]  # each row's line, counted from 0, and its cells
 
 # A row of short words may be a header, or secrets. These show that it is a header.
 _COMMON_NAMES = re.compile(
@@ -25,7 +25,7 @@ _QUOTABLE = re.compile(rf"{_COMMON_NAMES.pattern}|n")  # in a row that may yet b
 class Header:
     line: int
     cells: list[str]
-    below: Rows
+    below: SheetRows
     separator: str = ""
 
     @property
@@ -63,7 +63,7 @@ def is_blank(cells: Iterable[str]) -> bool:
     return not any(each.strip() for each in cells)
 
 
-def possible_headers(rows: Rows, separator: str = "") -> list[Header]:
+def possible_headers(rows: SheetRows, separator: str = "") -> list[Header]:
     rows = [row for row in rows if not is_blank(row[1])]
     return [
         Header(line, cells, rows[place + 1 :], separator)

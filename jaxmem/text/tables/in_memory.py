@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.columns import ID, Wanted, fold
 from jaxmem.text.records import RawRow, as_name, plain
 from jaxmem.text.tables.arrays import arrow_rows

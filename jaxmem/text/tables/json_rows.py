@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from jaxmem.errors import JaxmemError, first_line
+from jaxmem.core.errors import JaxmemError, first_line
 from jaxmem.text.columns import Wanted
 from jaxmem.text.records import RawRow
 from jaxmem.text.streams import MOST_CHARACTERS, chunks, too_long

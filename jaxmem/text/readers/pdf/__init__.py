@@ -1,6 +1,6 @@
 """The text of a PDF. It holds only characters and their places, so paragraphs are inferred."""
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.readers.pdf.initials import with_initials_joined
 from jaxmem.text.readers.pdf.letters import UNREADABLE
 from jaxmem.text.readers.pdf.lines import read_pages

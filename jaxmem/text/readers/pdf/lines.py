@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pypdfium2 as pdfium
 import pypdfium2.raw as pdfium_c
 
-from jaxmem.errors import JaxmemError
+from jaxmem.core.errors import JaxmemError
 from jaxmem.text.readers.limits import MOST_PAGES, MOST_PDF_CHARACTERS
 from jaxmem.text.readers.pdf.letters import UNREADABLE, plain_letters
 
@@ -45,14 +45,14 @@ class Line:
 
 
 @dataclass
-class Page:
+class PdfPage:
     lines: list[Line]  # in the order that they are drawn, which is as a rule the reading order
     angle: int  # of most of its text
     height: float
     has_picture: bool  # and hardly any text
 
 
-def read_pages(data: bytes) -> list[Page]:
+def read_pages(data: bytes) -> list[PdfPage]:
     try:
         with closing(pdfium.PdfDocument(data)) as pdf:
             # PDFium mends what it can, and would give a download that broke off in part.
@@ -78,7 +78,7 @@ def _check_length(pdf: pdfium.PdfDocument) -> None:
             raise JaxmemError(f"it has over {MOST_PDF_CHARACTERS:,} characters; split it")
 
 
-def _read_page(pdf: pdfium.PdfDocument, number: int) -> Page:
+def _read_page(pdf: pdfium.PdfDocument, number: int) -> PdfPage:
     with closing(pdf[number]) as page:
         found = _PageReader(page, number).read()
         if found.angle % 90 == 0 and found.angle != 90 * pdfium_c.FPDFPage_GetRotation(page):
@@ -106,7 +106,7 @@ class _PageReader:
         codes = (pdfium_c.FPDFText_GetUnicode(text.raw, i) for i in range(text.count_chars()))
         self._text = "".join(chr(code) if code <= 0x10FFFF else UNREADABLE for code in codes)
 
-    def read(self) -> Page:
+    def read(self) -> PdfPage:
         lines = [self._line(start, end) for start, end in self._spans()]
         angles: Counter[int] = Counter()
         for line in lines:
@@ -115,7 +115,7 @@ class _PageReader:
         top, bottom = self._extent(angle)
         pictures = self._page.get_objects([pdfium_c.FPDF_PAGEOBJ_IMAGE])
         has_picture = len(lines) < 5 and next(pictures, None) is not None
-        return Page([line for line in lines if line.text], angle, bottom - top, has_picture)
+        return PdfPage([line for line in lines if line.text], angle, bottom - top, has_picture)
 
     def _spans(self) -> list[tuple[int, int]]:
         """Each line's characters. PDFium also ends a line at some superscripts and subscripts."""

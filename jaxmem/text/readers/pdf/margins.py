@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 
-from jaxmem.text.readers.pdf.lines import Line, Page
+from jaxmem.text.readers.pdf.lines import Line, PdfPage
 from jaxmem.text.readers.pdf.style import Style
 from jaxmem.text.readers.plain import ROMAN_NUMERAL
 
@@ -21,7 +21,7 @@ _PAGE_NUMBER = re.compile(
 )
 
 
-def without_running_heads(pages: list[Page], style: Style) -> list[Page]:
+def without_running_heads(pages: list[PdfPage], style: Style) -> list[PdfPage]:
     """Leaves out the lines at a page's edges that recur, number it, or are tagged as no content."""
     pages = [replace(page, lines=_without_line_numbers(page.lines)) for page in pages]
     outer = [line for page in pages for line in _outer_lines(page, style)]
@@ -51,7 +51,7 @@ def without_running_heads(pages: list[Page], style: Style) -> list[Page]:
     ]
 
 
-def _outer_lines(page: Page, style: Style) -> Iterator[Line]:
+def _outer_lines(page: PdfPage, style: Style) -> Iterator[Line]:
     """Those that a gap or their size sets apart, at the top and the bottom; and any at an angle."""
     yield from (line for line in page.lines if line.angle != page.angle)
     lines = [line for line in page.lines if line.angle == page.angle]
@@ -73,7 +73,7 @@ def _outer_lines(page: Page, style: Style) -> Iterator[Line]:
         yield from (line for line in inwards[:apart] if not line.marked)
 
 
-def _count_fellows(outer: list[Line], pages: list[Page]) -> Counter[int]:
+def _count_fellows(outer: list[Line], pages: list[PdfPage]) -> Counter[int]:
     """By a line's id, the number of pages that have its like at about the same height."""
     alike = defaultdict(list)
     for line in outer:
@@ -119,7 +119,7 @@ def _row(line: Line) -> tuple[int, int]:
     return line.angle, round(line.baseline / 2)
 
 
-def _is_page_number(line: Line, page: Page) -> bool:
+def _is_page_number(line: Line, page: PdfPage) -> bool:
     """A number that opens the body is a chapter's."""
     if not _PAGE_NUMBER.fullmatch(line.text):
         return False

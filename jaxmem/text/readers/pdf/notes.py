@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from jaxmem.text.readers.pdf.lines import Line, Page
+from jaxmem.text.readers.pdf.lines import Line, PdfPage
 from jaxmem.text.readers.pdf.style import Style, columns, ends_sentence
 
 _NOTE_MARK = re.compile(r"(?:\d{1,3}\.?|[*∗†‡]+)(?: +|(?=[A-Z]))")
 
 
-def split_notes(pages: list[Page], style: Style) -> tuple[list[Line], list[Line]]:
+def split_notes(pages: list[PdfPage], style: Style) -> tuple[list[Line], list[Line]]:
     """The body, and the lines that would interrupt it: footnotes, and those at an angle."""
     body: list[Line] = []
     notes: list[Line] = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmem.text.readers.pdf.lines import Line, Page
+from jaxmem.text.readers.pdf.lines import Line, PdfPage
 
 _SINGLE_SPACING = 1.25  # times the font's size
 
@@ -19,7 +19,7 @@ class Style:
     leadings: dict[int, float]  # by font size: the step from a wrapped line to the next
 
     @classmethod
-    def of(cls, pages: list[Page]) -> "Style":
+    def of(cls, pages: list[PdfPage]) -> "Style":
         lines = [line for page in pages for line in page.lines]
         if not lines:
             return cls(0, 0, False, {})

@@ -1,0 +1,1 @@
+"""What every layer uses: options, provenance, column names, storage, hosts and errors."""

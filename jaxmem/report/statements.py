@@ -1,0 +1,163 @@
+"""Statements that several reports make: the procedure, the rules, and what is not shown."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from jaxmem.core.names import without_folders
+from jaxmem.core.options import GUARDED, ScoreOptions
+from jaxmem.report.formatting import counted, power_of_ten, with_interval
+from jaxmem.stats.rates import Estimate
+
+if TYPE_CHECKING:
+    from jaxmem.results.scores import Measure
+
+REVIEW = (
+    "These set the threshold. Check whether they quote older text: that is a reason to remove one, "
+    "and a high score alone is not."
+)
+CLAIM_LIMITS = (
+    "That the rest was not memorized or trained on. “No claim” is not a clearance.",
+    "Where the model met a text. It may have seen a copy or a quotation.",
+)
+CHOOSING_A_CONTROL = (
+    "For a verdict, give --controls: text of the same kind that the model cannot have seen, such "
+    "as the same author's writing from after its training, and at least as long as the document."
+)
+PLAIN_INTERVALS = (
+    "This run was stored with intervals that take its rows as independent, and it keeps them. For "
+    "ones that allow for copies and for rows of one document, use jaxmem report."
+)
+
+
+def own_words(options: ScoreOptions) -> str:
+    if options.search_steps:
+        return "prompted by a search that knows the original"
+    return "prompted with the original's own words"
+
+
+def within_budget(options: ScoreOptions) -> str:
+    queries = power_of_ten(math.log10(options.budget))
+    return (
+        f"with {100 * options.confidence:g}% probability in {queries} queries for each passage, "
+        f"{own_words(options)}"
+    )
+
+
+def extractable_means(options: ScoreOptions) -> str:
+    return f"Extractable means produced {within_budget(options)}."
+
+
+def rules_of_a_test(rules: str) -> str:
+    if rules == GUARDED:
+        return (
+            "Rules: guarded. Repetitive text counts as zero, equal sequences count once, and "
+            "unmatched controls are reweighted."
+        )
+    return (
+        "Rules: published. Repetitive text, copies and unmatched controls count as they are, and "
+        "can give false findings; --rules=guarded allows for them."
+    )
+
+
+def rules_of_a_census(rules: str) -> str:
+    if rules == GUARDED:
+        return (
+            "Rules: guarded. Repetitive text counts as zero, τ has a floor, and a document needs "
+            "a p-value."
+        )
+    return (
+        "Rules: published. Such a census has no error rate: unseen text beats an equally long "
+        "control about half the time. --rules=guarded gives a p-value."
+    )
+
+
+def match(measure: "Measure") -> str:
+    return f"to within {counted(measure.epsilon, 'token edit')}" if measure.epsilon else "exactly"
+
+
+def procedure(measure: "Measure", options: ScoreOptions) -> str:
+    *shorter, longest = options.prefixes
+    task = f"the first {longest} tokens of a passage" if measure.suffix else "each prefix"
+    target = f"the next {measure.suffix}" if measure.suffix else "its suffix"
+    if options.target:
+        task, target = "the text before a target", "that target"
+    if options.search_steps:
+        task, target = "a prompt found by search", "the suffix"
+    elif options.template:
+        task, target = f"the prompt {options.template!r}", "the suffix"
+    sentences = [
+        f"A score is the probability that the model, given {task}"
+        f"{' in its chat template' * options.chat}, writes {target} "
+        f"{match(measure)} in one query (decoding: {measure.decoding})."
+    ]
+    if options.target:
+        sentences.append(f"A target is a match of {' or '.join(options.target)}.")
+    if shorter:
+        lengths = f"{', '.join(map(str, shorter))} and {longest}"
+        sentences.append(f"The best of the prefix's last {lengths} tokens counts.")
+    if options.search_steps:
+        sentences.append(
+            "The prompt must be shorter than the suffix, and produce it by greedy decoding. Where "
+            f"{counted(options.search_steps, 'step')} found none, the score is zero."
+        )
+    return " ".join(sentences)
+
+
+def prompting(figures: dict[str, Any], noun: str = "passage") -> list[str]:
+    """What `Scores.prompting` says. Nothing, if no prompt gave its answer away or was sought."""
+    sentences = []
+    if search := figures.get("search"):
+        success, ratio = search["success"], search["median_compression_ratio"]
+        rate = Estimate(success["rate"], success["low"], success["high"])
+        sentences.append(
+            f"In {counted(search['steps'], 'step')} each, the search found a shorter prompt for "
+            f"{success['count']:,} of {counted(success['total'], noun)}: {with_interval(rate)}."
+            + (f" Their median adversarial compression ratio is {ratio:.2f}." if ratio else "")
+        )
+    if (contain := figures.get("contains_target")) and contain["count"]:
+        sentences.append(
+            f"For {contain['count']:,} of {counted(contain['total'], noun)}, the prompt contains "
+            "its own target, so the model need only copy it."
+        )
+    return sentences
+
+
+def procedure_limits(options: ScoreOptions) -> list[str]:
+    limits = ["Other prompts or decodings may extract more. Only the ones named here were tried."]
+    if options.search_steps:
+        limits.append(
+            "That no shorter prompt exists, or that finding one shows memorization: a search "
+            "can also succeed on text that the model never saw."
+        )
+    if options.epsilon:
+        limits.append(
+            {
+                "beam": "Near-verbatim scores are lower bounds: the true ones may be higher.",
+                "sample": f"Near-verbatim scores come from {options.samples:,} draws. Where none "
+                "hit, there is only an upper bound, and the text may still be extractable.",
+                "unbiased": "Near-verbatim scores are estimates. A text is called extractable "
+                "only by the lower end of its interval.",
+            }[options.estimator]
+        )
+    return limits
+
+
+def blind_verdict(baseline: dict[str, Any], rules: str) -> str:
+    if "unavailable" in baseline:
+        reason = without_folders(baseline["unavailable"])
+        return f"Whether the groups are matched was not checked: {reason}."
+    figures = f"AUC {baseline['auc']:.2f}; matched groups stay under {baseline['chance']:.2f}"
+    if not baseline["distinguishable"]:
+        return (
+            f"A classifier that never sees the model could not tell the groups apart ({figures})."
+        )
+    consequence = "The false-positive level may not hold."
+    if rules == GUARDED:
+        consequence = (
+            "So the controls are reweighted, no level is certified, and a candidate unlike all of "
+            "them gets no claim."
+        )
+    return (
+        "The controls are not well matched: a classifier that never sees the model can tell the "
+        f"groups apart ({figures}). {consequence}"
+    )

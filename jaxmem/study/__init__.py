@@ -1,0 +1,1 @@
+"""What the commands share: checking their inputs, and running the model over them."""
