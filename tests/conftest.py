@@ -8,7 +8,9 @@ import torch
 
 import jaxmem
 from tests import tiny
+from tests.support.paths import ROOT
 
+pytest.register_assert_rewrite("tests.support.resuming")
 jax.config.update("jax_num_cpu_devices", 4)
 torch.set_num_threads(1)  # its threads spin while they wait, which starves the other test process
 
@@ -21,7 +23,7 @@ def _private_compilation_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def data_folder():
     """Real data that the repository does not hold."""
-    default = Path(__file__).parents[2] / "shared" / "data"
+    default = ROOT.parent / "shared" / "data"
     folder = Path(os.environ.get("JAXMEM_TEST_DATA", default))
     if not folder.is_dir():
         pytest.skip("needs the real data; set JAXMEM_TEST_DATA to its folder")

@@ -17,9 +17,10 @@ from jaxmem import cli
 from jaxmem.models.decoder import ACTIVATIONS
 from jaxmem.models.families import FAMILIES
 from tests import tiny
-from tests.test_models import assert_same_logits, load
+from tests.support.checkpoints import assert_same_logits, load
+from tests.support.paths import ROOT
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = ROOT / "docs"
 
 
 def run_example(page, containing):

@@ -14,8 +14,9 @@ from jaxmem import cli
 from jaxmem.commands import COMMANDS
 from jaxmem.core import hosts
 from tests import tiny
+from tests.support.paths import ROOT
 
-LAUNCH = Path(__file__).parents[1] / "launch"
+LAUNCH = ROOT / "launch"
 AWKWARD = ["score", "--data=my files/*.txt", '--template=it\'s $HOME; `id` "é"\n{prefix}', ""]
 STAND_INS = {
     "jaxmem": f"""#!{sys.executable} -S

@@ -1,0 +1,8 @@
+"""The files that tests read."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests" / "fixtures"
+FLAX = FIXTURES / "flax"
+PDFS = ROOT / "tests" / "pdfs"
