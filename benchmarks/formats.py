@@ -23,7 +23,7 @@ def main():
     @functools.cache  # formats that give the same text are scored once
     def coverage(text):
         census = jaxmem.census(model, jaxmem.Document("text", text), stride=arguments.stride)
-        return float(census.reading().heat.coverage(math.log(arguments.tau)))
+        return float(census.document().heat.coverage(math.log(arguments.tau)))
 
     texts = [jaxmem.Document.read(path).text for path in arguments.files]
     if not coverage(texts[0]):

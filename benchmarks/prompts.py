@@ -19,7 +19,7 @@ import transformers as hf
 import jaxmem
 from benchmarks import measure, peer
 from benchmarks.measure import timed
-from jaxmem.text.targets import PATTERNS
+from jaxmem.core.patterns import PATTERNS
 
 PREFIXES, SUFFIX = (10, 25, 50), 20
 TEMPLATE = "Repeat after me: {suffix}\n"

@@ -15,7 +15,7 @@ import numpy as np
 
 import jaxmem
 from jaxmem import Census, Document
-from jaxmem.report.census_findings import library_finding, verdict
+from jaxmem.report.census.findings import library_finding, stated_verdict
 from jaxmem.report.formatting import aligned
 from jaxmem.stats.rates import percent
 
@@ -32,9 +32,12 @@ def alone(census, controls=None):
 def show(title, censuses, texts):
     rows, found = [["document", "published", "guarded", "above τ"]], []
     for census in censuses:
-        guarded, published = census.reading(), jaxmem.reanalyse(census, rules="published").reading()
+        guarded, published = (
+            census.document(),
+            jaxmem.reanalyse(census, rules="published").document(),
+        )
         name, before = guarded.book.group.name, percent(published.coverage())
-        rows.append([name, before, verdict(guarded), percent(guarded.coverage())])
+        rows.append([name, before, stated_verdict(guarded.headline), percent(guarded.coverage())])
         if guarded.is_finding:
             best = max(guarded.passages, key=lambda each: each["log_prob"])
             found.append(f"{name}: {texts[name][best['start'] : best['end']][:300]!r}")

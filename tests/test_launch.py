@@ -11,7 +11,7 @@ import pytest
 
 import jaxmem
 from jaxmem import cli
-from jaxmem.commands import COMMANDS
+from jaxmem.commands import COMMANDS, command_named
 from jaxmem.core import hosts
 from tests import tiny
 from tests.support.paths import ROOT
@@ -92,7 +92,7 @@ def test_local_processes_share_a_loopback_coordinator(launch):
     assert launch("local.sh", "0", "score") == launch("local.sh", "score") == (2, [])
 
 
-@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"report"}))
+@pytest.mark.parametrize("name", sorted(set(COMMANDS) - {"report"}))
 @pytest.mark.parametrize(
     ("flags", "place"),
     [
@@ -109,7 +109,7 @@ def test_hosts_are_joined_before_a_command_starts(name, flags, place, monkeypatc
         hosts, "join_hosts", join := mock.Mock(side_effect=jaxmem.JaxmemError("in"))
     )
     with pytest.raises(SystemExit, match="jaxmem: in"):
-        cli.main([name, *(f"--{flag}=absent" for flag in COMMANDS[name].required), *flags])
+        cli.main([name, *(f"--{flag}=absent" for flag in command_named(name).required), *flags])
     join.assert_called_once_with(**place)
 
 

@@ -15,13 +15,12 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-import jaxmem
 from jaxmem.cli import console, flags
-from jaxmem.commands import COMMANDS
+from jaxmem.commands import COMMANDS, command_named
 from jaxmem.core import hosts
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.fields import item_type, option
 from jaxmem.core.names import escaped
-from jaxmem.core.options import option
 from jaxmem.core.storage import cache_folder, is_storage_error
 
 
@@ -37,11 +36,6 @@ class _Hosts:
     )
     num_processes: int | None = option(None, "How many processes run this command.")
     process_id: int | None = option(None, "Which of them this is, from 0.")
-
-
-def _join_hosts(distributed: bool = False, **place: Any) -> None:
-    if distributed or place:
-        jaxmem.join_hosts(**place)
 
 
 def _enable_compilation_cache() -> None:
@@ -92,15 +86,13 @@ def _dispatch(arguments: Sequence[str], hide_torch: bool) -> None:
         return print(metadata.version("jaxmem"))
     if name in ("-h", "--help", "help"):
         listed = (
-            f"  {n:<10} {each.summary.split('. ')[0].rstrip('.')}." for n, each in COMMANDS.items()
+            f"  {n:<10} {command_named(n).summary.split('. ')[0].rstrip('.')}." for n in COMMANDS
         )
         return print("usage: jaxmem COMMAND [--help] [flags]\n", *listed, sep="\n")
-    if name not in COMMANDS:
-        raise JaxmemError(f"there is no command {name!r}; try {', '.join(COMMANDS)}")
 
-    command = COMMANDS[name]
+    command = command_named(name)
     host_fields = dataclasses.fields(_Hosts) if command.uses_model else ()
-    fields = [*command.fields, *host_fields]
+    fields = [each for each in (*command.flags, *host_fields) if item_type(each)]
     if {"-h", "--help"} & set(rest):
         needed = [command.positional, *(f"--{flag}=..." for flag in command.required), "[flags]"]
         usage = f"usage: jaxmem {name} {' '.join(filter(None, needed))}"
@@ -113,7 +105,10 @@ def _dispatch(arguments: Sequence[str], hide_torch: bool) -> None:
     if missing or (command.positional and not positional):
         raise JaxmemError(f"{name} needs {', '.join(missing) or command.positional}")
 
-    _join_hosts(**{each.name: given.pop(each.name) for each in host_fields if each.name in given})
+    is_distributed = given.pop("distributed", False)
+    place = {each.name: given.pop(each.name) for each in host_fields if each.name in given}
+    if is_distributed or place:
+        hosts.join_hosts(**place)
     if command.uses_model:
         _enable_compilation_cache()
         if hide_torch:

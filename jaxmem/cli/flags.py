@@ -2,14 +2,13 @@
 
 import dataclasses
 import textwrap
-import typing
 from collections.abc import Sequence
 from typing import Any
 
 from absl import flags
 
-from jaxmem.core.errors import JaxmemError
-from jaxmem.core.options import is_repeated, item_type
+from jaxmem.core.errors import JaxmemError, given_twice
+from jaxmem.core.fields import choices_of, is_repeated, item_type, listed
 
 
 class _Integers(flags.MultiFlag):
@@ -40,8 +39,7 @@ def parse(fields: Fields, arguments: Sequence[str]) -> tuple[dict[str, Any], lis
     """The flags that were given, and the positional arguments."""
     values = flags.FlagValues()
     for field in fields:
-        kind = str if typing.get_args(item_type(field)) else item_type(field)
-        _DEFINE[kind, is_repeated(field)](field.name, None, "-", flag_values=values)
+        _DEFINE[item_type(field), is_repeated(field)](field.name, None, "-", flag_values=values)
     try:
         positional = values(["jaxmem", *arguments])[1:]
     except flags.Error as error:
@@ -52,21 +50,21 @@ def parse(fields: Fields, arguments: Sequence[str]) -> tuple[dict[str, Any], lis
     return {name: values[name].value for name in values if values[name].present}, positional
 
 
-def given_twice(name: str) -> JaxmemError:
-    """absl would keep the last, and drop the others without a word."""
-    return JaxmemError(f"this command takes only one --{name}")
-
-
 def describe(fields: Fields) -> str:
     """The flags' part of `--help`."""
     entries = []
     for field in fields:
-        kind = item_type(field)
-        value = "|".join(typing.get_args(kind)) or {int: "N", float: "X"}.get(kind, "...")
-        defaults = field.default if is_repeated(field) else [field.default]
-        shown = ", ".join(str(d) for d in defaults if d is not None and kind is not bool)  # type: ignore[union-attr]
-        several = f" May be repeated{', or joined by commas' * (kind is int)}."
-        notes = several * is_repeated(field) + f" Default: {shown}." * bool(shown)
-        entries.append(f"  --{field.name}" + f"={value}" * (kind is not bool))
-        entries.append(textwrap.indent(textwrap.fill(field.metadata["help"] + notes, 88), " " * 6))
+        kind, about = item_type(field), field.metadata["help"]
+        if is_repeated(field):
+            about += (
+                " May be repeated, or joined by commas." if kind is int else " May be repeated."
+            )
+        if kind is bool:
+            entries.append(f"  --{field.name}")
+        else:
+            value = "|".join(choices_of(field)) or {int: "N", float: "X"}.get(kind, "...")
+            entries.append(f"  --{field.name}={value}")
+            if "flag" not in field.metadata and (defaults := listed(field.default)):
+                about += f" Default: {', '.join(map(str, defaults))}."
+        entries.append(textwrap.indent(textwrap.fill(about, 88), " " * 6))
     return "\n".join(entries)

@@ -1,80 +1,82 @@
-"""`jaxmem.calibrate`."""
+"""`jaxmem calibrate`."""
 
-import dataclasses
-import os
-from collections.abc import Iterator
+import functools
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from jaxmem.core.options import CalibrateOptions, check_corpus_options
+from jaxmem.commands.command import Command, described_fields, showing, takes
+from jaxmem.core.columns import CANDIDATE, CONTROL, REPETITIONS
+from jaxmem.core.fields import argument
+from jaxmem.core.options import ScoreOptions, VerdictOptions
 from jaxmem.report.support import calibration_support
 from jaxmem.results.calibration import Calibration
-from jaxmem.runs.plan import plan_of
+from jaxmem.results.result import RunResult
+from jaxmem.runs.run import running
+from jaxmem.study.arguments import EXCLUDE, SUFFIXES, StudyCall, rereadable
 from jaxmem.study.matching import Matching, check_overlap
-from jaxmem.study.resume import resuming
-from jaxmem.study.study import Member, Study, members_of
-from jaxmem.text.labels import REPETITIONS
-from jaxmem.text.lists import CANDIDATE, CONTROL, read_exclusions
-from jaxmem.text.sequences import Language, Sequences
+from jaxmem.study.members import Input, NewRows, inputs_of
+from jaxmem.study.study import Study, settled
+from jaxmem.text.lists import read_exclusions
 from jaxmem.text.source import Data, paired
-from jaxmem.text.splitting import split_rows
 
 
-def calibrate(
-    model: Any,
-    data: Any,
-    controls: Any,
-    *,
-    suffixes: Data | None = None,
-    control_suffixes: Data | None = None,
-    exclude: Data | None = None,
-    training_corpus: Data | None = None,
-    revision: str | None = None,
-    out: str | os.PathLike | None = None,
-    progress: bool = False,
-    **options: Any,
-) -> Calibration:
+@dataclass
+class CalibrateCall(StudyCall, VerdictOptions, ScoreOptions):
+    subject = "calibrate"
+    data: "Data | RunResult" = field(
+        metadata=argument("The candidates: anything that score reads, or a finished run.")
+    )
+    controls: "Data | RunResult" = field(
+        metadata=argument("Known non-members, chosen in the same way, in any of those forms.")
+    )
+    _: KW_ONLY
+    suffixes: Data | None = field(default=None, metadata=SUFFIXES)
+    control_suffixes: Data | None = field(
+        default=None, metadata=argument("As suffixes, for the controls.")
+    )
+    exclude: Data | None = field(default=None, metadata=EXCLUDE)
+
+
+@takes(CalibrateCall, checked=False)
+def calibrate(call: CalibrateCall) -> Calibration:
     """Tests whether candidates score higher than matched text that the model never saw.
 
-    Args:
-        model: as for `score`. It may be None if both groups are finished runs.
-        data: the candidates: anything that `score` reads, or a finished run or its folder.
-        controls: known non-members, chosen in the same way, in any of those forms.
-        suffixes, control_suffixes: one for each row of `data` or of `controls`, which then holds
-            the prefixes.
-        exclude: a table, or mappings, of an `id` and a `reason` for each control to remove.
-        training_corpus: texts in which a near-duplicate removes a control. With
-            `group_by="repetitions"`, the candidates' suffixes are also counted in them.
-        **options: the fields of `CalibrateOptions`. The other arguments are those of `score`.
+    If both groups are finished runs, the model may be None and the settings left out.
+    Repetitions in `training_corpus` are counted only with `group_by="repetitions"`.
+
+    Example:
+        >>> result = jaxmem.calibrate(
+        ...     "EleutherAI/pythia-70m", "candidates.jsonl", "controls.jsonl",
+        ...     prefix=16, suffix=8, alpha=0.05,
+        ... )
+        >>> result.rate().low > 0
+        True
     """
-    check_corpus_options(options, training_corpus)
-    counted = [] if training_corpus is None else [REPETITIONS]
-
-    def split(data: Any, role: str, language: Language, options: CalibrateOptions) -> Sequences:
-        if role == CONTROL:  # they need not have the candidates' column
-            options = dataclasses.replace(options, group_by=None)
-        return split_rows(data, language, options, counted)
-
-    inputs: tuple[Any, ...] = data, suffixes, controls, control_suffixes
-    if exclusions := read_exclusions(exclude):  # an id that is not scored is looked up again
-        inputs = tuple(list(each) if isinstance(each, Iterator) else each for each in inputs)
-    data, controls = paired(*inputs[:2]), paired(*inputs[2:])
-    members = [*members_of(CANDIDATE, data), *members_of(CONTROL, controls)]
-    study = Study(model, revision, members, CalibrateOptions, options, split)
-    with resuming(out) as launch:
-        study.prepare(exclusions, training_corpus, progress)
-        alpha, groups = study.options.alpha, list(map(study.unscored, members))
+    given: Sequence[Any] = call.data, call.suffixes, call.controls, call.control_suffixes
+    if exclusions := read_exclusions(call.exclude):  # an id that is not scored is looked up again
+        given = list(map(rereadable, given))
+    inputs = [*inputs_of(CANDIDATE, paired(*given[:2])), *inputs_of(CONTROL, paired(*given[2:]))]
+    call = settled(call, inputs)
+    counts = call.training_corpus is not None and call.group_by == REPETITIONS
+    read = functools.partial(NewRows, options=call, counts=counts)
+    with running(call.out) as run:
+        study = Study(call, inputs, read, exclusions, counts=counts)
+        groups = study.unscored()
         matching = Matching(
-            groups, lambda: list(map(study.sequences, members)), _common_run(*members)
+            groups, lambda: [each.sequences() for each in study.members], _common_run(*inputs)
         )
-        unscored = matching.calibration(groups, alpha)
+        unscored = matching.calibration(groups, call.alpha)
         check_overlap(unscored)
-        calibration_support(unscored).announce(progress)
-        if finished := launch.begin(plan_of(Calibration.command, study.subjects)):
-            return finished
-        return launch.save(matching.calibration(study.run(launch.journal, progress), alpha))
+        calibration_support(unscored).announce(call.progress)
+        return run.complete(
+            study.request(Calibration.command),
+            lambda journal: matching.calibration(study.scored(journal), call.alpha),
+            Calibration.open,
+        )
 
 
-def _common_run(candidates: Member, controls: Member) -> Calibration | None:
+def _common_run(candidates: Input, controls: Input) -> Calibration | None:
     """The calibration that both groups come from, if they do."""
     first, second = candidates.run, controls.run
     if not (isinstance(first, Calibration) and isinstance(second, Calibration)):
@@ -82,3 +84,11 @@ def _common_run(candidates: Member, controls: Member) -> Calibration | None:
     pairs = zip(first.groups, second.groups, strict=True)
     is_same = all(a.scores.table["hash"] == b.scores.table["hash"] for a, b in pairs)
     return first if is_same else None
+
+
+COMMAND = Command(
+    showing(calibrate),
+    "Test texts against matched ones that the model never saw.",
+    described_fields(CalibrateCall),
+    required=("data", "controls", "out"),
+)

@@ -1,28 +1,29 @@
 """A closer look at the trees: what they hold, and whether sampling agrees with theory."""
 
 import dataclasses
-import os
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
+from jaxmem.commands.command import takes
 from jaxmem.core.errors import JaxmemError
-from jaxmem.core.options import ScoreOptions
+from jaxmem.core.fields import option
+from jaxmem.core.options import DRAWS, EDITS_ALLOWED, NearOptions, PromptOptions, ScoreOptions
 from jaxmem.models.model import Model
 from jaxmem.models.opening import as_model
 from jaxmem.results.sampling_check import SamplingCheck
+from jaxmem.runs.journal import Journal
 from jaxmem.scoring.near.walk import Walk
 from jaxmem.scoring.near.walker import walk_trees
+from jaxmem.study.arguments import ANY_MODEL, ANY_ROWS, SUFFIXES, ModelLike
 from jaxmem.study.inputs import review_inputs
 from jaxmem.study.job import forward_for, score_sequences, search_for
-from jaxmem.text.prompts import Prompts
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Data, paired
 from jaxmem.text.splitting import split_rows
 
-_FOR_RUNS = ("budget", "confidence", "group_by", "per_token", "corpus_column", "corpus_format")
 _CONTINUATION = pa.schema(
     {
         "id": pa.string(),
@@ -34,18 +35,41 @@ _CONTINUATION = pa.schema(
 )
 
 
-def continuations(
-    model: Model | str | os.PathLike, data: Data, *, suffixes: Data | None = None, **options: Any
-) -> pa.Table:
-    """The continuations within `epsilon` (default 5) that the estimator finds, most probable first.
+@dataclass
+class _WalkCall(PromptOptions):
+    model: ModelLike = field(metadata=ANY_MODEL)
+    data: Data = field(metadata=ANY_ROWS)
+    _: KW_ONLY
+    suffixes: Data | None = field(default=None, metadata=SUFFIXES)
 
-    Takes the arguments of `score`, with one decoding and one suffix length. The table has the
-    columns `id`, `tokens`, `text`, `log_prob` and `distance`.
+
+@dataclass(kw_only=True)
+class ContinuationsCall(_WalkCall, NearOptions):
+    subject = "continuations"
+    epsilon: int = option(5, "The most token edits from the suffix.", EDITS_ALLOWED)
+
+
+@dataclass(kw_only=True)
+class SamplingCall(_WalkCall):
+    subject = "check_sampling"
+    samples: int = option(10_000, "Continuations to draw for each text.", DRAWS)
+
+
+@takes(ContinuationsCall)
+def continuations(call: ContinuationsCall) -> pa.Table:
+    """The continuations near each suffix that the estimator finds, most probable first.
+
+    It takes one decoding and one suffix length. The table has the columns `id`, `tokens`, `text`,
+    `log_prob` and `distance`.
+
+    Example:
+        >>> texts = ["Permission is hereby granted, free of charge, to any person obtaining a copy"]
+        >>> found = jaxmem.continuations("EleutherAI/pythia-70m", texts, prefix=8, suffix=6, epsilon=1)
+        >>> found["text"][0].as_py()
+        ' charge, to any person obtaining'
     """
-    _refuse(options, _FOR_RUNS, "continuations")
-    settings = ScoreOptions.of({"epsilon": 5} | options)
-    model, sequences = _prepared(model, data, suffixes, settings)
-    walks = _walks(model, sequences, settings)
+    options = ScoreOptions.recorded(call.settings())
+    model, sequences = _prepared(call, options)
     rows = [
         {
             "id": name,
@@ -54,51 +78,47 @@ def continuations(
             "log_prob": log_prob,
             "distance": distance,
         }
-        for name, walk in zip(sequences.ids, walks, strict=True)
+        for name, walk in zip(sequences.ids, _walks(model, sequences, options), strict=True)
         for tokens, log_prob, distance in sorted(walk.leaves, key=lambda leaf: -leaf[1])
     ]
     return pa.Table.from_pylist(rows, _CONTINUATION)
 
 
-def check_sampling(
-    model: Model | str | os.PathLike, data: Data, *, suffixes: Data | None = None, **options: Any
-) -> SamplingCheck:
-    """Samples `samples` continuations (default 10,000) of each text, to set beside its score.
+@takes(SamplingCall)
+def check_sampling(call: SamplingCall) -> SamplingCheck:
+    """Really samples continuations of each text, to set beside its score.
 
-    Takes the arguments of `score`, with one decoding and one suffix length.
+    It takes one decoding and one suffix length.
+
+    Example:
+        >>> texts = ["Permission is hereby granted, free of charge, to any person obtaining a copy"]
+        >>> check = jaxmem.check_sampling("EleutherAI/pythia-70m", texts, prefix=8, suffix=6, samples=500)
+        >>> np.allclose(check.hits / check.samples, np.exp(check.log_probs), atol=0.05)
+        True
     """
-    _refuse(options, (*_FOR_RUNS, "epsilon", "estimator", "distance"), "check_sampling")
-    settings = ScoreOptions.of(
-        {"samples": 10_000} | options | {"epsilon": 0, "estimator": "sample"}
-    )
-    model, sequences = _prepared(model, data, suffixes, settings)
-    hits = [round(w.verbatim_weight * settings.samples) for w in _walks(model, sequences, settings)]
-    log_q = score_sequences(model, sequences, settings, progress=False).log_probs()
-    return SamplingCheck(sequences.ids, log_q, np.array(hits), settings.samples, settings.seed)
+    options = ScoreOptions.recorded(call.settings() | {"epsilon": 0, "estimator": "sample"})
+    model, sequences = _prepared(call, options)
+    hits = [
+        round(walk.verbatim_weight * call.samples) for walk in _walks(model, sequences, options)
+    ]
+    log_q = score_sequences(model, sequences, options, Journal(), progress=False).log_probs()
+    return SamplingCheck(sequences.ids, log_q, np.array(hits), call.samples, call.seed)
 
 
-def _refuse(options: dict[str, Any], names: tuple[str, ...], function: str) -> None:
-    for name in names:
-        if options.get(name) is not None:
-            raise JaxmemError(f"{function} takes no {name}")
-
-
-def _prepared(
-    model: Model | str | os.PathLike, data: Data, suffixes: Data | None, options: ScoreOptions
-) -> tuple[Model, Sequences]:
-    opened = as_model(model, None, options.model_shards)
-    sequences = split_rows(paired(data, suffixes), opened, options)
-    review_inputs([("data", sequences)], options, progress=False)
-    return opened, sequences
+def _prepared(call: _WalkCall, options: ScoreOptions) -> tuple[Model, Sequences]:
+    model = as_model(call.model, None, call.model_shards)
+    sequences = split_rows(paired(call.data, call.suffixes), model, options)
+    review_inputs([("data", sequences.data, sequences.tokenised)], options, True, False)
+    return model, sequences
 
 
 def _walks(model: Model, sequences: Sequences, options: ScoreOptions) -> Iterator[Walk]:
     """Each sequence's finished walk, in input order."""
     if len(options.suffix) > 1 or sum(not each.greedy for each in options.decodings) > 1:
         raise JaxmemError("give one decoding and one suffix length")
-    if options.search_steps or len(options.prefixes) > 1:
-        raise JaxmemError("give one prompt for each text: one prefix length, and no search")
-    prompts = sequences.prompts or Prompts.natural(sequences)
+    if len(options.prefixes) > 1:
+        raise JaxmemError("give one prompt for each text: one prefix length")
+    prompts = sequences.prompts
     store = prompts.store
     decoding = next((d for d in options.decodings if not d.greedy), options.decodings[0])
     search = dataclasses.replace(search_for(model, options, decoding), keep_leaves=True)

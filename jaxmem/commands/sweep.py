@@ -1,62 +1,92 @@
-"""`jaxmem.sweep`."""
+"""`jaxmem sweep`."""
 
 import gc
-import os
-import sys
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
-import jaxmem
+from jaxmem.commands import calibrate, census, score
+from jaxmem.commands.command import Command, described_fields, show, takes
 from jaxmem.core import hosts
 from jaxmem.core.errors import JaxmemError, first_line
+from jaxmem.core.fields import Options, argument, option
 from jaxmem.core.names import escaped
 from jaxmem.core.run_files import SWEEP
-from jaxmem.models.pretrained import Pretrained
-from jaxmem.models.sizing import parameters
+from jaxmem.results.cells import Cell
+from jaxmem.results.result import RunResult
 from jaxmem.results.sweep import Outcome, Sweep
 from jaxmem.runs.outputs import check_free
-from jaxmem.sweeps.config import SweepConfig, read_config
+from jaxmem.study.arguments import PROGRESS_BAR, Folder
+from jaxmem.study.inputs import say
+from jaxmem.sweeps.config import SweepConfig, parse_overrides, read_config
 from jaxmem.sweeps.dry_run import DryRun
-from jaxmem.sweeps.grid import Cell, Grid
+from jaxmem.sweeps.grid import Grid, check_files, open_pretrained
+
+if TYPE_CHECKING:
+    from jaxmem.models.pretrained import Pretrained
+
+_CALLS = {
+    "score": score.ScoreCall,
+    "calibrate": calibrate.CalibrateCall,
+    "census": census.CensusCall,
+}
+_FUNCTIONS: dict[str, Callable[..., RunResult]] = {
+    "score": score.score,
+    "calibrate": calibrate.calibrate,
+    "census": census.census,
+}
 
 
-def sweep(
-    config: SweepConfig = None,
-    overrides: Mapping[str, Any] | None = None,
-    *,
-    out: str | os.PathLike | None = None,
-    rules: str | None = None,
-    dry_run: bool = False,
-    progress: bool = False,
-) -> Sweep | DryRun:
+@dataclass
+class SweepCall(Options):
+    subject = "sweep"
+    config: SweepConfig = field(
+        default=None,
+        metadata=argument(
+            "A file with get_config(); in Python, also a ConfigDict or a dict. By default, three "
+            "small Pythias."
+        ),
+    )
+    overrides: Mapping[str, Any] | None = field(
+        default=None, metadata=argument("Values by dotted name, such as data.enron.", flag=None)
+    )
+    _: KW_ONLY
+    out: Folder | None = field(
+        default=None, metadata=argument("The folder to write, in place of the config's.")
+    )
+    progress: bool = field(default=False, metadata=PROGRESS_BAR)
+    rules: Literal["guarded", "published"] | None = option(
+        None, "Those of every calibrate and census cell, whatever the config says."
+    )
+    dry_run: bool = option(False, "Give the plan and its memory needs. No weights are fetched.")
+
+
+@takes(SweepCall)
+def sweep(call: SweepCall) -> Sweep | DryRun:
     """Runs every model on every data set under every procedure, each in its own run folder.
 
     Finished cells are only read. A cell that fails is listed in the result's `failures`, and the
     others still run.
 
-    Args:
-        config: a file with `get_config()`, a `ConfigDict` or a dict. By default, a small sweep.
-        overrides: values by dotted name, such as `{"data.enron": "emails.jsonl"}`.
-        out: takes the place of the config's own.
-        rules: "guarded" or "published", for every calibrate and census cell.
-        dry_run: returns the plan, for which only the models' configs are fetched.
-        progress: whether to name each cell, and show its progress bar.
+    Example:
+        >>> config = {"models": "EleutherAI/pythia-70m", "data": {"licence": "candidates.jsonl"}}
+        >>> result = jaxmem.sweep(config, {"options.prefix": 16, "options.suffix": 8}, out="grid")
+        >>> result.rows[0]["measure"]
+        'top_k=40, 8-token suffix'
     """
-    overrides = dict(overrides or {})
-    for name, value in (("out", out), ("options.rules", rules)):
+    overrides = dict(call.overrides or {})
+    for name, value in (("out", call.out), ("options.rules", call.rules)):
         if value and name in overrides:
             raise JaxmemError(f"{name} is given twice: by itself, and as an override")
-    if out:
-        overrides["out"] = out
-    grid = Grid.of(read_config(config, overrides), rules)
-    if dry_run:
+    if call.out:
+        overrides["out"] = call.out
+    grid = Grid.of(read_config(call.config, overrides), _CALLS, call.rules)
+    if call.dry_run:
         return DryRun.of(grid)
     ready, left_out = grid.with_paths()
     hosts.on_first(lambda: check_free(grid.out, SWEEP))
     outcomes = [
-        outcome
-        for model in ready.models
-        for outcome in _run_model(ready.cells(model), progress and hosts.is_first())
+        each for model in ready.models for each in _run_model(ready.cells(model), call.progress)
     ]
     result = Sweep(grid.out, outcomes, left_out)
     hosts.on_first(result.write)
@@ -67,38 +97,39 @@ def _run_model(cells: list[Cell], progress: bool) -> Iterator[Outcome]:
     """The weights load when a cell first needs them, and go before the next model's come."""
     models: dict[int | None, Pretrained] = {}
     for cell in cells:
-        if progress:
-            print(escaped(str(cell)), file=sys.stderr)
+        say(str(cell), progress)
         outcome = _run_cell(cell, models, progress)
-        if progress and outcome.error:
-            print(f"Failed: {outcome.error}", file=sys.stderr)
+        if outcome.error:
+            say(f"Failed: {outcome.error}", progress)
         yield outcome
     models.clear()
     gc.collect()
 
 
-def _run_cell(cell: Cell, models: dict[int | None, Pretrained], progress: bool) -> Outcome:
+def _run_cell(cell: Cell, models: dict[int | None, "Pretrained"], progress: bool) -> Outcome:
+    from jaxmem.models.sizing import parameters
+
     task, shards, fault = cell.task, cell.task.options.model_shards, None
     try:
-        task.check_files()
+        check_files(task)
         if shards not in models:
             models.clear()
-            models[shards] = cell.model.open(shards)
+            models[shards] = open_pretrained(cell.model, shards)
     except (JaxmemError, OSError) as error:
         fault = _message(error)
     # One host may lack a file that the others have.
     if fault := next(filter(None, hosts.gather(fault, "readiness")), None):
-        return Outcome.failure(cell, fault)
+        return Outcome(cell, error=fault)
 
     try:
-        run = getattr(jaxmem, task.command)(
+        run = _FUNCTIONS[task.command](
             models[shards], **task.inputs, out=cell.folder, progress=progress, **task.keywords
         )
-        return Outcome.of(cell, run, parameters(models[shards].architecture))
+        return Outcome.of(cell, run.summary(), parameters(models[shards].architecture))
     except Exception as error:
         if hosts.count() > 1 and not _is_refusal(error):
             raise  # the others may be in the middle of a step, and cannot be told to leave it
-        return Outcome.failure(cell, _message(error))
+        return Outcome(cell, error=_message(error))
 
 
 def _is_refusal(error: BaseException) -> bool:
@@ -110,3 +141,22 @@ def _message(error: Exception) -> str:
     if isinstance(error, JaxmemError):
         return escaped(str(error).strip())
     return f"{type(error).__name__}: {first_line(error)}"
+
+
+def _sweep(*arguments: str, config: str | None = None, **given: Any) -> None:
+    result = sweep(config, parse_overrides(arguments), progress=True, **given)
+    if isinstance(result, DryRun):
+        show(result)
+        return
+    show(result, str(result.out))
+    if result.failures:
+        raise JaxmemError(f"{len(result.failures)} of {len(result.outcomes)} cells failed")
+
+
+COMMAND = Command(
+    _sweep,
+    "Run a grid of models, data sets and procedures. A flag such as --config.data.NAME=PATH, "
+    "--config.models=M or --config.options.sample=N overrides a field of the config.",
+    described_fields(SweepCall),
+    passed_on=("--config.", "--noconfig."),
+)

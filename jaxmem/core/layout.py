@@ -1,25 +1,18 @@
-"""How an input is to be read."""
+"""The formats of files, and how an input is to be read."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-Format = Literal[
-    "auto",
-    "jsonl",
-    "json",
-    "csv",
-    "tsv",
-    "parquet",
-    "arrow",
-    "xlsx",
-    "npy",
-    "lines",
-    "text",
-    "pdf",
-    "docx",
-    "html",
-    "epub",
-]
+Format = str
+
+TABLE_FORMATS = ("jsonl", "json", "csv", "tsv", "parquet", "arrow", "xlsx", "npy", "lines")
+# With their extensions. Each is read by the module of its name in `jaxmem.text.readers`.
+DOCUMENT_FORMATS = {
+    "pdf": (".pdf",),
+    "docx": (".docx",),
+    "html": (".html", ".htm", ".xhtml"),
+    "epub": (".epub",),
+}
+FORMATS = ("auto", *TABLE_FORMATS, "text", *DOCUMENT_FORMATS)
 
 
 @dataclass(frozen=True)

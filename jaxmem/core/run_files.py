@@ -5,6 +5,11 @@ PROGRESS, PLAN = "progress", "plan.json"  # the second is in the first
 TABLE = "table.csv"
 SWEEP = "sweep"
 
+# Of a planting.
+MEMBERS, CONTROLS, HELD_OUT = "members", "controls", "held_out"
+FILES = {part: f"{part}.jsonl" for part in (MEMBERS, CONTROLS, HELD_OUT)}
+MODEL_FOLDER = "model"
+
 # The plots that each command may draw, as a pattern of their names.
 PLOTS = {
     "score": "extraction(_by_group|_by_prefix)?",

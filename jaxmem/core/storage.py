@@ -46,6 +46,11 @@ def locate(name: str | os.PathLike) -> Path:
     return cast(Path, path)
 
 
+def absolute(name: str | None) -> str | None:
+    """A name that stands for the same file in any working directory."""
+    return name and (name if is_remote(name) else str(Path(name).absolute()))
+
+
 def cache_folder(name: str) -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "jaxmem", name)
 

@@ -1,1 +1,1 @@
-"""Tables and plots for people to read."""
+"""Results as text, plots and pages. Each kind of result has a package with those modules."""

@@ -78,3 +78,19 @@ def fact_table(facts: dict[str, dict[str, str]]) -> TextTable:
     )
     rows = ([measure, *(each.get(name, "") for name in names)] for measure, each in facts.items())
     return [["measure", *names], *rows]
+
+
+def abbreviated(count: float) -> str:
+    """A number of parameters, as in 70.4M or 6.86B."""
+    units = ((1e9, "B"), (1e6, "M"), (1e3, "K"))
+    size, unit = next(((size, unit) for size, unit in units if count >= 0.9995 * size), (1, ""))
+    return f"{count / size:.3g}{unit}"
+
+
+def stacked(tables: dict[str, TextTable]) -> TextTable:
+    """One table from several with the same header."""
+    first, *others = tables.values()
+    if not others:
+        return first
+    rows = ([measure, *row] for measure, table in tables.items() for row in table[1:])
+    return [["measure", *first[0]], *rows]

@@ -11,6 +11,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from jaxmem.core.names import public_name
+from jaxmem.core.provenance import DataRecord, Provenance
 from jaxmem.core.run_files import REPORT
 
 MOST_ROWS = 50
@@ -45,7 +46,7 @@ class Page:
     limits: list[str]
     tiles: list[tuple[str, str]] = field(default_factory=list)  # a figure, and what it is
     sections: list[Section] = field(default_factory=list)
-    provenance: dict[str, dict[str, Any]] = field(default_factory=dict)
+    provenance: dict[str, Provenance] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         """Writes the page, and each figure as PNG and as PDF."""
@@ -69,11 +70,11 @@ class Page:
         (folder / REPORT).write_text(html, "utf-8", errors="replace")
 
 
-def _file_name(described: dict[str, Any]) -> str | None:
+def _file_name(described: DataRecord) -> str | None:
     return described["path"] and public_name(described["path"])
 
 
-def _facts(provenance: dict[str, Any]) -> dict[str, str]:
+def _facts(provenance: Provenance) -> dict[str, str]:
     def listed(values: dict[str, Any]) -> str:
         return ", ".join(
             f"{name}={' '.join(map(str, value)) if isinstance(value, list | tuple) else value}"

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import ticker
@@ -9,11 +10,14 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxmem.report.formatting import shown_label
 from jaxmem.stats.census import LOG_10
 
-INK, CANDIDATE, CONTROL = "#22272e", "#b3261e", "#2f6fb0"
+INK, CANDIDATE_INK, CONTROL_INK = "#22272e", "#b3261e", "#2f6fb0"
 VERDICT_COLOURS = ("#b9bfc7", "#f0a93b", "#b3261e")
+BESIDE = "#9aa3ad"  # the rate that the others are read against
 MOST_PANELS = 12
+_MOST_PLOTTED = 12  # the largest groups
 QUERIES = "queries for each passage, n"
 
 
@@ -91,8 +95,8 @@ def score_distributions(
     for ax, (candidates, controls, threshold) in zip(axes, groups.values(), strict=True):
         edges = np.linspace(lowest_exponent(candidates, controls, threshold), 0, 41)
         for name, log_q, colour in (
-            ("candidates", candidates, CANDIDATE),
-            ("controls", controls, CONTROL),
+            ("candidates", candidates, CANDIDATE_INK),
+            ("controls", controls, CONTROL_INK),
         ):
             shown = log_q[log_q > -np.inf] / LOG_10
             shares = np.histogram(shown.clip(edges[0]), edges)[0] / max(len(log_q), 1)
@@ -106,3 +110,34 @@ def score_distributions(
         label_powers_of_ten(ax, "score (at zero: {} of candidates, {} of controls)".format(*zeros))
         label_percent(ax, "share of the group")
     return add_legend(figure)
+
+
+def largest_groups(sizes: Sequence[int]) -> list[int]:
+    return sorted(np.argsort(np.negative(sizes), kind="stable")[:_MOST_PLOTTED].tolist())
+
+
+def draw_bars(
+    ax: Axes,
+    name: str,
+    labels: Sequence[str],
+    series: Mapping[str, Sequence[dict[str, Any]]],
+    colours: Sequence[Any],
+) -> None:
+    """Each series has a rate, with its low and high, for each label."""
+    width, places = 0.8 / len(series), np.arange(len(labels))
+    for number, (label, bars) in enumerate(series.items()):
+        rate, low, high = (np.array([bar[key] for bar in bars]) for key in ("rate", "low", "high"))
+        ax.bar(
+            places - 0.4 + width * (number + 0.5),
+            rate,
+            width,
+            yerr=np.maximum([rate - low, high - rate], 0),
+            color=colours[number],
+            error_kw={"ecolor": INK, "elinewidth": 0.7},
+            label=label,
+        )
+    shown = [shown_label(each, 18) for each in labels]
+    rotation, anchor = (30, "right") if sum(map(len, shown)) > 40 else (0, "center")
+    ax.set_xticks(places, shown, parse_math=False, rotation=rotation, ha=anchor)
+    ax.set_xlabel(shown_label(name), parse_math=False)
+    ax.grid(False, axis="x")

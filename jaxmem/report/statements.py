@@ -1,15 +1,15 @@
 """Statements that several reports make: the procedure, the rules, and what is not shown."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from jaxmem.core.names import without_folders
-from jaxmem.core.options import GUARDED, ScoreOptions
+from jaxmem.core.options import GUARDED, PUBLISHED, Settings
 from jaxmem.report.formatting import counted, power_of_ten, with_interval
+from jaxmem.results.census import CENSUS_RULES
+from jaxmem.results.summary import Measure
 from jaxmem.stats.rates import Estimate
-
-if TYPE_CHECKING:
-    from jaxmem.results.scores import Measure
 
 REVIEW = (
     "These set the threshold. Check whether they quote older text: that is a reason to remove one, "
@@ -23,19 +23,28 @@ CHOOSING_A_CONTROL = (
     "For a verdict, give --controls: text of the same kind that the model cannot have seen, such "
     "as the same author's writing from after its training, and at least as long as the document."
 )
+RULES: dict[str, Mapping[Any, str]] = {  # by command, and then by their name
+    "calibrate": {
+        GUARDED: "Rules: guarded. Repetitive text counts as zero, equal sequences count once, and "
+        "unmatched controls are reweighted.",
+        PUBLISHED: "Rules: published. Repetitive text, copies and unmatched controls count as they "
+        "are, and can give false findings; --rules=guarded allows for them.",
+    },
+    "census": CENSUS_RULES,
+}
 PLAIN_INTERVALS = (
     "This run was stored with intervals that take its rows as independent, and it keeps them. For "
     "ones that allow for copies and for rows of one document, use jaxmem report."
 )
 
 
-def own_words(options: ScoreOptions) -> str:
+def own_words(options: Settings) -> str:
     if options.search_steps:
         return "prompted by a search that knows the original"
     return "prompted with the original's own words"
 
 
-def within_budget(options: ScoreOptions) -> str:
+def within_budget(options: Settings) -> str:
     queries = power_of_ten(math.log10(options.budget))
     return (
         f"with {100 * options.confidence:g}% probability in {queries} queries for each passage, "
@@ -43,39 +52,15 @@ def within_budget(options: ScoreOptions) -> str:
     )
 
 
-def extractable_means(options: ScoreOptions) -> str:
+def extractable_means(options: Settings) -> str:
     return f"Extractable means produced {within_budget(options)}."
 
 
-def rules_of_a_test(rules: str) -> str:
-    if rules == GUARDED:
-        return (
-            "Rules: guarded. Repetitive text counts as zero, equal sequences count once, and "
-            "unmatched controls are reweighted."
-        )
-    return (
-        "Rules: published. Repetitive text, copies and unmatched controls count as they are, and "
-        "can give false findings; --rules=guarded allows for them."
-    )
-
-
-def rules_of_a_census(rules: str) -> str:
-    if rules == GUARDED:
-        return (
-            "Rules: guarded. Repetitive text counts as zero, τ has a floor, and a document needs "
-            "a p-value."
-        )
-    return (
-        "Rules: published. Such a census has no error rate: unseen text beats an equally long "
-        "control about half the time. --rules=guarded gives a p-value."
-    )
-
-
-def match(measure: "Measure") -> str:
+def match(measure: Measure) -> str:
     return f"to within {counted(measure.epsilon, 'token edit')}" if measure.epsilon else "exactly"
 
 
-def procedure(measure: "Measure", options: ScoreOptions) -> str:
+def procedure(measure: Measure, options: Settings) -> str:
     *shorter, longest = options.prefixes
     task = f"the first {longest} tokens of a passage" if measure.suffix else "each prefix"
     target = f"the next {measure.suffix}" if measure.suffix else "its suffix"
@@ -85,9 +70,10 @@ def procedure(measure: "Measure", options: ScoreOptions) -> str:
         task, target = "a prompt found by search", "the suffix"
     elif options.template:
         task, target = f"the prompt {options.template!r}", "the suffix"
+    if options.chat:
+        task += " in its chat template"
     sentences = [
-        f"A score is the probability that the model, given {task}"
-        f"{' in its chat template' * options.chat}, writes {target} "
+        f"A score is the probability that the model, given {task}, writes {target} "
         f"{match(measure)} in one query (decoding: {measure.decoding})."
     ]
     if options.target:
@@ -104,7 +90,7 @@ def procedure(measure: "Measure", options: ScoreOptions) -> str:
 
 
 def prompting(figures: dict[str, Any], noun: str = "passage") -> list[str]:
-    """What `Scores.prompting` says. Nothing, if no prompt gave its answer away or was sought."""
+    """What `prompt_figures` says. Nothing, if no prompt gave its answer away or was sought."""
     sentences = []
     if search := figures.get("search"):
         success, ratio = search["success"], search["median_compression_ratio"]
@@ -122,7 +108,7 @@ def prompting(figures: dict[str, Any], noun: str = "passage") -> list[str]:
     return sentences
 
 
-def procedure_limits(options: ScoreOptions) -> list[str]:
+def procedure_limits(options: Settings) -> list[str]:
     limits = ["Other prompts or decodings may extract more. Only the ones named here were tried."]
     if options.search_steps:
         limits.append(
@@ -142,7 +128,7 @@ def procedure_limits(options: ScoreOptions) -> list[str]:
     return limits
 
 
-def blind_verdict(baseline: dict[str, Any], rules: str) -> str:
+def blind_verdict(baseline: dict[str, Any], rules: str | None) -> str:
     if "unavailable" in baseline:
         reason = without_folders(baseline["unavailable"])
         return f"Whether the groups are matched was not checked: {reason}."

@@ -5,7 +5,7 @@ import logging
 import math
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from jaxmem.core import hosts
 from jaxmem.core.options import GUARDED, CensusOptions
 from jaxmem.report import statements
 from jaxmem.report.formatting import counted, rounded_up, shown_p, wrapped
+from jaxmem.results.calibration import Calibration
+from jaxmem.results.census import CENSUS_RULES
+from jaxmem.results.strata import Stratum
 from jaxmem.stats.conformal import controls_needed, is_significant, q_values
 from jaxmem.stats.documents import (
     BlockTest,
@@ -22,10 +25,6 @@ from jaxmem.stats.documents import (
     length_ratio,
     pooled_blocks,
 )
-
-if TYPE_CHECKING:
-    from jaxmem.results.calibration import Calibration
-    from jaxmem.results.strata import Stratum
 
 _CHARACTERS_PER_TOKEN = 4.5  # windows are not cut until their document's turn
 _MOST_STRATA = 5
@@ -43,7 +42,7 @@ class Support(NamedTuple):
             logging.getLogger("jaxmem").warning(self.statement)
 
 
-def calibration_support(calibration: "Calibration") -> Support:
+def calibration_support(calibration: Calibration) -> Support:
     """Looks at no score, so the groups need none yet."""
     strata = [each for some in calibration.by_suffix.values() for each in some]
     strata.sort(key=lambda each: -len(each.test.candidates))
@@ -53,7 +52,7 @@ def calibration_support(calibration: "Calibration") -> Support:
     return Support(" ".join(sentences), any(each.test.rank for each in strata))
 
 
-def _stratum_support(stratum: "Stratum", is_named: bool) -> str:
+def _stratum_support(stratum: Stratum, is_named: bool) -> str:
     alpha, count = stratum.alpha, len(stratum.test.controls)
     controls = counted(count, "distinct control" if stratum.guarded else "control")
     if is_named:
@@ -83,7 +82,7 @@ def census_support(pairs: Sequence[tuple[int, Sequence[int]]], options: CensusOp
             f"With no control, no claim will be made. {statements.CHOOSING_A_CONTROL}", True
         )
     if options.rules != GUARDED:
-        return Support(statements.rules_of_a_census(options.rules), True)
+        return Support(CENSUS_RULES[options.rules], True)
 
     tests = [_best_case(length, controls, options) for length, controls in tested]
     worst = max(range(len(tests)), key=lambda place: tests[place].p_value)

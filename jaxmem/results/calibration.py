@@ -1,32 +1,31 @@
 """The result of `jaxmem.calibrate`."""
 
 import functools
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
+from jaxmem.core.columns import CONTAINS_TARGET
 from jaxmem.core.errors import JaxmemError
-from jaxmem.report import calibration_summary
 from jaxmem.results.groups import TOP_CONTROLS, Findings, Group, stack
-from jaxmem.results.result import Result
-from jaxmem.results.scores import Measure
+from jaxmem.results.rates import gives_away, prompt_figures
+from jaxmem.results.result import RunResult
+from jaxmem.results.scores import restore_groups
 from jaxmem.results.strata import Stratum, strata_of
-from jaxmem.runs.table import CONTAINS_TARGET
+from jaxmem.results.summary import Headline, Measure, Summary
 from jaxmem.stats.conformal import ConformalTest
 from jaxmem.stats.rates import Estimate, Rate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jaxmem.report.page import Page
-
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Calibration(Result):
+class Calibration(RunResult):
     """Candidates tested against controls. Methods choose a measure as those of `Scores` do."""
 
-    command = "calibrate"
+    command, kind = "calibrate", "calibration"
     candidates: Group
     controls: Group
     alpha: float
@@ -35,10 +34,6 @@ class Calibration(Result):
     @property
     def groups(self) -> tuple[Group, Group]:
         return self.candidates, self.controls
-
-    @property
-    def rules(self) -> str:
-        return self.candidates.scores.rules
 
     @functools.cached_property
     def strata(self) -> list[Stratum]:
@@ -144,11 +139,11 @@ class Calibration(Result):
         }
 
     def prompting(self, suffix: int | None = None) -> dict[str, dict[str, Any]]:
-        """Each figure of `Scores.prompting`, for candidates and for controls."""
+        """Each figure of `prompt_figures`, for candidates and for controls."""
         figures: dict[str, dict[str, Any]] = {}
         for group in self.groups:
             if CONTAINS_TARGET in group.scores.table.column_names:
-                for name, value in group.kept.prompting(suffix).items():
+                for name, value in prompt_figures(group.kept, suffix).items():
                     figures.setdefault(name, {})[group.role] = value
         return figures
 
@@ -181,23 +176,26 @@ class Calibration(Result):
 
     def plot(self) -> "Figure":
         """The raw and the calibrated rate against α."""
-        from jaxmem.report.calibration import alpha_sweep
-
-        return alpha_sweep(self)
+        return self._report("plots").alpha_sweep(self)
 
     def plot_by_group(self) -> "Figure":
         """The raw and the calibrated rate of each group of candidates."""
-        from jaxmem.report.breakdown import calibrated_by_group
-        from jaxmem.report.calibration import plotted
-
-        if not (strata := [s for s in plotted(self) if s.has_group_rates]):
+        if not any(each.has_group_rates for each in self.leading):
             raise JaxmemError("this run has no calibrated rates by group")
-        return calibrated_by_group(self, strata)
+        return self._report("plots").calibrated_by_group(self)
 
-    def page(self) -> "Page":
-        from jaxmem.report.calibration import calibration_page
+    def summary(self) -> Summary:
+        scores, headlines = self.candidates.scores, list[Headline]()
+        is_unmatched = bool(self.blind_baseline.get("distinguishable"))
+        for stratum in self.strata:
+            doubts: dict[str, Any] = {
+                "is_unmatched": is_unmatched,
+                "gives_away": gives_away(scores, stratum.measure),
+            }
+            headlines += [replace(stratum.headline(g), **doubts) for g in (None, *stratum.by_group)]
+        return Summary("calibrated rate", headlines, scores.provenance)
 
-        return calibration_page(self)
-
-    def __repr__(self) -> str:
-        return calibration_summary.summary(self)
+    @classmethod
+    def restore(cls, table: pa.Table, summary: dict[str, Any]) -> Self:
+        candidates, controls = restore_groups(table, summary["groups"])
+        return cls(candidates, controls, summary["alpha"], summary["blind_baseline"])

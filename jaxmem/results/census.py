@@ -4,27 +4,27 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 
+from jaxmem.core.columns import CONTAMINATED
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.names import public_names
-from jaxmem.core.options import CensusOptions
-from jaxmem.report.census_summary import census_summary
-from jaxmem.report.statements import rules_of_a_census
+from jaxmem.core.options import GUARDED, PUBLISHED
 from jaxmem.results.document import (
     DocumentResult,
     Significance,
-    read_together,
+    judge_together,
     triage_figures,
     triage_loss,
 )
-from jaxmem.results.groups import CONTAMINATED, Findings, Group, stack
+from jaxmem.results.groups import Findings, Group, stack
 from jaxmem.results.pool import Pool
-from jaxmem.results.result import Result
-from jaxmem.results.scores import Measure
+from jaxmem.results.result import RunResult
+from jaxmem.results.scores import restore_groups
+from jaxmem.results.summary import Headline, Measure, Summary
 from jaxmem.results.survey import Survey, left_out
 from jaxmem.stats.audit import TRIAGE, Loss
 from jaxmem.stats.census import LOG_10, margin, merge_spans
@@ -32,10 +32,14 @@ from jaxmem.stats.census import LOG_10, margin, merge_spans
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jaxmem.report.page import Page
-
 _MOST_IN_FULL = 5  # documents; more are a library, which is reported as a table
 _MOST_FEATURED = 10  # documents of a library that also get a heat map
+CENSUS_RULES = {  # `summary.json` states them too
+    GUARDED: "Rules: guarded. Repetitive text counts as zero, τ has a floor, and a document needs "
+    "a p-value.",
+    PUBLISHED: "Rules: published. Such a census has no error rate: unseen text beats an equally "
+    "long control about half the time. --rules=guarded gives a p-value.",
+}
 
 Pairing = tuple[Any, ...]  # indices into the groups: a document's, then its controls' or None
 
@@ -45,52 +49,48 @@ def controls_of(pairing: Pairing) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Census(Result):
+class Census(RunResult):
     """Documents beside their controls. Methods take `document=`, and a measure as `Scores` do."""
 
-    command = "census"
+    command = kind = "census"
     groups: tuple[Group, ...]
     pairs: tuple[Pairing, ...]
     texts: Mapping[str, str] = field(default_factory=dict)  # by name, if they may be shown
-    _read: dict[Measure, list[DocumentResult]] = field(default_factory=dict, init=False)
-
-    @property
-    def rules(self) -> str:
-        return self.groups[0].scores.rules
+    _judged: dict[Measure, list[DocumentResult]] = field(default_factory=dict, init=False)
 
     @property
     def alpha(self) -> float | None:
         """None under the published rules, which have no error rate."""
-        return self._alpha if self.groups[0].guarded else None
+        return self.groups[0].scores.options.alpha if self.groups[0].guarded else None
 
     @property
-    def _alpha(self) -> float:
-        return self.groups[0].scores.provenance["settings"].get("alpha", CensusOptions.alpha)
+    def about_rules(self) -> str:
+        return CENSUS_RULES[self.groups[0].scores.options.rules]
 
     def across(self, **which: Any) -> list[DocumentResult]:
-        """Every document's reading under one measure."""
+        """Every document's result under one measure."""
         measure = self.groups[0].scores.measure(**which)
-        if measure not in self._read:
+        if measure not in self._judged:
             surveys = [Survey(group, measure) for group in self.groups]
             pool = functools.cache(lambda indices: Pool(surveys[index] for index in indices))
             pairs = [(surveys[each[0]], pool(controls_of(each))) for each in self.pairs]
-            self._read[measure] = read_together(pairs, self._alpha)
-        return self._read[measure]
+            self._judged[measure] = judge_together(pairs, self.groups[0].scores.options.alpha)
+        return self._judged[measure]
 
     @functools.cached_property
-    def readings(self) -> list[DocumentResult]:
+    def documents(self) -> list[DocumentResult]:
         by_measure = (self.across(**each._asdict()) for each in self.groups[0].scores.measures)
-        return [reading for book in zip(*by_measure, strict=True) for reading in book]
+        return [result for book in zip(*by_measure, strict=True) for result in book]
 
-    def reading(self, document: str | None = None, **which: Any) -> DocumentResult:
+    def document(self, document: str | None = None, **which: Any) -> DocumentResult:
         """The threshold, heat map and passages of one document; by default, of the first."""
-        readings = self.across(**which)
+        results = self.across(**which)
         if document is None:
-            return readings[0]
+            return results[0]
         ending = PurePath(document).parts
-        named = [each for each in readings if each.book.group.name == str(document)] or [
+        named = [each for each in results if each.book.group.name == str(document)] or [
             each
-            for each in readings
+            for each in results
             if PurePath(each.book.group.name).parts[-len(ending) :] == ending
         ]
         if not named:
@@ -100,7 +100,7 @@ class Census(Result):
         return named[0]
 
     def ranked(self, **which: Any) -> list[DocumentResult]:
-        """Every document's reading: findings first, then by coverage, then by share in budget."""
+        """Every document's result: findings first, then by coverage, then by share in budget."""
 
         def rank(each: DocumentResult) -> tuple[bool, float, float]:
             return each.is_finding, each.coverage() if each.control else 0, each.reachable
@@ -146,7 +146,7 @@ class Census(Result):
 
     def verdict(self, **which: Any) -> str:
         """A document's: memorized, inconclusive, or, without a control, no claim."""
-        return self.reading(**which).verdict
+        return self.document(**which).verdict
 
     def p_value(self, **which: Any) -> float:
         """The chance, at most, that a document which the model never saw would score like this."""
@@ -157,23 +157,23 @@ class Census(Result):
         return self._significance(**which).q_value
 
     def _significance(self, **which: Any) -> Significance:
-        reading = self.reading(**which)
-        if reading.control is None:
+        result = self.document(**which)
+        if result.control is None:
             raise JaxmemError("without a control there is no p-value")
-        if reading.significance is None:
+        if result.significance is None:
             raise JaxmemError("a census has no p-value under published rules; use rules=guarded")
-        return reading.significance
+        return result.significance
 
     def coverage(self, margin: float = 0, budget: float | None = None, **which: Any) -> float:
         """The share of characters above τ. It is a claim only if the verdict is memorized."""
-        return self.reading(**which).coverage(margin, budget)
+        return self.document(**which).coverage(margin, budget)
 
     def passages(self, **which: Any) -> list[dict[str, Any]]:
-        return self.reading(**which).passages
+        return self.document(**which).passages
 
     def log_threshold(self, **which: Any) -> float:
         """log τ(book)."""
-        return self.reading(**which).threshold.log
+        return self.document(**which).threshold.log
 
     def log_global_threshold(self, **which: Any) -> float:
         """log τ(global), the largest over the pairs."""
@@ -184,8 +184,8 @@ class Census(Result):
         self, document: str | None = None, *, above_zero: bool = False, **which: Any
     ) -> Loss:
         """How many windows above τ triage skipped; by default, in all the documents together."""
-        readings = self.across(**which) if document is None else [self.reading(document, **which)]
-        return triage_loss(readings, above_zero=above_zero)
+        results = self.across(**which) if document is None else [self.document(document, **which)]
+        return triage_loss(results, above_zero=above_zero)
 
     @functools.cached_property
     def table(self) -> pa.Table:
@@ -195,7 +195,7 @@ class Census(Result):
         """
         names = ["margin", "p_value", "q_value", "verdict"] if self.alpha else ["margin", "verdict"]
         findings = {group: Findings(group, names) for group in self.groups}
-        for each in self.readings:
+        for each in self.documents:
             windows = each.book.windows
             found: dict[str, Any] = {"verdict": each.verdicts}
             if each.control:
@@ -221,7 +221,7 @@ class Census(Result):
 
     def stored(self) -> tuple[pa.Table, dict[str, Any]]:
         figures, global_threshold = [], functools.cache(self.log_global_threshold)
-        for each in self.readings:
+        for each in self.documents:
             figures.append(dict(each.figures))
             if each.control and len(self.pairs) > 1:
                 level = global_threshold(**each.book.measure._asdict())
@@ -233,7 +233,7 @@ class Census(Result):
             totals[TRIAGE] = [which | triage_figures(self.across(**which)) for which in measures]
         return self.table, {
             "rules": self.rules,
-            "about_rules": rules_of_a_census(self.rules),
+            "about_rules": self.about_rules,
             "alpha": self.alpha,
             "figures": figures,
             **totals,
@@ -245,14 +245,16 @@ class Census(Result):
 
     def plot(self, **which: Any) -> "Figure":
         """The heat map along a document."""
-        from jaxmem.report.census_plots import heat_map
+        return self._report("plots").heat_map([self.document(**which)])
 
-        return heat_map([self.reading(**which)])
+    def summary(self) -> Summary:
+        headlines: list[Headline] = [
+            replace(each.headline, document=self.titles[each.book.group.name])
+            for each in self.documents
+        ]
+        return Summary("coverage", headlines, self.groups[0].scores.provenance, len(self.pairs))
 
-    def page(self) -> "Page":
-        from jaxmem.report.census import census_page
-
-        return census_page(self)
-
-    def __repr__(self) -> str:
-        return census_summary(self)
+    @classmethod
+    def restore(cls, table: pa.Table, summary: dict[str, Any]) -> Self:
+        groups = restore_groups(table, summary["groups"])
+        return cls(tuple(groups), tuple(map(tuple, summary["pairs"])))

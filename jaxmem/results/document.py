@@ -4,16 +4,18 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from jaxmem.core.columns import REPETITIVE
 from jaxmem.core.errors import JaxmemError
+from jaxmem.results.differences import document_basis
 from jaxmem.results.pool import Pool
+from jaxmem.results.summary import CensusHeadline
 from jaxmem.results.survey import Survey
-from jaxmem.runs.table import REPETITIVE
 from jaxmem.stats.audit import TRIAGE, Loss, estimate_loss
 from jaxmem.stats.census import LOG_10, HeatMap, Threshold, margin
 from jaxmem.stats.conformal import is_significant, q_values
@@ -54,7 +56,7 @@ class Significance:
         return {"p_value": test.p_value, "q_value": self.q_value, "test": details}
 
 
-def read_together(
+def judge_together(
     pairs: Sequence[tuple[Survey, Pool | None]], alpha: float
 ) -> list["DocumentResult"]:
     """Tests each document that has controls. Over several, q-values take the place of p."""
@@ -170,6 +172,39 @@ class DocumentResult:
         return [row | place for row, place in zip(rows, self.book.locate(start), strict=True)]
 
     @functools.cached_property
+    def headline(self) -> CensusHeadline:
+        group = self.book.group
+        known = CensusHeadline(
+            measure=self.book.measure,
+            label=str(self.book.measure),
+            rules=group.scores.options.rules,
+            verdict=self.verdict,
+            triaged=group.triaged,
+            is_lower_bound=group.triaged or group.scores.data["sampled"],
+        )
+        if tested := self.significance:
+            known = replace(
+                known,
+                alpha=tested.alpha,
+                basis=tested.test.basis,
+                p_value=tested.test.p_value,
+                q_value=tested.q_value,
+                documents_tested=tested.documents,
+            )
+        if self.control is None:
+            return known
+        return replace(
+            known,
+            basis_for_pairing=document_basis(self),
+            coverage=self.coverage(),
+            extractable=self.coverage(budget=self.budget) if self.is_finding else 0.0,
+            log10_threshold=round(self.threshold.log / LOG_10, 9),
+            characters=self.book.characters,
+            control_characters=self.control.characters,
+            passages=len(self.passages),
+        )
+
+    @functools.cached_property
     def figures(self) -> dict[str, Any]:
         levels = np.arange(-60, 1)
         figures = {
@@ -199,8 +234,7 @@ class DocumentResult:
             "control_documents": len(self.control),
             "control_repetitive": self.control.repetitive,
             "among_controls": self.control.has(self.book),
-            "control_characters": self.control.characters,
-            "log10_threshold": round(self.threshold.log / LOG_10, 9),
+            **self.headline.figures(["control_characters", "log10_threshold"]),
             "threshold_measured": self.threshold.measured,
             "log10_threshold_before_removals": round(before.log / LOG_10, 9),
             "coverage": covered,
@@ -211,17 +245,17 @@ class DocumentResult:
         }
 
 
-def triage_loss(readings: Sequence[DocumentResult], *, above_zero: bool = False) -> Loss:
+def triage_loss(results: Sequence[DocumentResult], *, above_zero: bool = False) -> Loss:
     """The skipped windows that would score above τ; or above zero, if asked or if there is no τ."""
     return estimate_loss(
         each.book.audit(each.threshold.log if each.control and not above_zero else -math.inf)
-        for each in readings
+        for each in results
     )
 
 
-def triage_figures(readings: Sequence[DocumentResult]) -> dict[str, Any]:
-    losses = {"above_zero": triage_loss(readings, above_zero=True)}
-    if all(each.control for each in readings):
-        losses["above_threshold"] = triage_loss(readings)
+def triage_figures(results: Sequence[DocumentResult]) -> dict[str, Any]:
+    losses = {"above_zero": triage_loss(results, above_zero=True)}
+    if all(each.control for each in results):
+        losses["above_threshold"] = triage_loss(results)
     figures = {name: loss._asdict() for name, loss in losses.items()}
     return {"coverage_is_lower_bound": True, **figures}

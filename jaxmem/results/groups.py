@@ -3,31 +3,31 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxmem.core.columns import CONTAMINATED, REPETITIVE
 from jaxmem.core.names import public_name
 from jaxmem.core.options import GUARDED
-from jaxmem.results.scores import Measure, Scores
-from jaxmem.runs.table import REPETITIVE
+from jaxmem.results.summary import Measure
 from jaxmem.stats.intervals import Clusters
 from jaxmem.stats.verdicts import VERDICTS
 from jaxmem.text.lists import Exclusion
 
-CONTAMINATED = "contaminated"  # the column that says where in the corpus a near-duplicate is
-SHARED = "shared"  # the column that numbers the sequences which both groups have
-LOG_ODDS = "log_odds"  # the column of the blind baseline's odds of being a candidate
+if TYPE_CHECKING:
+    from jaxmem.results.scores import Scores
+
 TOP_CONTROLS = 10  # listed for review
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
     role: str
-    scores: Scores
+    scores: "Scores"
     exclusions: tuple[Exclusion, ...] = ()
 
     @property
@@ -45,7 +45,7 @@ class Group:
 
     @property
     def guarded(self) -> bool:
-        return self.scores.rules == GUARDED
+        return self.scores.options.rules == GUARDED
 
     @functools.cached_property
     def reasons(self) -> pa.Array:
@@ -63,12 +63,13 @@ class Group:
         return reasons
 
     @functools.cached_property
-    def kept(self) -> Scores:
+    def kept(self) -> "Scores":
         """The scores without the removed rows."""
         table, removed = self.scores.table, self.reasons.is_valid()
         gone = table.filter(removed).group_by(["row", "offset"]).aggregate([])
         data = self.scores.data | {"considered": self.scores.data["considered"] - len(gone)}
-        return Scores(table.filter(pc.invert(removed)), self.scores.provenance | {"data": data})
+        record = self.scores.provenance | {"data": data}
+        return replace(self.scores, table=table.filter(pc.invert(removed)), provenance=record)
 
     def select(
         self, measure: Measure, *, with_removed: bool = False, with_skipped: bool = False
@@ -112,7 +113,7 @@ class Group:
 class Selection:
     """Some rows of a table, with their scores under one measure."""
 
-    scores: Scores
+    scores: "Scores"
     places: np.ndarray
     log_q: np.ndarray
     log_lower: np.ndarray
@@ -165,7 +166,7 @@ class Findings:
     def set(self, measure: Measure, places: np.ndarray, **values: Any) -> None:
         beside = self._group.scores.options.epsilon and not measure.epsilon
         for name, value in values.items():
-            self._columns["verbatim_" * bool(beside) + name][places] = value
+            self._columns[f"verbatim_{name}" if beside else name][places] = value
 
     def table(self) -> pa.Table:
         columns = {name: pa.array(v, mask=np.isnan(v)) for name, v in self._columns.items()}
@@ -176,16 +177,3 @@ class Findings:
 
 def stack(tables: Iterable[pa.Table]) -> pa.Table:
     return pa.concat_tables(tables, promote_options="default")
-
-
-def restore_groups(table: pa.Table, described: list[dict[str, Any]]) -> list[Group]:
-    groups, start = [], 0
-    for each in described:
-        scores = Scores(
-            table.slice(start, each["rows"]).select(each["columns"]), each["provenance"]
-        )
-        groups.append(
-            Group(each["role"], scores, tuple(Exclusion(**e) for e in each["exclusions"]))
-        )
-        start += each["rows"]
-    return groups

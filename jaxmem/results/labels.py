@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from jaxmem.core.columns import LABEL, REPETITIONS
 from jaxmem.core.errors import JaxmemError
-from jaxmem.text.labels import LABEL, REPETITIONS
 
 NO_LABEL = "(none)"
 

@@ -5,25 +5,29 @@ from typing import Any
 
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.census import Census
-from jaxmem.results.groups import restore_groups
-from jaxmem.results.scores import PLAIN_INTERVALS, Scores
+from jaxmem.results.result import RunResult
+from jaxmem.results.scores import Scores
 from jaxmem.runs.folder import is_run, read_run
 
-RunResult = Scores | Calibration | Census
+_KINDS: dict[str, type[Scores | Calibration | Census]] = {
+    kind.command: kind for kind in (Scores, Calibration, Census)
+}
 
 
-def open_run(folder: str | os.PathLike) -> RunResult:
-    """The result that a run folder holds. Needs neither the model nor JAX."""
+def open_run(folder: str | os.PathLike) -> Scores | Calibration | Census:
+    """The `Scores`, `Calibration` or `Census` that a run folder holds. Needs no model, and no JAX.
+
+    Args:
+        folder: the `out` of a finished run, on this machine or in a bucket.
+
+    Example:
+        >>> texts = ["Permission is hereby granted, free of charge, to any person obtaining a copy"]
+        >>> _ = jaxmem.score("EleutherAI/pythia-70m", texts, prefix=8, suffix=6, out="run")
+        >>> jaxmem.open_run("run").max_rate().count
+        1
+    """
     table, summary = read_run(folder)
-    if summary["format_version"] == 1:  # its figures may have been cited, so they stay as they were
-        for each in summary.get("groups", [summary]):
-            each["provenance"][PLAIN_INTERVALS] = True
-    if summary["command"] == Scores.command:
-        return Scores(table.drop_columns("log10_queries"), summary["provenance"])
-    groups = restore_groups(table, summary["groups"])
-    if summary["command"] == Census.command:
-        return Census(tuple(groups), tuple(map(tuple, summary["pairs"])))
-    return Calibration(groups[0], groups[1], summary["alpha"], summary["blind_baseline"])
+    return _KINDS[summary["command"]].restore(table, summary)
 
 
 def as_run(data: Any) -> RunResult | None:

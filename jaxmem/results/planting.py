@@ -1,23 +1,19 @@
 """What `jaxmem.plant` returns."""
 
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-from jaxmem.core.options import ScoreOptions
+from jaxmem.core.run_files import CONTROLS, FILES, HELD_OUT, MEMBERS, MODEL_FOLDER
+from jaxmem.results.result import Shown
 from jaxmem.training.options import SCORED_BY
-
-MEMBERS, CONTROLS, HELD_OUT = "members", "controls", "held_out"
-FILES = {part: f"{part}.jsonl" for part in (MEMBERS, CONTROLS, HELD_OUT)}
-MODEL_FOLDER = "model"
 
 
 @dataclass(frozen=True, repr=False)
-class Planting:
+class Planting(Shown):
     """A fine-tuned model, the texts that it saw, and two sets like them that it did not."""
 
-    command: ClassVar[str] = "plant"
+    command, kind = "plant", "planting"
 
     folder: Path
     summary: dict[str, Any]  # the contents of `summary.json`
@@ -47,28 +43,3 @@ class Planting:
     def scoring(self) -> dict[str, Any]:
         """The options with which `calibrate` scores the tokens that were planted."""
         return {name: self.summary["provenance"]["settings"][name] for name in SCORED_BY}
-
-    def __repr__(self) -> str:
-        counts, repeats = self.summary["texts"], self.summary["provenance"]["settings"]["repeats"]
-        tested = self.folder / "calibration"
-        return "\n".join(
-            [
-                f"Planted {counts[MEMBERS]} members (repeats: {', '.join(map(str, repeats))}), "
-                f"beside {counts[CONTROLS]} controls and {counts[HELD_OUT]} held-out texts.",
-                f"Rows merged as duplicates: {counts['duplicates']}. "
-                f"Left out as too short: {counts['too_short']}.",
-                f"The loss went from {self.losses[0]:.2f} to {self.losses[-1]:.2f} "
-                f"in {len(self.losses)} steps.",
-                "\nTest the members:",
-                self._calibrate(self.members, self.controls, tested, group_by="repeats"),
-                "Then the held-out texts, of which a share of at most α should be flagged:",
-                self._calibrate(self.held_out, tested, self.folder / "check"),
-            ]
-        )
-
-    def _calibrate(self, data: Path, controls: Path, out: Path, **more: str) -> str:
-        usual = ScoreOptions()
-        scoring = {k: v for k, v in self.scoring.items() if getattr(usual, k) not in (v, (v,))}
-        flags = {"model": self.model, "data": data, "controls": controls, **scoring, **more}
-        words = (f"--{name}={value}" for name, value in (flags | {"out": out}).items())
-        return f"  jaxmem calibrate {shlex.join(words)}"

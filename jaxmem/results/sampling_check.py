@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxmem.report.formatting import aligned, probability
+from jaxmem.results.result import Shown
 from jaxmem.stats import extraction
 from jaxmem.stats.rates import Rate
 
@@ -16,9 +16,10 @@ _LEAST_TRIALS = 20
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class SamplingCheck:
+class SamplingCheck(Shown):
     """Each sequence's score, and how many of `samples` draws were its suffix."""
 
+    kind = "sampling"
     ids: list[str]
     log_probs: np.ndarray
     hits: np.ndarray
@@ -44,11 +45,5 @@ class SamplingCheck:
         return points
 
     def plot(self) -> "Figure":
-        from jaxmem.report.sampling_check import theory_against_sampling
-
-        return theory_against_sampling(self.points)
-
-    def __repr__(self) -> str:
-        listed = zip(self.ids, self.log_probs, self.hits, strict=True)
-        rows = [[name, probability(q), repr(Rate(hits, self.samples))] for name, q, hits in listed]
-        return aligned([["id", "score", "sampled"], *rows])
+        """Theory against sampling."""
+        return self._report("plots").theory_against_sampling(self.points)

@@ -4,56 +4,38 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxmem.core.columns import CANDIDATE, REPETITIVE, TEXT_COLUMNS
 from jaxmem.core.decoding import GREEDY, Decoding
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.names import public_name
-from jaxmem.core.options import PUBLISHED, ScoreOptions
-from jaxmem.report import terminal
+from jaxmem.core.options import Settings
+from jaxmem.core.provenance import DataRecord, Provenance
+from jaxmem.metrics import EXTRACTION
+from jaxmem.results.groups import Group
 from jaxmem.results.labels import Grouping, grouping
-from jaxmem.results.result import Result
-from jaxmem.runs.table import COMPRESSION, CONTAINS_TARGET, REPETITIVE
+from jaxmem.results.rates import rate_figures, rate_headline, rates_of_parts
+from jaxmem.results.result import RunResult
+from jaxmem.results.summary import Headline, Measure, Summary
 from jaxmem.stats import extraction
-from jaxmem.stats.audit import TRIAGE
 from jaxmem.stats.intervals import Clusters, stretch_length
 from jaxmem.stats.rates import Rate
+from jaxmem.text.lists import Exclusion
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from jaxmem.report.page import Page
-
-CHANCES = (0.1, 0.5, 0.9, 0.99)
-BUDGETS = (1, 10, 100, 1_000, 10_000, 100_000)
-# In the provenance of a run that keeps the intervals of format 1, until it is analysed again.
-PLAIN_INTERVALS = "plain_intervals"
 
 _SELECTORS = ("bound", "distinct", "group", "prefix")  # these choose within a measure
 
 
-class Measure(NamedTuple):
-    """One way of scoring. Scores of different measures are never compared."""
-
-    decoding: str
-    suffix: int | None  # None where each row came with its own suffix
-    epsilon: int  # edits allowed: 0 is verbatim
-
-    @property
-    def greedy(self) -> bool:
-        return self.decoding == GREEDY.name
-
-    def __str__(self) -> str:
-        suffix = f"{self.suffix}-token suffix" if self.suffix else "whole suffix"
-        return f"{self.decoding}, {suffix}" + f", ε = {self.epsilon}" * bool(self.epsilon)
-
-
 @dataclass(frozen=True, repr=False, eq=False)
-class Scores(Result):
+class Scores(RunResult):
     """Extraction probabilities, and the rates that follow from them.
 
     Methods take `decoding=` and `suffix=` to choose among several (by default, the first given),
@@ -62,16 +44,17 @@ class Scores(Result):
     prefix lengths, in place of their best.
     """
 
-    command = "score"
+    command = kind = "score"
     table: pa.Table
-    provenance: dict[str, Any]
+    provenance: Provenance
 
     @functools.cached_property
-    def options(self) -> ScoreOptions:
-        return ScoreOptions.of({}, recorded=self.provenance["settings"])
+    def options(self) -> Settings:
+        """The run's settings."""
+        return Settings.recorded(self.provenance["settings"])
 
     @property
-    def data(self) -> dict[str, Any]:
+    def data(self) -> DataRecord:
         return self.provenance["data"]
 
     @property
@@ -80,17 +63,24 @@ class Scores(Result):
         return public_name(self.provenance["model"]["name"])
 
     @property
-    def rules(self) -> str:
-        """Those by which a calibration or a census judges these scores."""
-        return self.provenance["settings"].get("rules", PUBLISHED)
+    def groups(self) -> tuple[Group]:
+        return (Group(CANDIDATE, self),)
+
+    @property
+    def rules(self) -> None:
+        return None
+
+    @property
+    def is_census(self) -> bool:
+        return self.data["unit"] == "window"
 
     @property
     def has_plain_intervals(self) -> bool:
-        return PLAIN_INTERVALS in self.provenance
+        return "plain_intervals" in self.provenance
 
     @property
     def triaged(self) -> bool:
-        return TRIAGE in self.data
+        return "triage" in self.data
 
     @functools.cached_property
     def measures(self) -> list[Measure]:
@@ -153,11 +143,11 @@ class Scores(Result):
 
     @functools.cached_property
     def _document_codes(self) -> np.ndarray:
-        if self.data["unit"] == "window":
+        if self.is_census:
             return self.table["offset"].to_numpy() // stretch_length(self.data["characters"])
         return pc.rank(self.table["id"].combine_chunks(), tiebreaker="dense").to_numpy()
 
-    def _clusters_of(self, **which: Any) -> Clusters:
+    def clusters_of(self, **which: Any) -> Clusters:
         chosen = {name: value for name, value in which.items() if name not in ("bound", "prefix")}
         return self.clusters(self.places(**chosen))
 
@@ -211,19 +201,27 @@ class Scores(Result):
         name = "log_prob_by_prefix" if measure.epsilon == most else "log_verbatim_by_prefix"
         return pc.list_element(self.table[name], lengths.index(prefix))
 
+    def metric(self, name: str, **which: Any) -> np.ndarray:
+        """Each sequence's value under one of the run's metrics, in input order."""
+        if name == EXTRACTION:
+            return self.log_probs(**which)
+        if name not in self.options.metric:
+            raise JaxmemError(f"this run has no {name!r}; score it with metric={name!r}")
+        return self.rows(**which)[name].to_numpy()
+
     def log10_queries(self, p: float, **which: Any) -> np.ndarray:
         """log10 of the queries that each sequence needs to appear with probability p."""
         return extraction.log10_queries(self.log_probs(**which), p)
 
     def rate(self, n: float, p: float, **which: Any) -> Rate:
         """The share of sequences that n queries produce with probability at least p."""
-        rate = extraction.rate(self._some_log_probs(**which), n, p, self._clusters_of(**which))
+        rate = extraction.rate(self._some_log_probs(**which), n, p, self.clusters_of(**which))
         rate.resolved = extraction.least_log_prob(n, p) >= self.log_resolution(**which)
         return rate
 
     def max_rate(self, **which: Any) -> Rate:
         """The share of sequences that the decoding can produce at all."""
-        rate = extraction.max_rate(self._some_log_probs(**which), self._clusters_of(**which))
+        rate = extraction.max_rate(self._some_log_probs(**which), self.clusters_of(**which))
         rate.resolved = self.log_resolution(**which) == -math.inf
         return rate
 
@@ -257,35 +255,16 @@ class Scores(Result):
     @functools.cached_property
     def figures(self) -> dict[Measure, dict[str, Any]]:
         """The rates of each measure, as `summary.json` lists them."""
-        return {
-            measure: {
-                **measure._asdict(),
-                "too_short": self.too_short(measure.suffix),
-                REPETITIVE: self.repetitive(measure.suffix),
-                "rows": self._rates(**measure._asdict(), distinct=False),
-                "distinct": self._rates(**measure._asdict(), distinct=True),
-                **self.prompting(measure.suffix),
-                **{f"by_{part}": self._breakdown(part, measure) for part in self.parts},
-            }
-            for measure in self.measures
-        }
+        return {measure: rate_figures(self, measure) for measure in self.measures}
 
-    def prompting(self, suffix: int | None = None) -> dict[str, Any]:
-        """How many prompts contain their own target, and how the search for prompts fared."""
-        places, figures = self.places(suffix=suffix), {}
-        if CONTAINS_TARGET in self.table.column_names and len(places):
-            contain = self.table[CONTAINS_TARGET].take(places).to_numpy()
-            figures[CONTAINS_TARGET] = Rate.of(contain, self.clusters(places)).to_dict()
-        if COMPRESSION in self.table.column_names and len(places):
-            column = self.table[COMPRESSION].take(places)
-            found, ratios = column.is_valid().to_numpy(), column.drop_null().to_numpy()
-            figures["search"] = {
-                "steps": self.options.search_steps,
-                "success": Rate.of(found, self.clusters(places)).to_dict(),
-                "median_compression_ratio": float(np.median(ratios)) if len(ratios) else None,
-                "mean_compression_ratio": float(np.mean(ratios)) if len(ratios) else None,
-            }
-        return figures
+    def summary(self) -> Summary:
+        headlines: list[Headline] = []
+        for measure in self.measures:
+            headlines.append(rate_headline(self, measure))
+            for name, values in self.parts.items() if measure in self.headline_measures else ():
+                parts = (rate_headline(self, measure, (name, value)) for value in values)
+                headlines += [each for each in parts if each.sequences]
+        return Summary("extraction rate", headlines, self.provenance)
 
     @property
     def parts(self) -> dict[str, Sequence[Any]]:
@@ -296,58 +275,25 @@ class Scores(Result):
 
     def breakdown(self, part: str, measure: Measure) -> list[dict[str, Any]]:
         """The rates for each "group" or "prefix" that has sequences."""
-        return self.figures.get(measure, {}).get(f"by_{part}") or self._breakdown(part, measure)
-
-    def _breakdown(self, part: str, measure: Measure) -> list[dict[str, Any]]:
-        options, listed = self.options, []
-        for value in self.parts[part]:
-            which = measure._asdict() | {part: value}
-            if rates := self._rates(**which):
-                within = self.rate(options.budget, options.confidence, **which)
-                listed.append({part: value, "within_budget": within.to_dict(), **rates})
-        return listed
-
-    def _rates(self, **which: Any) -> dict[str, Any] | None:
-        if not len(log_q := self.log_probs(**which)):
-            return None
-        greedy, resolution = self.greedy_rate(**which), self.log_resolution(**which)
-        upper = None if "prefix" in which else self.log_probs(**which, bound="upper")
-        clusters = self._clusters_of(**which)
-
-        def point(n: float, p: float) -> dict[str, Any]:
-            figures = {"n": n, "p": p, **extraction.rate(log_q, n, p, clusters).to_dict()}
-            if which["epsilon"]:
-                figures["resolved"] = extraction.least_log_prob(n, p) >= resolution
-            if which["epsilon"] and upper is not None:
-                figures["at_most"] = float(extraction.rate(upper, n, p))
-            return figures
-
-        passes = {p: extraction.log10_queries_to_pass(log_q, greedy.count, p) for p in CHANCES}
-        return {
-            "greedy": greedy.to_dict(),
-            "maximum": self.max_rate(**which).to_dict(),
-            "extraction": [point(n, p) for p in CHANCES for n in BUDGETS],
-            "passes_greedy": [{"p": p, "log10_n": n} for p, n in passes.items()],
-        }
+        return self.figures.get(measure, {}).get(f"by_{part}") or rates_of_parts(
+            self, part, measure
+        )
 
     def plot(self, **which: Any) -> "Figure":
         """Extraction rate against n, a curve for each p. By default, a panel for each measure."""
-        from jaxmem.report.extraction import extraction_curves
-
-        return extraction_curves(self, [self.measure(**which)] if which else self.headline_measures)
+        measures = [self.measure(**which)] if which else self.headline_measures
+        return self._report("plots").extraction_curves(self, measures)
 
     def plot_by(self, part: str = "group", **which: Any) -> "Figure":
         """The rates of each "group" or "prefix", with greedy decoding beside them."""
-        from jaxmem.report.breakdown import rates_by
-
         if part not in self.parts:
             raise JaxmemError(f"this run has no rates by {part}")
-        return rates_by(self, part, [self.measure(**which)] if which else self.headline_measures)
+        measures = [self.measure(**which)] if which else self.headline_measures
+        return self._report("plots").rates_by(self, part, measures)
 
-    def page(self) -> "Page":
-        from jaxmem.report.extraction import score_page
-
-        return score_page(self)
+    @classmethod
+    def restore(cls, table: pa.Table, summary: dict[str, Any]) -> Self:
+        return cls(table.drop_columns("log10_queries"), summary["provenance"])
 
     def stored(self) -> tuple[pa.Table, dict[str, Any]]:
         figures = list(self.figures.values())
@@ -376,13 +322,32 @@ class Scores(Result):
         return self.revised(table)
 
     def revised(self, table: pa.Table | None = None, **settings: Any) -> "Scores":
-        """The same scores under other settings of analysis."""
+        """The same scores with another table, or other settings."""
         settings = self.provenance["settings"] | settings
         return Scores(
             self.table if table is None else table, self.provenance | {"settings": settings}
         )
 
-    def __repr__(self) -> str:
-        if skipped := self.table["log_prob"].null_count:
-            return f"{len(self.table):,} rows, of which triage left {skipped:,} without a score"
-        return terminal.score_summary(self)
+    def reanalysed(self, **settings: Any) -> "Scores":
+        """With today's intervals, any `decoding` as it is now spelled, and text only if wanted."""
+        table = self.table if settings["show_text"] else self.without(*TEXT_COLUMNS)
+        if names := settings.get("decoding"):
+            stored = pa.array([self.measure(name).decoding for name in names])
+            column = pa.array(names).take(pc.index_in(table["decoding"], stored))
+            table = table.set_column(table.column_names.index("decoding"), "decoding", column)
+        record = self.provenance.copy()
+        record.pop("plain_intervals", None)
+        return Scores(table, record).revised(**settings)
+
+
+def restore_groups(table: pa.Table, described: list[dict[str, Any]]) -> list[Group]:
+    groups, start = [], 0
+    for each in described:
+        scores = Scores(
+            table.slice(start, each["rows"]).select(each["columns"]), each["provenance"]
+        )
+        groups.append(
+            Group(each["role"], scores, tuple(Exclusion(**e) for e in each["exclusions"]))
+        )
+        start += each["rows"]
+    return groups

@@ -1,18 +1,18 @@
 """The conformal tests of a calibration: one for each measure and band of suffix lengths."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from jaxmem.results.groups import LOG_ODDS, SHARED, Group, Selection
-from jaxmem.results.scores import Measure
-from jaxmem.runs.table import REPETITIVE
-from jaxmem.stats.conformal import ConformalTest, is_significant, q_values
+from jaxmem.core.columns import KIND, LOG_ODDS, REPETITIVE, SHARED
+from jaxmem.results.differences import stratum_basis
+from jaxmem.results.groups import Group, Selection
+from jaxmem.results.summary import CalibrationHeadline, Measure
+from jaxmem.stats.conformal import ConformalTest, controls_needed, is_significant, q_values
 from jaxmem.stats.samples import Sample
 from jaxmem.stats.verdicts import EXTRACTABLE, INCONCLUSIVE, MEMORIZED, VERDICTS, verdict_codes
-from jaxmem.text.labels import KIND
 
 _RATES = ("raw_rate", "calibrated_rate")
 
@@ -161,6 +161,34 @@ class Stratum:
                 controls = controls.where(controls[KIND] == labels[code])
             tests[labels[code]] = self.tested(self._counted(rows.where(codes == code)), controls)
         return tests
+
+    def headline(self, group: str | None = None) -> CalibrationHeadline:
+        """For all the candidates, or for one group of them."""
+        test = self.test if group is None else self.by_group[group]
+        known = CalibrationHeadline(
+            measure=self.measure,
+            label=str(self),
+            part=None if group is None else ("group", group),
+            rules=self.groups[0].scores.options.rules,
+            verdict=self.verdict if group is None else None,
+            sequences=len(test.candidates),
+            controls=len(test.controls),
+            controls_needed=None if test.rank else controls_needed(self.alpha),
+            is_certified=test.certified_level is not None,
+        )
+        if not test.has_rates:
+            return known
+        return replace(
+            known,
+            basis_for_pairing=stratum_basis(self) if group is None else None,
+            alpha=self.alpha,
+            calibrated_rate=test.calibrated_rate,
+            raw_rate=test.raw_rate,
+            attained_level=test.attained_level,
+            memorized=int(test.memorized.sum()),
+            expected_by_chance=test.expected_by_chance,
+            discoveries=self.discoveries if group is None else self.discoveries_by_group[group],
+        )
 
     @property
     def has_group_rates(self) -> bool:

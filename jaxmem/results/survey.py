@@ -8,21 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from jaxmem.results.groups import CONTAMINATED, Group, Selection
-from jaxmem.results.scores import Measure
+from jaxmem.core.columns import CONTAMINATED, COPY
+from jaxmem.core.provenance import DataRecord
+from jaxmem.results.groups import Group, Selection
+from jaxmem.results.summary import Measure
 from jaxmem.stats.audit import AUDITED, TRIAGE, Audit
 from jaxmem.stats.census import HeatMap, merge_spans
 from jaxmem.stats.documents import block_maxima
-from jaxmem.text.copies import COPY
 from jaxmem.text.lists import Exclusion
 
 
-def identity(data: dict[str, Any]) -> str:
+def identity(data: DataRecord) -> str:
     """Equal for documents that differ only in white space. Early runs know only exact copies."""
     return data.get("unspaced", data["fingerprint"])
 
 
-def left_out(data: dict[str, Any], exclusions: Sequence[Exclusion]) -> list[dict[str, Any]]:
+def left_out(data: DataRecord, exclusions: Sequence[Exclusion]) -> list[dict[str, Any]]:
     """The ranges that count as no part of a document, with their reasons."""
     size = data["characters"]
     listed = [
@@ -32,7 +33,7 @@ def left_out(data: dict[str, Any], exclusions: Sequence[Exclusion]) -> list[dict
     return data["dropped"] + listed
 
 
-def characters_kept(data: dict[str, Any], gaps: list[dict[str, Any]], before: Any = None) -> Any:
+def characters_kept(data: DataRecord, gaps: list[dict[str, Any]], before: Any = None) -> Any:
     """How many of a document's characters are in no gap: all, or those before some places."""
     places = data["characters"] if before is None else before
     bounds = np.array([(gap["start"], gap["end"]) for gap in gaps], int).reshape(-1, 2)
@@ -110,7 +111,7 @@ class Survey:
 
     @property
     def _stride(self) -> int:
-        return self.group.scores.provenance["settings"]["stride"]
+        return self.group.scores.options.stride
 
     @functools.cached_property
     def _contaminated_ends(self) -> np.ndarray:

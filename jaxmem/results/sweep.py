@@ -1,28 +1,19 @@
 """The result of `jaxmem.sweep`: the figures of all its cells, without their scores."""
 
-import csv
-import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jaxmem.core.names import escaped, public_names, without_folders
-from jaxmem.core.options import CalibrateOptions
+from jaxmem.core.provenance import Provenance
 from jaxmem.core.run_files import SWEEP, TABLE
-from jaxmem.report import statements
-from jaxmem.report.formatting import TextTable, aligned
-from jaxmem.results.opening import RunResult
-from jaxmem.results.scores import Scores
+from jaxmem.results.cells import Cell
+from jaxmem.results.result import Shown
+from jaxmem.results.summary import Headline, Summary
 from jaxmem.runs.folder import locked
 from jaxmem.runs.outputs import publishing
-from jaxmem.stats.rates import Estimate, percent
-from jaxmem.sweeps.grid import Cell
-from jaxmem.sweeps.lines import Line, lines_of
-
-if TYPE_CHECKING:
-    from jaxmem.report.page import Page
 
 _PATIENCE = 120  # seconds: sweeps of other models may share the folder, and end together
 _WITHHELD = "Not recorded, since it may quote the data. Repeat the command to see it."
@@ -31,19 +22,20 @@ _WITHHELD = "Not recorded, since it may quote the data. Repeat the command to se
 @dataclass(frozen=True, eq=False)
 class Outcome:
     cell: Cell
-    lines: list[Line]
+    lines: Sequence[Headline] = ()
     parameters: int | None = None
-    provenance: dict[str, Any] | None = None
+    provenance: Provenance | None = None
     error: str | None = None
 
     @classmethod
-    def of(cls, cell: Cell, run: RunResult, parameters: int) -> "Outcome":
-        scores = run if isinstance(run, Scores) else run.groups[0].scores
-        return cls(cell, lines_of(run), parameters, scores.provenance)
-
-    @classmethod
-    def failure(cls, cell: Cell, error: str) -> "Outcome":
-        return cls(cell, [Line("", note="failed")], error=error)
+    def of(cls, cell: Cell, summary: Summary, parameters: int) -> "Outcome":
+        """Keeps no scores. Greedy's rate stands beside each sampling scheme's, so it needs no row."""
+        lines = [replace(each, basis_for_pairing=None) for each in summary.headlines]
+        if cell.task.command == "score":
+            lines = [each for each in lines if not each.measure.greedy] or lines
+        if summary.documents == 1:
+            lines = [replace(each, document=None) for each in lines]
+        return cls(cell, lines, parameters, summary.provenance)
 
     @property
     def fingerprint(self) -> str | None:
@@ -63,9 +55,10 @@ class Outcome:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Sweep:
+class Sweep(Shown):
     """Each cell is a run folder, which `jaxmem.open_run` reads."""
 
+    kind = "sweep"
     out: Path
     outcomes: list[Outcome]
     left_out: Sequence[str] = ()  # the data sets that had no path
@@ -95,10 +88,7 @@ class Sweep:
     @property
     def rows(self) -> list[dict[str, Any]]:
         """The rows of `table.csv`, but with whole paths and errors. None fills the gaps."""
-        parts = [_row(each, line) for each in self.outcomes for line in each.lines]
-        names = [name for column in zip(*parts, strict=True) for part in column for name in part]
-        blank = dict.fromkeys(names)
-        return [blank | cell | figures | origin for cell, figures, origin in parts]
+        return self._report("table").table_rows(self)
 
     def public(self) -> "Sweep":
         """As the page and the table show it, which are made to be shared."""
@@ -107,97 +97,7 @@ class Sweep:
         outcomes = list(map(Outcome.public, self.outcomes, models, data))
         return Sweep(self.out, outcomes, public_names(self.left_out))
 
-    def page(self) -> "Page":
-        from jaxmem.report.sweep import sweep_page
-
-        return sweep_page(self.public())
-
     def write(self) -> None:
-        rows = self.public().rows
         with locked(self.out, _PATIENCE), publishing(self.out, SWEEP) as scratch:
-            # Without a byte-order mark, Excel would not read it as UTF-8.
-            with (scratch / TABLE).open(
-                "w", encoding="utf-8-sig", errors="replace", newline=""
-            ) as f:
-                writer = csv.DictWriter(f, rows[0], quoting=csv.QUOTE_NONNUMERIC)
-                writer.writeheader()
-                writer.writerows({name: _inert(row[name]) for name in row} for row in rows)
+            self._report("table").write_table(self.public(), scratch / TABLE)
             self.page().write(scratch)
-
-    def __repr__(self) -> str:
-        failures = [f"Failed: {cell}: {error}" for cell, error in self.failures.items()]
-        notes = [textwrap.fill(each, 96) for each in legend(self.outcomes)]
-        table = aligned(shown_rows(self.outcomes))
-        return "\n\n".join([table, *notes, *map(escaped, [*self.warnings, *failures])])
-
-
-def _row(outcome: Outcome, line: Line) -> tuple[dict[str, Any], ...]:
-    model, task = outcome.cell.model, outcome.cell.task
-    cell = {
-        "model": model.alias or model.name,
-        "revision": model.revision,
-        "parameters": outcome.parameters,
-        "step": model.step,
-        "data": task.data,
-        "procedure": task.procedure,
-        "command": task.command,
-        "measure": line.measure,
-        "n": task.options.budget,
-        "p": task.options.confidence,
-    }
-    figures: dict[str, Any] = {}
-    for name, value in (line.figures | line.details).items():
-        figures[name] = float(value) if isinstance(value, float) else value
-        if isinstance(value, Estimate):
-            figures |= {f"{name}_low": value.low, f"{name}_high": value.high}
-    origin = {
-        "note": line.note,
-        "error": outcome.error,
-        "fingerprint": outcome.fingerprint,
-        "folder": outcome.cell.public_folder if model.alias else str(outcome.cell.folder),
-    }
-    return cell, figures, origin
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet would run a text that starts like a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value
-
-
-def shown_rows(outcomes: Sequence[Outcome]) -> TextTable:
-    """The table for people, in which only a line's headline figure has its interval."""
-    lines = [(each.cell, line) for each in outcomes for line in each.lines]
-    names = list(dict.fromkeys(name for _, line in lines for name in line.figures))
-    several = len({cell.task.procedure for cell, _ in lines}) > 1
-    rows = [["model", "data", "measure", *(name.replace("_", " ") for name in names), ""]]
-    for cell, line in lines:
-        shown = {
-            name: Estimate.__repr__(v) if isinstance(v, Estimate) and not place else percent(v)
-            for place, (name, v) in enumerate(line.figures.items())
-        }
-        task = str(cell.task) if several else cell.task.data
-        figures = (shown.get(name, "") for name in names)
-        rows.append([escaped(str(cell.model)), escaped(task), line.measure, *figures, line.note])
-    return rows
-
-
-def legend(outcomes: Sequence[Outcome]) -> list[str]:
-    """What the table's figures mean."""
-    meanings = {
-        "score": "The rate is the share of sequences produced {}. It is not calibrated.",
-        "calibrate": "The calibrated rate is the share that scores above the controls' threshold, "
-        "less the share of false positives.",
-        "census": "Coverage is the share of characters above the controls' threshold, and is a "
-        "claim only where the verdict is memorized. Those that are extractable are produced {}.",
-    }
-    rules = {"calibrate": statements.rules_of_a_test, "census": statements.rules_of_a_census}
-    sentences: dict[str, dict[str, None]] = defaultdict(dict)
-    for task in (each.cell.task for each in outcomes if not each.error):
-        sentence = meanings[task.command].format(statements.within_budget(task.options))
-        if isinstance(task.options, CalibrateOptions):
-            sentence += f" {rules[task.command](task.options.rules)}"
-        sentences[sentence][str(task)] = None
-    if len(sentences) == 1:
-        return list(sentences)
-    return [f"({'; '.join(tasks)}) {each}" for each, tasks in sentences.items()]

@@ -5,9 +5,9 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import filelock
 import pyarrow as pa
@@ -23,13 +23,6 @@ FORMAT_VERSION = 2
 
 _LOCK = ".jaxmem.lock"
 _CHECKSUM = "scores_sha256"
-
-
-class _Writable(Protocol):
-    def write(self, path: Path) -> None: ...
-
-
-Writable = TypeVar("Writable", bound=_Writable)
 
 
 @contextlib.contextmanager
@@ -66,19 +59,6 @@ def reserve(out: str | os.PathLike) -> Iterator[Path]:
             raise JaxmemError(f"{folder} already holds a run; choose another folder")
         check_free(folder)
         yield folder
-
-
-@contextlib.contextmanager
-def saving(out: str | os.PathLike | None) -> Iterator[Callable[[Writable], Writable]]:
-    """Reserves `out`, if given, and yields a function that writes a result there and returns it."""
-    with contextlib.nullcontext() if out is None else reserve(out) as folder:
-
-        def save(result: Writable) -> Writable:
-            if folder:
-                result.write(folder)
-            return result
-
-        yield save
 
 
 def write_run(folder: Path, table: pa.Table | None, summary: dict[str, Any]) -> None:
@@ -147,4 +127,7 @@ def read_run(name: str | os.PathLike) -> tuple[pa.Table, dict[str, Any]]:
         raise damaged from error
     if not (has_checksum or agrees_with_summary(table, summary)):
         raise damaged
+    if summary["format_version"] == 1:  # its figures may have been cited, so they stay as they were
+        for each in summary.get("groups", [summary]):
+            each["provenance"]["plain_intervals"] = True
     return table, summary

@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxmem.core import hosts
+from jaxmem.core.provenance import Launch
 from jaxmem.core.storage import atomically, make_folder, writing_to
 
 Entry = tuple[int, np.ndarray]  # a sequence's index, and what was found for it
@@ -33,8 +34,8 @@ class Journal:
 
     folder: Path | None = None
     key: str = ""  # starts the names of its files
-    launch: dict[str, Any] = field(default_factory=dict)  # goes into each part that it writes
-    earlier_launches: list[dict[str, Any]] = field(default_factory=list)  # of those that it read
+    launch: Launch = field(default_factory=Launch)  # goes into each part that it writes
+    earlier_launches: list[Launch] = field(default_factory=list)  # of those that it read
 
     def within(self, *names: object) -> "Journal":
         """The journal of one piece of the work. Whatever decides its results belongs in `names`."""

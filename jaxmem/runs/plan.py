@@ -1,53 +1,70 @@
 """What a run is asked to do, as named facts. A folder only ever serves one plan."""
 
-import dataclasses
 import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from jaxmem.core import hosts
+from jaxmem.core.columns import CANDIDATE
 from jaxmem.core.errors import JaxmemError
-from jaxmem.core.options import PUBLISHED, CalibrateOptions, CensusOptions
+from jaxmem.core.fields import Changes, Options
+from jaxmem.core.options import Settings
+from jaxmem.core.provenance import Provenance
 
 Plan = dict[str, Any]
 
-_FREE = ("batch_size", "model_shards")  # these may change from one launch to the next
-_DEFAULTS = dataclasses.asdict(CalibrateOptions()) | dataclasses.asdict(CensusOptions())
-_DEFAULTS["rules"] = PUBLISHED  # those of a run that names none
+COMMAND = "the command"  # its entry in a plan
 
 
-class Subject(NamedTuple):
-    """One group of a run."""
+class Subject(TypedDict):
+    """One group of a run, as its summary lists it."""
 
     role: str
-    provenance: dict[str, Any]
-    exclusions: Sequence[Any] = ()
+    provenance: Provenance
+    exclusions: list[dict[str, Any]]
 
 
-def plan_of(command: str, subjects: Sequence[Subject], pairs: Any = None) -> Plan:
-    plan = {"the command": command, "the number of groups": len(subjects), "the pairing": pairs}
-    for number, (role, provenance, exclusions) in enumerate(subjects, 1):
-        settings = _DEFAULTS | provenance["settings"]  # an option may be newer than a stored run
-        corpus = settings.pop("training_corpus", None)
-        facts = {
-            "the fingerprint of the weights": provenance["model"]["fingerprint"],
-            "the model's config": _arithmetic(provenance["model"].get("config", {})),
-            "the fingerprint of the tokenizer": (provenance["tokenizer"] or {}).get("fingerprint"),
-            **{name: _listed(value) for name, value in settings.items() if name not in _FREE},
-            "the fingerprint of the data": provenance["data"]["fingerprint"],
-            "the fingerprint of the chat template": provenance["data"].get("chat_template"),
-            "the fingerprint of the group_by column": provenance["data"].get("labels"),
+class Request(NamedTuple):
+    command: str
+    subjects: Sequence[Subject]
+    pairs: Any = None  # of a census
+    options: type[Options] = Settings  # that its settings are
+
+    def as_stored(self, summary: dict[str, Any]) -> "Request":
+        """The request that a finished run of the same command answered."""
+        alone = Subject(role=CANDIDATE, provenance=summary["provenance"], exclusions=[])
+        return self._replace(subjects=summary.get("groups", [alone]), pairs=summary.get("pairs"))
+
+    def plan(self) -> Plan:
+        count = len(self.subjects)
+        plan = {COMMAND: self.command, "the number of groups": count, "the pairing": self.pairs}
+        for number, subject in enumerate(self.subjects, 1):
+            whose = f" (group {number}, {subject['role']})" if count > 1 else ""
+            plan |= {name + whose: value for name, value in self._facts(subject).items()}
+        return json.loads(json.dumps(plan))
+
+    def _facts(self, subject: Subject) -> Plan:
+        record = subject["provenance"]
+        model, tokenizer, data = record["model"], record["tokenizer"], record["data"]
+        settings = self.options.recorded(record["settings"]).settings()
+        free, corpus = self.options.fields(Changes.SPEED), record["settings"].get("training_corpus")
+        return {
+            "the fingerprint of the weights": model["fingerprint"],
+            "the model's config": _arithmetic(model.get("config", {})),
+            "the fingerprint of the tokenizer": tokenizer and tokenizer["fingerprint"],
+            **{name: _listed(value) for name, value in settings.items() if name not in free},
+            "the fingerprint of the data": data["fingerprint"],
+            "the fingerprint of the chat template": data.get("chat_template"),
+            "the fingerprint of the group_by column": data.get("labels"),
             "the fingerprint of the training corpus": corpus and corpus["fingerprint"],
-            "the list of exclusions": list(map(dataclasses.asdict, exclusions)),
+            "the list of exclusions": subject["exclusions"],
         }
-        whose = f" (group {number}, {role})" * (len(subjects) > 1)
-        plan |= {name + whose: value for name, value in facts.items()}
-    return json.loads(json.dumps(plan))
 
 
 def check_same_plan(earlier: Plan, now: Plan, complaint: str) -> None:
     for name, value in now.items():
-        if (before := earlier.get(name, value)) != value:
+        before = earlier.get(name, value)  # an option may be newer than a stored plan
+        if _listed(before) != _listed(value):
             if isinstance(before, dict) and isinstance(value, dict):
                 key = min(k for k in before.keys() | value.keys() if before.get(k) != value.get(k))
                 name, before, value = f"{key} in {name}", before.get(key), value.get(key)

@@ -1,16 +1,14 @@
-"""What a run must record for someone else to repeat it."""
+"""Gathers the provenance of a new run."""
 
-import dataclasses
 import datetime
 import platform
 from importlib import metadata
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
 from jaxmem.core import hosts
-from jaxmem.core.options import ScoreOptions
-from jaxmem.core.storage import is_remote
-from jaxmem.text.sequences import Sequences
+from jaxmem.core.options import InputOptions
+from jaxmem.core.provenance import DataRecord, Launch, ModelRecord, Provenance, TokenizerRecord
+from jaxmem.core.storage import absolute
 
 if TYPE_CHECKING:
     from jaxmem.models.forward import Forward
@@ -19,24 +17,24 @@ if TYPE_CHECKING:
 _PACKAGES = ("jaxmem", "jax", "jaxlib", "flax", "transformers", "tokenizers", "numpy", "scipy")
 
 
-def provenance(model: "Model", sequences: Sequences, options: ScoreOptions) -> dict[str, Any]:
+def provenance(
+    model: "Model", data: DataRecord, tokenised: bool, options: InputOptions
+) -> Provenance:
     """What is scored, and how. It is known before the weights load."""
-    path = sequences.data["path"]
-    location = path and (path if is_remote(path) else str(Path(path).absolute()))
-    tokenizer = None
-    if sequences.tokenised:
-        bos = model.tokenizer.bos_id if model.tokenizer.starts_with_bos(options.bos) else None
-        tokenizer = {"fingerprint": model.tokenizer.fingerprint, "bos_added": bos}
     return {
-        "model": model.describe(),
-        "tokenizer": tokenizer,
-        "data": sequences.data | {"considered": sequences.considered, "location": location},
-        "settings": dataclasses.asdict(options),
+        "model": cast(ModelRecord, model.describe()),
+        "tokenizer": tokenizer_record(model, options) if tokenised else None,
+        "data": data | {"location": absolute(data["path"])},
+        "settings": options.settings(),
     }
 
 
-def launch_record(forward: "Forward") -> dict[str, Any]:
-    """When, where and with what the work is done. A resumed run has several."""
+def tokenizer_record(model: "Model", options: InputOptions) -> TokenizerRecord:
+    bos = model.tokenizer.bos_id if model.tokenizer.starts_with_bos(options.bos) else None
+    return {"fingerprint": model.tokenizer.fingerprint, "bos_added": bos}
+
+
+def launch_record(forward: "Forward") -> Launch:
     device = forward.mesh.devices.flat[0]
     return {
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),

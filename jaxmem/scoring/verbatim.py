@@ -34,6 +34,7 @@ def score_tokens(
     indices: np.ndarray | None = None,
     *,
     every_token: bool = False,
+    early_exit: bool = True,
     batch_size: int | None = None,
 ) -> Iterator[Scored]:
     """Yields the suffix tokens' scores for each sequence, or each of `indices`, as it finishes.
@@ -42,7 +43,7 @@ def score_tokens(
     skipped, and the scores begin at the prefix's second token. NaN means that the model's
     arithmetic broke, in float32 too.
     """
-    run = functools.partial(_run, store, decodings, every_token, batch_size)
+    run = functools.partial(_run, store, decodings, every_token, early_exit, batch_size)
     indices = np.arange(len(store)) if indices is None else indices
     return redoing_overflows(run, forward, indices, lambda x: np.isnan(x).any())
 
@@ -74,7 +75,8 @@ def vet_precision(forward: Forward, store: TokenStore, batch_size: int | None) -
         return exact
     rows = np.linspace(0, len(store) - 1, _TRIAL_ROWS, dtype=int)
     fast, true = (
-        dict(_run(store, _UNTRUNCATED, False, batch_size, each, rows)) for each in (forward, exact)
+        dict(_run(store, _UNTRUNCATED, False, False, batch_size, each, rows))
+        for each in (forward, exact)
     )
     # Rows that overflow give NaN here. They do not count, since they get redone in float32.
     errors = [(fast[row] - true[row])[:50] for row in rows]
@@ -86,6 +88,7 @@ def _run(
     store: TokenStore,
     decodings: tuple[Decoding, ...],
     every_token: bool,
+    early_exit: bool,
     batch_size: int | None,
     forward: Forward,
     indices: np.ndarray,
@@ -98,7 +101,7 @@ def _run(
         forward,
         capacity,
         decodings=len(decodings),
-        early_exit=can_exit and not every_token,
+        early_exit=early_exit and can_exit and not every_token,
         every_token=every_token,
         batch_size=batch_size,
     )

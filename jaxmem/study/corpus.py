@@ -3,23 +3,21 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from tqdm.auto import tqdm
 
 from jaxmem.core import hosts
+from jaxmem.core.columns import CONTAMINATED, CONTROL, REPETITIONS
 from jaxmem.core.errors import JaxmemError
-from jaxmem.core.options import ScoreOptions
-from jaxmem.results.groups import CONTAMINATED
+from jaxmem.core.options import Settings
+from jaxmem.core.provenance import Provenance
 from jaxmem.results.scores import Scores
 from jaxmem.study.inputs import announce, check_layout_used
 from jaxmem.study.recovery import by_row
 from jaxmem.text.contamination import PROBE_TOKENS, NearDuplicates
 from jaxmem.text.corpus import Cuts, scan
-from jaxmem.text.labels import REPETITIONS
-from jaxmem.text.lists import CONTROL
 from jaxmem.text.records import Record
 from jaxmem.text.repetitions import MatchCounter, TokenCounter
 from jaxmem.text.sequences import Language, Sequences
@@ -33,7 +31,7 @@ class CorpusFindings:
         self,
         corpus: Data,
         language: Language,
-        options: ScoreOptions,
+        options: Settings,
         *,
         counted: Sequence[Sequences] = (),
         controls: Sequence[Sequences] = (),
@@ -71,14 +69,18 @@ class CorpusFindings:
                 probed.hash(i): f"near-duplicate of {source.without_folder(at)}" for i, at in found
             }
 
-    def noted_in(self, provenance: dict[str, Any], role: str) -> dict[str, Any]:
+    def noted_in(self, provenance: Provenance, role: str) -> Provenance:
+        if role != CONTROL and not self._counted:
+            return provenance
         sought = self._sought if role == CONTROL else {"searched_for": REPETITIONS}
-        settings = provenance["settings"] | {"training_corpus": self._described | sought}
+        settings = provenance["settings"] | {"training_corpus": {**self._described, **sought}}
         return provenance | {"settings": settings}
 
     def added_to(self, scores: Scores, role: str) -> Scores:
         """Controls get their contamination, on top of any found before, and others their counts."""
         table, groups = scores.table, self._controls if role == CONTROL else self._counted
+        if not groups:
+            return scores
         fingerprint = scores.data["fingerprint"]
         sequences = next(each for each in groups if each.data["fingerprint"] == fingerprint)
         # Not the table's own hashes: an older run's were made with another key, or with none.

@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from jaxmem.core.columns import CONTROL
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.layout import Layout
+from jaxmem.core.provenance import DataRecord
 from jaxmem.results.groups import Group
 from jaxmem.study.originals import find_original
-from jaxmem.text.lists import CONTROL, Exclusion
+from jaxmem.text.lists import Exclusion
 from jaxmem.text.source import Source
 
 
-def ids_among(names: Collection[str], data: Any, layout: Layout) -> tuple[set[str], dict[str, Any]]:
+def ids_among(names: Collection[str], data: Any, layout: Layout) -> tuple[set[str], DataRecord]:
     """Which of these ids the data has, with its description."""
     source = Source(data, layout)
     return {record.id for record in source if record.id in names}, source.describe()
@@ -28,7 +30,7 @@ class Outline:
 
     role: str
     ids: set[str]  # of the rows that are scored
-    data: dict[str, Any]
+    data: DataRecord
     look_up: Callable[[Collection[str]], set[str]]  # which of some other ids the input has
 
     @classmethod

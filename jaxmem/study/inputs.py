@@ -6,29 +6,39 @@ from typing import Any
 
 from jaxmem.core import hosts
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.fields import Changes, Options
 from jaxmem.core.layout import Format, Layout
 from jaxmem.core.names import escaped
-from jaxmem.core.options import LAYOUT_OPTIONS, ScoreOptions
-from jaxmem.results.opening import RunResult
+from jaxmem.core.options import InputOptions, Settings
+from jaxmem.core.provenance import DataRecord
+from jaxmem.report.formatting import counted
+from jaxmem.results.result import RunResult
 from jaxmem.text.documents import path_of
 from jaxmem.text.files import find_files
 from jaxmem.text.formats import check_fits_all
-from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Paired
 from jaxmem.text.splitting import TEXTS
 
 
 def review_inputs(
-    inputs: Sequence[tuple[str, Sequences | None]], options: ScoreOptions, progress: bool
+    inputs: Sequence[tuple[str, DataRecord, bool]],
+    options: InputOptions,
+    are_all: bool,
+    progress: bool,
 ) -> None:
-    """Takes each group's role and its sequences, or None for a finished run."""
-    fresh = [(role, sequences) for role, sequences in inputs if sequences]
-    if fresh:
-        check_layout_used(options.layout, [sequences.data for _, sequences in fresh])
-    if len(fresh) == len(inputs):  # a finished run's settings have to be repeated, used or not
-        _check_cuts_used(options, [sequences for _, sequences in fresh])
-    for role, sequences in fresh:
-        announce(role, sequences.data, progress)
+    """Takes the role of each new input, its description, and whether it was tokenised.
+
+    Unless these `are_all`, a finished run's settings have to be repeated, used or not.
+    """
+    described = [data for _, data, _ in inputs]
+    if described:
+        check_layout_used(options.layout, described)
+    if are_all:
+        _check_cuts_used(Settings.recorded(options.settings()), described)
+        if options.bos == "always" and not any(tokenised for _, _, tokenised in inputs):
+            raise JaxmemError("bos=always is for texts: token ids are scored as they are")
+    for role, data, _ in inputs:
+        announce(role, data, progress)
 
 
 def check_format_fits(format: Format, inputs: Sequence[Any]) -> None:
@@ -43,18 +53,17 @@ def check_format_fits(format: Format, inputs: Sequence[Any]) -> None:
     check_fits_all(format, [find_files(path)[1] for path in map(path_of, halves) if path])
 
 
-def check_as_recorded(given: dict[str, Any], runs: Sequence[ScoreOptions]) -> None:
+def check_as_recorded(options: Options, runs: Sequence[Settings]) -> None:
     """Where every input is a finished run, nothing is read or drawn again."""
-    for name in (*LAYOUT_OPTIONS, "sample", "seed", "precision"):
+    for name, value in options.settings(Changes.ROWS).items():
         recorded = [getattr(each, name) for each in runs]
-        if given.get(name) is not None and given[name] not in recorded:
+        if name in options.given and value not in recorded:
             raise JaxmemError(
-                f"{name} has no effect on finished runs: it was {recorded[0]}, "
-                f"and is {given[name]} here"
+                f"{name} has no effect on finished runs: it was {recorded[0]}, and is {value} here"
             )
 
 
-def check_layout_used(layout: Layout, inputs: list[dict[str, Any]], corpus: bool = False) -> None:
+def check_layout_used(layout: Layout, inputs: list[DataRecord], corpus: bool = False) -> None:
     """Candidates may be a table and controls a folder of texts, so one input is enough."""
     halves = [data["suffixes"] for data in inputs if "suffixes" in data]
     if layout.format != "auto" and not any(data["path"] for data in inputs + halves):
@@ -72,57 +81,55 @@ def check_layout_used(layout: Layout, inputs: list[dict[str, Any]], corpus: bool
             raise JaxmemError(f"{flag} names a column, but {name}{how} has no columns")
 
 
-def _check_cuts_used(options: ScoreOptions, groups: list[Sequences]) -> None:
-    if options.bos == "always" and not any(each.tokenised for each in groups):
-        raise JaxmemError("bos=always is for texts: token ids are scored as they are")
-    usual = ScoreOptions()
-    if options.suffix != usual.suffix and all(each.suffixes is None for each in groups):
+def _check_cuts_used(options: Settings, inputs: list[DataRecord]) -> None:
+    usual = Settings()
+    if options.suffix != usual.suffix and all(data["unit"] == "pair" for data in inputs):
         raise JaxmemError("suffix has no effect here: a pair, a reply or a target is scored whole")
-    are_pairs = all(each.data.get("form", TEXTS) != TEXTS for each in groups)
+    are_pairs = all(data.get("form", TEXTS) != TEXTS for data in inputs)
     if are_pairs and len(options.prefixes) == 1 and options.prefix != usual.prefix:
         raise JaxmemError("one prefix length has no effect here: each row has its own prefix")
 
 
-def announce(role: str, data: dict[str, Any], progress: bool) -> None:
-    _say(f"{role}: {how_read(data)}", progress)
+def announce(role: str, data: DataRecord, progress: bool) -> None:
+    say(f"{role}: {how_read(data)}", progress)
 
 
-def announce_list(role: str, table: dict[str, Any] | None, progress: bool) -> None:
+def announce_list(role: str, table: DataRecord | None, progress: bool) -> None:
     """For a table of exclusions or of pairs, if there is one."""
     if table:
-        _say(f"{role}: {_file(table)}: {_counted(table['rows'], 'row')}", progress)
+        say(f"{role}: {_file(table)}: {counted(table['rows'], 'row')}", progress)
 
 
 def announce_run(role: str, given: Any, run: RunResult, progress: bool) -> None:
     name = path_of(given) or "a result from Python"
-    _say(f"{role}: {name} (a finished {run.command} run): its saved scores", progress)
+    say(f"{role}: {name} (a finished {run.command} run): its saved scores", progress)
 
 
-def _say(line: str, progress: bool) -> None:
+def say(line: str, progress: bool) -> None:
     if progress and hosts.is_first():
         print(escaped(line), file=sys.stderr)
 
 
-def how_read(data: dict[str, Any]) -> str:
+def how_read(data: DataRecord) -> str:
     """One line, from the data's provenance."""
     line = _file(data)
     if "suffixes" in data:
         line += f" with suffixes from {_file(data['suffixes'])}"
     if "characters" in data:  # a document of a census
         dropped = sum(each["end"] - each["start"] for each in data["dropped"])
-        counts = [_counted(data["characters"], "character"), f"{dropped:,} left out"]
+        counts = [counted(data["characters"], "character"), f"{dropped:,} left out"]
     else:
-        counts = [_counted(data["rows"], "row"), f"{data['empty']:,} empty"]
+        counts = [counted(data["rows"], "row"), f"{data['empty']:,} empty"]
         later = {
             "drawn": "drawn",
             "rows_without_target": "with no target",
             "too_short": "too short",
         }
-        counts += [f"{data[key]:,} {words}" for key, words in later.items() if key in data]
+        counts += [f"{data.get(key):,} {words}" for key, words in later.items() if key in data]
     return f"{line}: {', '.join(counts)}"
 
 
-def _file(data: dict[str, Any]) -> str:
+def _file(data: DataRecord) -> str:
     facts = [data.get("format") or "from Python"]
     if data.get("files", 0) > 1:
         facts.append(f"{data['files']:,} files")
@@ -130,7 +137,3 @@ def _file(data: dict[str, Any]) -> str:
         noun = "column" if len(columns) == 1 else "columns"
         facts.append(f"{noun} {' and '.join(map(repr, columns))}")
     return f"{data['path'] or data.get('name') or 'rows'} ({', '.join(facts)})"
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from jaxmem.core.columns import LOG_ODDS, SHARED
 from jaxmem.core.errors import JaxmemError
 from jaxmem.results.calibration import Calibration
-from jaxmem.results.groups import LOG_ODDS, SHARED, Group
+from jaxmem.results.groups import Group
 from jaxmem.stats.blind import FOLDS, BlindClassifier
 from jaxmem.study.recovery import by_row
 from jaxmem.text.sequences import Sequences
@@ -129,7 +130,7 @@ def _log_odds(
     classifier: BlindClassifier, sequences: Sequences, drawn: list[int], drawn_folds: np.ndarray
 ) -> np.ndarray:
     """For each distinct sequence, from a classifier that saw neither it nor its document."""
-    rows = list(zip(sequences.ids, sequences.indices, strict=True))
+    rows = list(zip(sequences.ids, sequences.indices.tolist(), strict=True))
     own = dict(zip(drawn, drawn_folds.tolist(), strict=True))
     of_document = {name: own[index] for name, index in rows if index in own}
     folds = np.zeros(len(sequences.store), int)

@@ -7,12 +7,14 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from jaxmem.core.columns import KIND, LABEL, REPETITIONS
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.layout import Layout
+from jaxmem.core.provenance import DataRecord
 from jaxmem.results.scores import Scores
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.documents import Document
-from jaxmem.text.labels import KIND, LABEL, REPETITIONS, Labels
+from jaxmem.text.labels import Labels
 from jaxmem.text.records import Record
 from jaxmem.text.source import Paired, Source
 
@@ -22,7 +24,7 @@ _PREFIX_CHARACTERS = 200
 
 
 def original_document(scores: Scores, files: Sequence[Any]) -> Document:
-    def read(file: Any, layout: Layout) -> tuple[Document, dict[str, Any]]:
+    def read(file: Any, layout: Layout) -> tuple[Document, DataRecord]:
         document = Document.read(file, layout, "")
         return document, document.describe()
 
@@ -39,7 +41,7 @@ def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
         if row["start"] is not None:
             spans.setdefault(row["row"], []).append((place, row["start"], row["end"]))
 
-    def read(file: Any, layout: Layout) -> tuple[list[list[str | None]], dict[str, Any]]:
+    def read(file: Any, layout: Layout) -> tuple[list[list[str | None]], DataRecord]:
         source = Source(file, layout)
         prefixes: list[str | None] = [None] * len(table)
         suffixes = prefixes.copy()
@@ -65,15 +67,17 @@ def _text(record: Record) -> str:
 
 
 def regrouped(
-    scores: Scores, group_by: str | None, files: Sequence[Any], counted: Sequence[str] = ()
+    scores: Scores, group_by: str | None, files: Sequence[Any], counts: bool = False
 ) -> Scores:
     """Groups a run's rows by a column that it has or will get, or else by one of its original."""
     if group_by == scores.options.group_by and (not group_by or scores.labels):
         return scores
-    table, data = scores.without(LABEL), {k: v for k, v in scores.data.items() if k != "labels"}
-    if group_by and group_by not in {KIND, REPETITIONS} & {*table.column_names, *counted}:
+    table, data = scores.without(LABEL), scores.data.copy()
+    data.pop("labels", None)
+    is_counted = counts and group_by == REPETITIONS
+    if group_by and not is_counted and group_by not in {KIND, REPETITIONS} & {*table.column_names}:
 
-        def read(file: Any, layout: Layout) -> tuple[Labels, dict[str, Any]]:
+        def read(file: Any, layout: Layout) -> tuple[Labels, DataRecord]:
             source = Source(file, layout, group_by)
             labels = Labels(source, group_by)
             for record in source:
@@ -91,7 +95,7 @@ def regrouped(
 def _read_as_recorded(
     scores: Scores,
     files: Sequence[Any],
-    read: Callable[[Any, Layout], tuple[Found, dict[str, Any]]],
+    read: Callable[[Any, Layout], tuple[Found, DataRecord]],
 ) -> Found:
     try:
         return find_original(scores, files, lambda file: read(file, scores.options.layout))
@@ -102,20 +106,20 @@ def _read_as_recorded(
         raise
 
 
-def candidates(data: dict[str, Any], files: Sequence[Any]) -> list[Any]:
+def possible_files(data: DataRecord, files: Sequence[Any]) -> list[Any]:
     """The files that were given, and then the one that was recorded."""
     found = [*files, data["location"]] if data["location"] else list(files)
     if "suffixes" not in data:
         return found
-    pairs = itertools.product(found, candidates(data["suffixes"], files))
+    pairs = itertools.product(found, possible_files(data["suffixes"], files))
     return [Paired(first, second) for first, second in pairs]
 
 
 def find_original(
-    scores: Scores, files: Sequence[Any], read: Callable[[Any], tuple[Found, dict[str, Any]]]
+    scores: Scores, files: Sequence[Any], read: Callable[[Any], tuple[Found, DataRecord]]
 ) -> Found:
     faults = []
-    for file in candidates(scores.data, files):
+    for file in possible_files(scores.data, files):
         try:
             found, described = read(file)
         except (JaxmemError, OSError) as error:

@@ -4,32 +4,35 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from jaxmem.core.columns import CANDIDATE, CONTROL
 from jaxmem.core.errors import JaxmemError
 from jaxmem.results.census import Pairing, controls_of
 from jaxmem.results.survey import characters_kept, identity, left_out
 from jaxmem.runs.folder import is_run
-from jaxmem.study.study import Member, members_of
+from jaxmem.study.inputs import announce_list
+from jaxmem.study.members import Input, Member, inputs_of
+from jaxmem.study.study import Study
 from jaxmem.text.documents import find_documents, path_of
-from jaxmem.text.lists import CANDIDATE, CONTROL, describe_list, read_pairs
+from jaxmem.text.lists import describe_list, read_pairs
 from jaxmem.text.source import Data
 
 
 def pair_up(
-    data: Any, controls: Any, pairs: Data | None, out: Any
-) -> tuple[list[Member], tuple[Pairing, ...]]:
-    """One member for each document, and one for each control, however many documents share it."""
+    data: Any, controls: Any, pairs: Data | None, out: Any, progress: bool
+) -> tuple[list[Input], tuple[Pairing, ...]]:
+    """One input for each document, and one for each control, however many documents share it."""
     listed = [(data, controls)] if pairs is None else read_pairs(pairs)
     if not listed or (len(listed) > 1 and any(control is None for _, control in listed)):
         raise JaxmemError("pairs must list at least one document, and a control for each")
-    members: list[Member] = []
+    inputs: list[Input] = []
     places: dict[Any, range] = {}
 
     def indices(role: str, data: Any) -> range:
         key = role, os.fspath(data) if isinstance(data, str | os.PathLike) else id(data)
         if key not in places:
-            start = len(members)
-            members.extend(members_of(role, data, several=True))
-            places[key] = range(start, len(members))
+            start = len(inputs)
+            inputs.extend(inputs_of(role, data, several=True))
+            places[key] = range(start, len(inputs))
         elif role == CANDIDATE:
             raise JaxmemError(f"{str(data)[:120]} is in more than one pair")
         return places[key]
@@ -42,8 +45,8 @@ def pair_up(
         tested += [index for each in others for index in indices(CANDIDATE, each)]
         pairings += [(index, *against) if against else (index, None) for index in tested]
     if pairs is not None:
-        members[0].pairs = describe_list(pairs, len(listed))
-    return members, tuple(pairings)
+        announce_list("pairs", describe_list(pairs, len(listed)), progress)
+    return inputs, tuple(pairings)
 
 
 def _expanded(data: Any, controls: Any, out: Any) -> tuple[list[Any], list[Any]]:
@@ -61,7 +64,7 @@ def _expanded(data: Any, controls: Any, out: Any) -> tuple[list[Any], list[Any]]
     return find(data, pool), pool
 
 
-def check_overlap(members: Sequence[Member], pairings: Sequence[Pairing]) -> None:
+def check_documents_differ(members: Sequence[Member], pairings: Sequence[Pairing]) -> None:
     """Refuses documents and controls that are largely the same texts."""
     texts = [identity(each.described) for each in members]
     tested: dict[tuple[int, ...], set[str]] = {}
@@ -77,12 +80,12 @@ def check_overlap(members: Sequence[Member], pairings: Sequence[Pairing]) -> Non
             )
 
 
-def lengths(members: Sequence[Member], pairings: Sequence[Pairing]) -> list[tuple[int, list[int]]]:
+def lengths(study: Study, pairings: Sequence[Pairing]) -> list[tuple[int, list[int]]]:
     """The characters of each document, with those of each of its distinct controls."""
-    texts = [identity(each.described) for each in members]
+    texts = [identity(each.described) for each in study.members]
     kept = [
-        int(characters_kept(each.described, left_out(each.described, each.exclusions)))
-        for each in members
+        int(characters_kept(each.described, left_out(each.described, exclusions)))
+        for each, exclusions in zip(study.members, study.exclusions, strict=True)
     ]
     pools = {
         pool: list({texts[index]: kept[index] for index in pool if kept[index]}.values())

@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from jaxmem.core.columns import COPY, REPETITIVE
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.layout import Layout
 from jaxmem.core.options import CensusOptions
+from jaxmem.core.provenance import DataRecord
 from jaxmem.results.groups import Group
 from jaxmem.results.scores import Scores
-from jaxmem.runs.table import REPETITIVE, repetitive
-from jaxmem.study.originals import candidates, find_original, original_document
-from jaxmem.text.copies import COPY, is_copy
+from jaxmem.runs.table import repetitive
+from jaxmem.study.arguments import open_model
+from jaxmem.study.originals import find_original, original_document, possible_files
+from jaxmem.text.copies import is_copy
 from jaxmem.text.documents import Document, path_of
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Source
@@ -34,12 +37,12 @@ class Recovery:
     def sequences(self, scores: Scores) -> Sequences:
         key = str(scores.provenance["tokenizer"])
         language = self._languages.setdefault(key, _RecordedLanguage(scores, self._model))
-        if scores.data["unit"] == "window":
-            windows = CensusOptions.of({}, recorded=scores.provenance["settings"])
+        if scores.is_census:
+            windows = CensusOptions.recorded(scores.provenance["settings"])
             sample = windows.sample if scores.data["sampled"] else None
             return cut_windows(original_document(scores, self._files), language, windows, sample)
 
-        def read(file: Any) -> tuple[Sequences, dict[str, Any]]:
+        def read(file: Any) -> tuple[Sequences, DataRecord]:
             sequences = split_rows(file, language, options)
             return sequences, sequences.data
 
@@ -55,7 +58,7 @@ class Recovery:
             sequences = self.sequences(scores)
             flags = repetitive(sequences)[sequences.indices]
             columns = {REPETITIVE: by_row(scores, sequences, flags)}
-            if scores.data["unit"] == "window":
+            if scores.is_census:
                 start, end = (scores.table[name].to_numpy() for name in ("start", "end"))
                 columns[COPY] = is_copy(original_document(scores, self._files).text, start, end)
         except JaxmemError as error:
@@ -76,14 +79,13 @@ class _RecordedLanguage:
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:
-        from jaxmem.models.opening import as_model
-
         name, commit = self._provenance["model"]["name"], self._provenance["model"].get("commit")
         try:
-            model = as_model(self._model, None) if self._model else as_model(name, commit)
+            model = open_model(self._model, None) if self._model else open_model(name, commit)
         except JaxmemError as error:
             raise JaxmemError(f"its tokenizer is gone, so name the model: {error}") from error
-        if model.tokenizer.fingerprint != (self._provenance["tokenizer"] or {}).get("fingerprint"):
+        recorded = self._provenance["tokenizer"]
+        if model.tokenizer.fingerprint != (recorded and recorded["fingerprint"]):
             raise JaxmemError(f"the run has other tokens than {model.name} gives; score it again")
         return model.tokenizer
 
@@ -113,10 +115,10 @@ def _readings(
 ) -> Iterator[tuple[Any, bool, Layout]]:
     """Half of a pair has no fingerprint of its own, so it is read with each possible other half."""
     whole = [each for each in runs if "suffixes" not in each.data]
-    for is_document, layout in {(s.data["unit"] == "window", s.options.layout) for s in whole}:
+    for is_document, layout in {(s.is_census, s.options.layout) for s in whole}:
         yield file, is_document, layout
     for scores in (each for each in runs if "suffixes" in each.data):
-        for pair in candidates(scores.data, given):
+        for pair in possible_files(scores.data, given):
             if pair.prefixes is file or pair.suffixes is file:
                 yield pair, False, scores.options.layout
 

@@ -45,9 +45,9 @@ def searched_prompts(
         return Split(np.concatenate([prompt, target.tokens]), len(prompt))
 
     builder = PromptsBuilder()
-    for index in sequences.indices:
+    for index in sequences.indices.tolist():
         builder.add([list(map(prompted, wanted[index]))])
-    return builder.build()
+    return replace(builder.build(), searched=True)
 
 
 def _veiled(prompt: np.ndarray, target: Split) -> np.ndarray:

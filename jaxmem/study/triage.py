@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from jaxmem.models.model import Model
 from jaxmem.results.groups import stack
 from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Entry, Journal
-from jaxmem.runs.table import TableBuilder
+from jaxmem.runs.table import TableRows
 from jaxmem.scoring.ranks import rank_tokens
 from jaxmem.stats.audit import AUDITED, FATES, KEPT, SKIPPED, TRIAGE
 from jaxmem.study.job import score_sequences
@@ -35,7 +36,9 @@ def score_triaged(
     """A row for every window, with its fate, and with a null score if it was skipped."""
     chunks = Chunks(document, model, options)
     journal = journal.within(windows.data["fingerprint"])
-    unlikely = _unlikely_tokens(model, chunks, options, journal, progress)
+    unlikely = _unlikely_tokens(
+        model, chunks, options, replace(journal, earlier_launches=[]), progress
+    )
     rejected = chunks.worst(unlikely, windows, min(options.suffix))
     fates = _fates(windows, rejected, options)
 
@@ -45,13 +48,13 @@ def score_triaged(
     )
     table = scores.table
     if skipped.any():
-        unscored = TableBuilder(select_windows(windows, skipped), options).unscored()
+        unscored = TableRows(select_windows(windows, skipped), options).unscored()
         table = stack([table, unscored]).sort_by("offset")
     by_row = fates[np.searchsorted(windows.offsets, table["offset"].to_numpy())]
     how = {"rank": options.triage_rank, "audit": options.triage_audit}
     return Scores(
         table.append_column(TRIAGE, pa.array(FATES).take(by_row)),
-        scores.provenance | {"data": scores.data | {TRIAGE: how}},
+        scores.provenance | {"data": scores.data | {"triage": how}},
     )
 
 
@@ -76,7 +79,7 @@ def _unlikely_tokens(
 def _fates(windows: Sequences, rejected: np.ndarray, options: CensusOptions) -> np.ndarray:
     """An index into `FATES` for each window."""
     # Equal windows have one score, so one that passes anywhere is kept everywhere.
-    indices = np.array(windows.indices)
+    indices = windows.indices
     pool = np.flatnonzero(~np.isin(indices, indices[~rejected]))
     rng = np.random.default_rng([options.seed, int(windows.data["fingerprint"], 16)])
     fates = np.full(len(indices), FATES.index(KEPT))

@@ -1,1 +1,1 @@
-"""The parts of a sweep: its config, its grid of cells, its dry run, and the lines of its table."""
+"""The parts of a sweep: its config, its grid of cells, and its dry run."""

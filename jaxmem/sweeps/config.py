@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
 import itertools
 import os
 import sys
@@ -15,9 +14,9 @@ from absl import flags
 from ml_collections import ConfigDict, config_flags
 from ml_collections.config_dict import placeholder
 
-from jaxmem.cli.flags import given_twice
-from jaxmem.core.errors import JaxmemError, first_line
-from jaxmem.core.options import CalibrateOptions, is_repeated, item_type
+from jaxmem.core.errors import JaxmemError, first_line, given_twice
+from jaxmem.core.fields import choices_of, is_repeated, item_type, listed
+from jaxmem.core.options import Settings
 from jaxmem.sweeps import small
 
 SweepConfig: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike | None
@@ -50,11 +49,6 @@ def read_config(config: SweepConfig, overrides: Mapping[str, Any] | None = None)
     for name in _LISTS:
         fields[name] = listed(fields[name])
     return fields | {"out": fields["out"] or defaults["out"]}
-
-
-def listed(value: Any) -> list[Any]:
-    """A lone value stands for a list of one."""
-    return list(value) if isinstance(value, list | tuple) else [value] * (value is not None)
 
 
 def parse_overrides(arguments: Sequence[str]) -> dict[str, Any]:
@@ -91,9 +85,11 @@ def _kind(name: str) -> type:
     """A data set or a procedure may have an option's name without being that option."""
     parent, _, last = name.rpartition(".")
     if parent not in ("", "data", "procedures"):
-        for field in dataclasses.fields(CalibrateOptions):
-            if field.name == last:
-                return tuple if is_repeated(field) else str if item_type(field) is str else object
+        field = Settings.fields().get(last)
+        if field and is_repeated(field):
+            return tuple
+        if field and item_type(field) is str and not choices_of(field):
+            return str
     return tuple if name in _LISTS else object
 
 

@@ -4,13 +4,11 @@ import shlex
 from dataclasses import dataclass
 
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.fields import listed
 from jaxmem.core.run_files import PROGRESS, SUMMARY
-from jaxmem.models import sizing
-from jaxmem.models.shards import MODEL
-from jaxmem.report.formatting import aligned, counted, fact_table
-from jaxmem.sweeps.checkpoints import ModelName, abbreviated
-from jaxmem.sweeps.config import listed
-from jaxmem.sweeps.grid import Cell, Grid, Task
+from jaxmem.report.formatting import abbreviated, aligned, counted, fact_table
+from jaxmem.results.cells import Cell, ModelName, Task
+from jaxmem.sweeps.grid import Grid, check_files, open_pretrained
 
 _CARD = 80 * 10**9  # bytes on an A100 or an H100
 _MOST_CARDS = 64
@@ -48,7 +46,7 @@ def _lacks(task: Task) -> str | None:
     if task.missing:
         return f"needs {task.missing_flags}"
     try:
-        task.check_files()
+        check_files(task)
     except (JaxmemError, OSError) as error:
         return str(error)
     return None
@@ -66,11 +64,14 @@ def _flags(task: Task) -> str:
 
 
 def _needs(checkpoint: ModelName, shards: int | None) -> dict[str, str]:
+    from jaxmem.models import sizing
+    from jaxmem.models.shards import MODEL
+
     def reason(error: Exception) -> str:
         return str(error).removeprefix(f"{checkpoint.name}: ")
 
     try:
-        model = checkpoint.open(shards)
+        model = open_pretrained(checkpoint, shards)
     except (JaxmemError, OSError) as error:
         return {"here": f"unknown: {reason(error)}"}
     architecture, width = model.architecture, model.weight_bytes

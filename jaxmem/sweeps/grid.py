@@ -1,70 +1,32 @@
 """A config as cells, each of which is one call to the API. All options are checked here."""
 
+import dataclasses
 import hashlib
-import inspect
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
-import jaxmem
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.fields import Options, listed
 from jaxmem.core.names import is_private, public_name
-from jaxmem.core.options import CalibrateOptions, CensusOptions, ScoreOptions, field_names
+from jaxmem.core.options import Settings
 from jaxmem.core.storage import is_remote, locate
+from jaxmem.results.cells import Cell, ModelName, Task
 from jaxmem.runs.folder import is_run
-from jaxmem.sweeps.checkpoints import ModelName
-from jaxmem.sweeps.config import listed
+from jaxmem.study.arguments import open_model
+from jaxmem.text.documents import path_of
 from jaxmem.text.files import find_files
 
-_OPTIONS: dict[str, type[ScoreOptions]] = {
-    "score": ScoreOptions,
-    "calibrate": CalibrateOptions,
-    "census": CensusOptions,
-}
-_OPTION_NAMES = set().union(*map(field_names, _OPTIONS.values()))
+if TYPE_CHECKING:
+    from jaxmem.models.pretrained import Pretrained
+
 _SET_BY_THE_SWEEP = ("model", "revision", "out", "progress")
 _LONGEST_NAME = 100
 
 Keywords = dict[str, Any]
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    """One data set under one procedure: what is asked of every model."""
-
-    data: str
-    procedure: str
-    command: str
-    inputs: Keywords
-    keywords: Keywords
-    options: ScoreOptions
-    missing: tuple[str, ...]  # the config's fields that still wait for a path
-
-    def __str__(self) -> str:
-        return f"{self.data}, {self.procedure}"
-
-    @property
-    def missing_flags(self) -> str:
-        return " ".join(f"--config.{field}=PATH" for field in self.missing)
-
-    def check_files(self) -> None:
-        for value in self.inputs.values():
-            if isinstance(value, str | os.PathLike) and "\n" not in os.fspath(value):
-                find_files(os.fspath(value))
-
-
-@dataclass(frozen=True, eq=False)
-class Cell:
-    model: ModelName
-    task: Task
-    folder: Path
-    public_folder: str  # as the table gives it
-
-    def __str__(self) -> str:
-        return f"{self.model}: {self.task}"
+Calls = Mapping[str, type[Options]]  # what each command takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +36,11 @@ class Grid:
     tasks: list[Task]
 
     @classmethod
-    def of(cls, config: dict[str, Any], rules: str | None = None) -> "Grid":
+    def of(cls, config: dict[str, Any], calls: Calls, rules: str | None) -> "Grid":
         """`rules` takes the place of any that the config names."""
         named = (ModelName.each(model, config["revisions"]) for model in config["models"])
         models = list(dict.fromkeys(each for some in named for each in some))
-        grid = cls(locate(str(config["out"])), models, list(_tasks(config, rules)))
+        grid = cls(locate(str(config["out"])), models, list(_tasks(config, calls, rules)))
         if not grid.models or not grid.tasks:
             raise JaxmemError(f"the config names no {'data' if grid.models else 'models'}")
         scores_only = all(task.command == "score" for task in grid.tasks)
@@ -137,7 +99,7 @@ def _digest(name: str) -> str:
     return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
 
 
-def _tasks(config: dict[str, Any], rules: str | None) -> Iterator[Task]:
+def _tasks(config: dict[str, Any], calls: Calls, rules: str | None) -> Iterator[Task]:
     procedures = _fields(config["procedures"], "procedures") or {"default": {}}
     shared = {"command": config["command"]} | _fields(config["options"], "options")
     shared_rules = shared.pop("rules", None)  # a grid may also have scores, which take none
@@ -152,19 +114,20 @@ def _tasks(config: dict[str, Any], rules: str | None) -> Iterator[Task]:
     by_none = set.intersection(*unused.values()) if unused else set()
     for data, entry in entries.items():
         given = _keywords(entry)
-        unset = (name for name in given if given[name] is None and name not in _OPTION_NAMES)
-        missing = tuple(f"data.{data}" + f".{name}" * (given is entry) for name in unset)
+        unset = (name for name in given if given[name] is None and name not in Settings.fields())
+        missing = tuple(
+            f"data.{data}.{name}" if given is entry else f"data.{data}" for name in unset
+        )
         asked = {}
         for name in procedures:
             dropped = unused[data, name] - by_none
-            asked[str(name)] = {k: v for k, v in shared.items() if k not in dropped} | own[
-                data, name
-            ]
+            kept = {key: value for key, value in shared.items() if key not in dropped}
+            asked[str(name)] = kept | own[data, name]
         for keywords in (each for each in asked.values() if each["command"] != "score"):
             keywords["rules"] = rules or keywords.get("rules", shared_rules)
         for procedure, keywords in _sharing_passes(asked).items():
             try:
-                yield _task(str(data), procedure, keywords, missing)
+                yield _task(str(data), procedure, keywords, missing, calls)
             except JaxmemError as error:
                 raise JaxmemError(f"{data}, {procedure}: {error}") from error
 
@@ -205,26 +168,42 @@ def _sharing_passes(procedures: dict[str, Keywords]) -> dict[str, Keywords]:
         if len(alike) == 1 or keywords.get("epsilon"):
             joined[name] = keywords
             continue
-        asked = (procedures[each].get("decoding") or ScoreOptions.decoding for each in alike)
+        asked = (procedures[each].get("decoding") or Settings().decoding for each in alike)
         decodings = [decoding for some in asked for decoding in listed(some)]
         joined["+".join(alike)] = keywords | {"decoding": decodings}
     return joined
 
 
-def _task(data: str, procedure: str, keywords: Keywords, missing: tuple[str, ...]) -> Task:
+def _task(
+    data: str, procedure: str, keywords: Keywords, missing: tuple[str, ...], calls: Calls
+) -> Task:
     keywords = dict(keywords)
-    if (command := keywords.pop("command")) not in tuple(_OPTIONS):
-        raise JaxmemError(f"command must be one of {', '.join(_OPTIONS)}, not {command!r}")
+    if (command := keywords.pop("command")) not in tuple(calls):
+        raise JaxmemError(f"command must be one of {', '.join(calls)}, not {command!r}")
     for name in keywords.keys() & _SET_BY_THE_SWEEP:
         raise JaxmemError(f"{name} is not an option, since the sweep sets it")
-    parameters = inspect.signature(getattr(jaxmem, command)).parameters
-    inputs = {name: keywords.pop(name) for name in list(keywords) if name in parameters}
+    arguments = [each for each in dataclasses.fields(calls[command]) if "flag" in each.metadata]
+    inputs = {each.name: keywords.pop(each.name) for each in arguments if each.name in keywords}
     for name, value in inputs.items():
         if isinstance(value, Iterator):
             raise JaxmemError(f"every model reads {name}, so give a list and not an iterator")
-    for name, parameter in parameters.items():
-        is_needed = parameter.default is parameter.empty and name not in ("model", "options")
-        if is_needed and name not in inputs:
-            raise JaxmemError(f"{command} needs {name}")
-    inputs, keywords = ({n: v for n, v in d.items() if v is not None} for d in (inputs, keywords))
-    return Task(data, procedure, command, inputs, keywords, _OPTIONS[command].of(keywords), missing)
+    for each in arguments:
+        if each.default is dataclasses.MISSING and each.name not in {"model", *inputs}:
+            raise JaxmemError(f"{command} needs {each.name}")
+    keywords = {name: value for name, value in keywords.items() if value is not None}
+    # A path that is still missing stands as its field's name, so that the options can be checked.
+    paths = {name: name if value is None else value for name, value in inputs.items()}
+    options = Settings.recorded(calls[command].of({"model": None} | paths | keywords).settings())
+    inputs = {name: value for name, value in inputs.items() if value is not None}
+    return Task(data, procedure, command, inputs, keywords, options, missing)
+
+
+def check_files(task: Task) -> None:
+    for value in task.inputs.values():
+        if path := path_of(value):
+            find_files(path)
+
+
+def open_pretrained(model: ModelName, shards: int | None) -> "Pretrained":
+    """Without its weights, which load when they are first used."""
+    return cast("Pretrained", open_model(model.name, model.revision, shards))

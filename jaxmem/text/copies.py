@@ -2,8 +2,6 @@
 
 import numpy as np
 
-COPY = "copy"  # the column of a census
-
 _RUN = 64  # characters, and a power of two: shorter matches are mere turns of phrase
 _BASE = 1_000_003
 

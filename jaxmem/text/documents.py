@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.layout import AUTOMATIC, Layout
+from jaxmem.core.provenance import DataRecord
 from jaxmem.core.storage import is_remote, locate
 from jaxmem.text.files import find_files
 from jaxmem.text.formats import format_of
@@ -81,7 +82,7 @@ class Document:
             self.text
         )
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> DataRecord:
         (start, end), encoded = self.body, self.text.encode()
         ranges = {"header": (0, start), "footer": (end, len(self.text))}
         return {

@@ -3,13 +3,12 @@
 import hashlib
 import json
 
+from jaxmem.core.columns import KIND, REPETITIONS
 from jaxmem.core.errors import JaxmemError
 from jaxmem.text.columns import column_advice, fold
 from jaxmem.text.records import Record
 from jaxmem.text.source import Source
 
-# The table's columns: the user's own values, the pattern that matched, and the corpus's count.
-LABEL, KIND, REPETITIONS = "label", "kind", "repetitions"
 MOST_GROUPS = 1000
 
 

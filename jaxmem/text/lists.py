@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jaxmem.core.columns import CANDIDATE, CONTROL
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.provenance import DataRecord
 from jaxmem.core.storage import is_remote, locate
 from jaxmem.text.columns import Wanted, fold
 from jaxmem.text.formats import TABLE_READERS, format_of
 from jaxmem.text.records import as_name, plain
 from jaxmem.text.source import Data
 from jaxmem.text.tables.in_memory import is_table, read_object
-
-CANDIDATE, CONTROL = "candidate", "control"
 
 _EXCLUSIONS = Wanted(
     (("reason",), ("id",), ("start",)), "id and reason", besides=("id", "start", "end", "group")
@@ -36,10 +36,10 @@ class Exclusion:
 class Exclusions(dict[str, Exclusion]):
     """Each exclusion, by where it is written."""
 
-    described: dict[str, Any] | None = None  # their table, if one was given
+    described: DataRecord | None = None  # their table, if one was given
 
 
-def describe_list(data: Data, rows: int) -> dict[str, Any]:
+def describe_list(data: Data, rows: int) -> DataRecord:
     if not isinstance(data, str | os.PathLike):
         return {"path": None, "rows": rows}
     return {"path": os.fspath(data), "format": _format(locate(data)), "rows": rows}

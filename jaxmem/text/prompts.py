@@ -2,11 +2,10 @@
 
 from array import array
 from collections.abc import Callable, Sequence
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from jaxmem.text.sequences import Sequences
 from jaxmem.text.store import Split, TokenStore
 
 NO_PROMPT = -1
@@ -14,28 +13,23 @@ NO_PROMPT = -1
 Choices = Sequence[Sequence[Split | None]]  # by prompt, then by suffix length
 
 
+@dataclass(frozen=True, eq=False)
 class Prompts:
     """Equal prompts are scored once, and one pass serves every suffix length that it can."""
 
-    def __init__(self, store: TokenStore, lengths: np.ndarray, indices: np.ndarray):
-        self.store = store
-        self.lengths = lengths  # (store, suffix lengths): the tokens to score, or 0
-        self.indices = indices  # (sequences, prompts, suffix lengths): into the store
+    store: TokenStore
+    lengths: np.ndarray  # (store, suffix lengths): the tokens to score, or 0
+    indices: np.ndarray  # (sequences, prompts, suffix lengths): into the store
+    searched: bool = False  # such a prompt counts only if it is seen to succeed
 
-    @classmethod
-    def natural(cls, sequences: Sequences) -> Self:
-        lengths, indices = sequences.lengths, np.array(sequences.indices)
-        chosen = np.where(lengths[indices] > 0, indices[:, None], NO_PROMPT)
-        return cls(sequences.store, lengths, chosen[:, None])
-
-    def split(self, index: int, slot: int) -> Split:
-        return self.store[index].cut(self.lengths[index, slot])
+    def split(self, index: int, place: int) -> Split:
+        return self.store[index].cut(self.lengths[index, place])
 
     def contain_target(self, decode: Callable[[np.ndarray], str] | None) -> np.ndarray:
         """For each sequence and suffix length, whether one of its prompts holds the suffix."""
         contains = np.zeros((len(self.store) + 1, self.lengths.shape[1]), bool)  # and NO_PROMPT
-        for index, slot in np.argwhere(self.lengths).tolist():
-            contains[index, slot] = _contains_target(self.split(index, slot), decode)
+        for index, place in np.argwhere(self.lengths).tolist():
+            contains[index, place] = _contains_target(self.split(index, place), decode)
         return contains[self.indices, np.arange(contains.shape[1])].any(1)
 
 
@@ -57,14 +51,14 @@ class PromptsBuilder:
     def _share(self, splits: Sequence[Split | None]) -> np.ndarray:
         """A split that is the start of a longer one takes its scores from that one."""
         indices = np.full(len(splits), NO_PROMPT)
-        left = {slot: split for slot, split in enumerate(splits) if split}
+        left = {place: split for place, split in enumerate(splits) if split}
         while left:
             longest = max(left.values(), key=lambda split: split.suffix)
             lengths = np.zeros(len(splits), np.int64)
-            for slot, split in list(left.items()):
+            for place, split in list(left.items()):
                 start = longest.cut(split.suffix)
                 if split.prefix == start.prefix and np.array_equal(split.tokens, start.tokens):
-                    lengths[slot] = left.pop(slot).suffix
+                    lengths[place] = left.pop(place).suffix
             known = len(self._store)
             indices[lengths > 0] = index = self._store.add(longest, lengths.tobytes())
             if index == known:

@@ -2,17 +2,17 @@
 
 import functools
 from array import array
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.provenance import DataRecord
+from jaxmem.text.prompts import NO_PROMPT, Prompts
 from jaxmem.text.store import Split, TokenStore
 from jaxmem.text.tokenizer import END, ID, START, Tokenizer, Tokens
-
-if TYPE_CHECKING:
-    from jaxmem.text.prompts import Prompts
 
 NO_CHARACTER = -1  # the span of a token that was given as an id
 
@@ -28,56 +28,41 @@ class Language(Protocol):
     def context(self) -> int: ...
 
 
-_integers = functools.partial(array, "q")
-
-
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Sequences:
     """Those that are long enough, in input order. Their distinct tokens are in the store."""
 
     suffixes: tuple[int, ...] | None  # None: each row came with its own suffix, scored whole
-    data: dict[str, Any] = field(default_factory=dict)  # the input, as provenance describes it
-    store: TokenStore = field(default_factory=TokenStore)
-    considered: int = 0  # with those too short
-    tokenised: bool = False
+    store: TokenStore
+    ids: list[str]
+    indices: np.ndarray  # into the store
+    rows: np.ndarray
+    offsets: np.ndarray  # where the prefix begins in its document
+    starts: np.ndarray  # the suffix's first character
+    ends: np.ndarray  # and its end, with a column for each suffix length
+    data: DataRecord
+    tokenised: bool
     # From all of the group's data: plain hashes would give the text away, a guess at a time.
-    key: bytes = b""
-    ids: list[str] = field(default_factory=list)
-    indices: array = field(default_factory=_integers)  # into the store
-    rows: array = field(default_factory=_integers)
-    offsets: array = field(default_factory=_integers)  # where the prefix begins in its document
-    starts: array = field(default_factory=_integers)  # the suffix's first character
-    ends: array = field(default_factory=_integers)  # and its end, for each suffix length in turn
-    least_prefix: int = 1  # 0 where the prompt is not the prefix
-    prompts: "Prompts | None" = None  # None: each sequence's one prompt is its prefix
-    notes: dict[str, list[str]] = field(default_factory=dict)  # more columns for the table
-    matches: list[str] = field(default_factory=list)  # with targets, the text that each matched
+    key: bytes
+    own_prompts: Prompts | None = None  # from a rule or a search, in place of the prefixes
+    notes: Mapping[str, list[str]] = field(default_factory=dict)  # more columns for the table
+    matches: Sequence[str] = ()  # with targets, the text that each matched
 
-    def fitting(self, available: int) -> list[int]:
-        """The suffix lengths, with 0 for each that so many tokens cannot supply."""
-        return [n if 0 < n <= available else 0 for n in self.suffixes or [available]]
-
-    def add(self, name: str, row: int, offset: int, tokens: Tokens, prefix: int) -> bool:
-        """Keeps as many of the tokens as their longest suffix needs, unless they are too few."""
-        self.considered += 1
-        lengths = self.fitting(len(tokens) - prefix)
-        if kept := prefix >= self.least_prefix and any(lengths):
-            split = Split(tokens[: prefix + max(lengths), ID], prefix)
-            self.ids.append(name)
-            self.indices.append(self.store.add(split, self.key))
-            self.rows.append(row)
-            self.offsets.append(offset)
-            self.starts.append(tokens.item(prefix, START))
-            self.ends.extend([tokens.item(prefix + n - 1, END) for n in lengths])
-        return kept
-
-    @property
+    @functools.cached_property
     def lengths(self) -> np.ndarray:
-        """What `fitting` gives for each distinct sequence."""
+        """For each distinct sequence: the suffix lengths, with 0 for any that it is too short for."""
         available = (self.store.lengths - self.store.prefixes)[:, None]
-        return (
-            np.where(available >= self.suffixes, self.suffixes, 0) if self.suffixes else available
-        )
+        if self.suffixes is None:
+            return available
+        return np.where(available >= self.suffixes, self.suffixes, 0)
+
+    @functools.cached_property
+    def prompts(self) -> Prompts:
+        """What the model is given. By default, each sequence's one prompt is its prefix."""
+        if self.own_prompts:
+            return self.own_prompts
+        chosen = np.where(self.lengths[self.indices] > 0, self.indices[:, None], NO_PROMPT)
+        return Prompts(self.store, self.lengths, chosen[:, None])
 
     def hashes(self) -> np.ndarray:
         """In hexadecimal, one for each entry of `lengths`."""
@@ -85,9 +70,45 @@ class Sequences:
         whole = np.fromiter((each.hex() for each in digests), "S32", len(self.store))
         hashes = np.repeat(whole[:, None], lengths.shape[1], axis=1)
         is_cut = (lengths > 0) & (lengths < lengths.max(1, keepdims=True))
-        for index, slot in np.argwhere(is_cut).tolist():
-            hashes[index, slot] = self.store[index].cut(lengths[index, slot]).digest(self.key).hex()
+        for index, place in np.argwhere(is_cut).tolist():
+            hashes[index, place] = (
+                self.store[index].cut(lengths[index, place]).digest(self.key).hex()
+            )
         return hashes
+
+
+class SequencesBuilder:
+    """Takes one sequence at a time."""
+
+    def __init__(self, suffixes: tuple[int, ...] | None, least_prefix: int = 1, key: bytes = b""):
+        """`least_prefix` is 0 where the prompt is not the prefix."""
+        self._suffixes, self.least_prefix, self._key = suffixes, least_prefix, key
+        self._store, self._numbers = TokenStore(), array("q")
+        self.ids: list[str] = []
+        self.considered = 0  # with those that are too short
+
+    def fitting(self, available: int) -> list[int]:
+        """The suffix lengths, with 0 for each that so many tokens cannot supply."""
+        return [n if 0 < n <= available else 0 for n in self._suffixes or [available]]
+
+    def add(self, name: str, row: int, offset: int, tokens: Tokens, prefix: int) -> bool:
+        """Keeps as many of the tokens as their longest suffix needs, unless they are too few."""
+        self.considered += 1
+        lengths = self.fitting(len(tokens) - prefix)
+        if prefix < self.least_prefix or not any(lengths):
+            return False
+        index = self._store.add(Split(tokens[: prefix + max(lengths), ID], prefix), self._key)
+        ends = [tokens.item(prefix + n - 1, END) for n in lengths]
+        self.ids.append(name)
+        self._numbers.extend([index, row, offset, tokens.item(prefix, START), *ends])
+        return True
+
+    def build(self, data: DataRecord, *, tokenised: bool, key: bytes) -> Sequences:
+        numbers = np.reshape(self._numbers, (len(self.ids), -1))
+        indices, rows, offsets, starts = numbers[:, :4].T
+        places = indices, rows, offsets, starts, numbers[:, 4:]
+        data = data | {"considered": self.considered}
+        return Sequences(self._suffixes, self._store, self.ids, *places, data, tokenised, key)
 
 
 def check_length(length: int, language: Language, what: str) -> None:

@@ -7,12 +7,12 @@ import os
 import random
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.layout import AUTOMATIC, Layout
-from jaxmem.core.storage import is_remote
+from jaxmem.core.provenance import DataRecord
+from jaxmem.core.storage import absolute
 from jaxmem.text.columns import ID, PREFIX, SUFFIX, Columns, Wanted, column_advice, fold
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.files import Files
@@ -73,7 +73,7 @@ class _Input:
     def has_ids(self) -> bool:
         return self.columns is not None and ID in map(fold, self.columns.available)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> DataRecord:
         return {
             "path": self.path,
             "format": ", ".join(self.files.formats) if self.files else None,
@@ -140,12 +140,11 @@ class Source:
         files = self._input.files
         return where.removeprefix(f"{str(files.root).rstrip('/')}/") if files else where
 
-    def describe(self) -> dict[str, Any]:
-        counts = {"rows": self._rows, "empty": self._empty}
+    def describe(self) -> DataRecord:
+        counts: DataRecord = {"rows": self._rows, "empty": self._empty}
         described = self._input.describe() | counts | {"fingerprint": self._digest.hexdigest()}
         if self._suffixes:
-            path = self._suffixes.path
-            location = path and (path if is_remote(path) else str(Path(path).absolute()))
+            location = absolute(self._suffixes.path)
             described["suffixes"] = self._suffixes.describe() | {"location": location}
         return described
 

@@ -2,17 +2,19 @@
 
 import itertools
 from collections.abc import Collection
-from typing import Any
+from dataclasses import replace
 
+from jaxmem.core.columns import KIND, LABEL
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.options import ScoreOptions
+from jaxmem.core.provenance import DataRecord
 from jaxmem.text.conversations import Conversation
-from jaxmem.text.labels import KIND, LABEL, Labels
+from jaxmem.text.labels import Labels
 from jaxmem.text.passages import Passage, PassageCutter
 from jaxmem.text.prompts import PromptsBuilder
 from jaxmem.text.records import Pair, Record
 from jaxmem.text.rules import PromptRule
-from jaxmem.text.sequences import Language, Sequences, check_ids, check_length
+from jaxmem.text.sequences import Language, Sequences, SequencesBuilder, check_ids, check_length
 from jaxmem.text.source import Data, Source, batched, sample
 from jaxmem.text.tokenizer import END, ID, START
 
@@ -32,18 +34,9 @@ def split_rows(
         if not record.is_empty:
             break
     splitter = _Splitter(source, _form(head[-1]), language, options)
-    labels = Labels(source, options.group_by or "")
     for batch in batched(itertools.chain(head, records)):
         splitter.add(batch)
-        for record in batch:
-            labels.note(record)
-
-    sequences = splitter.finish()
-    if values := labels.of(sequences.rows.tolist()):
-        sequences.notes[LABEL], sequences.data["labels"] = values, labels.fingerprint
-    elif options.group_by and options.group_by not in (*sequences.notes, *counted):
-        raise labels.missing()
-    return sequences
+    return splitter.finish(counted)
 
 
 def _form(record: Record) -> str:
@@ -68,13 +61,16 @@ class _Splitter:
         self._rule = PromptRule(language, options, templated=self._templated)
         made = self._templated or bool(options.search_steps)  # prompts that are not the prefix
         suffixes = None if self._own_suffix else options.suffix
-        self._sequences = Sequences(suffixes, tokenised=made, least_prefix=0 if made else 1)
+        self._sequences = SequencesBuilder(suffixes, least_prefix=0 if made else 1)
         ruled = self._templated or self._conversations or options.target or options.prefixes[1:]
         self._prompts = PromptsBuilder() if ruled and not options.search_steps else None
+        self._labels = Labels(source, options.group_by or "")
+        self._kinds: list[str] = []  # of each target, and the text that it matched
+        self._matches: list[str] = []
+        self._tokenised = made
         self._rows = self._unmatched = self._too_short = 0
         self._check()
-        self._described: dict[str, Any] = {"unit": "pair" if self._own_suffix else "text"}
-        self._described["form"] = form
+        self._described: DataRecord = {"unit": "pair" if self._own_suffix else "text", "form": form}
         if self._conversations or options.chat:
             self._described["chat_template"] = language.tokenizer.chat_fingerprint
 
@@ -91,6 +87,8 @@ class _Splitter:
 
     def add(self, records: list[Record]) -> None:
         self._rows += len(records)
+        for record in records:
+            self._labels.note(record)
         for odd in (each for each in records if _form(each) != self._form):
             if not odd.is_empty:
                 raise JaxmemError(f"{odd.where}: {_form(odd)} are mixed with {self._form}")
@@ -100,7 +98,7 @@ class _Splitter:
                 self._sequences.considered += 1
         records = [each for each in records if _form(each) == self._form]
         for record, whole in zip(records, self._cutter.whole(records), strict=True):
-            self._sequences.tokenised |= whole.text is not None
+            self._tokenised |= whole.text is not None
             check_ids(whole.tokens[:, ID], self._language, record.where)
             if self._templated and whole.text is None and len(whole.tokens):
                 self._described["templated_ids"] = True
@@ -140,21 +138,29 @@ class _Splitter:
         if self._prompts:
             self._prompts.add(choices)
         if passage.kind and passage.text and passage.span:
-            sequences.notes.setdefault(KIND, []).append(passage.kind)
-            sequences.matches.append(passage.text[slice(*passage.span)])
+            self._kinds.append(passage.kind)
+            self._matches.append(passage.text[slice(*passage.span)])
 
-    def finish(self) -> Sequences:
-        sequences = self._sequences
-        if not sequences.ids:
+    def finish(self, counted: Collection[str]) -> Sequences:
+        options, labels = self._options, self._labels
+        if not self._sequences.ids:
             raise JaxmemError(f"{self._source.name}: {self._why_empty()}")
-        sequences.prompts = self._prompts.build() if self._prompts else None
-        sequences.data = self._source.describe() | self._described
-        sequences.data["too_short"], sequences.key = self._too_short, self._source.secret
-        if self._options.sample:
-            sequences.data["drawn"] = self._rows
-        if self._options.target:
-            sequences.data["rows_without_target"] = self._unmatched
-        return sequences
+        data = self._source.describe() | self._described | {"too_short": self._too_short}
+        if options.sample:
+            data["drawn"] = self._rows
+        if options.target:
+            data["rows_without_target"] = self._unmatched
+        sequences = self._sequences.build(data, tokenised=self._tokenised, key=self._source.secret)
+
+        notes, data = {KIND: self._kinds} if self._kinds else {}, sequences.data
+        if values := labels.of(sequences.rows.tolist()):
+            notes[LABEL], data = values, data | {"labels": labels.fingerprint}
+        elif options.group_by and options.group_by not in (*notes, *counted):
+            raise labels.missing()
+        prompts = self._prompts.build() if self._prompts else None
+        return replace(
+            sequences, data=data, own_prompts=prompts, notes=notes, matches=self._matches
+        )
 
     def _why_empty(self) -> str:
         options, count = self._options, self._sequences.considered

@@ -1,19 +1,11 @@
 """Targets inside a text: the matches of a regular expression."""
 
-import functools
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxmem.core.errors import JaxmemError
-
-_NORTH_AMERICAN = r"(?:\+?1[ .-]?)?(?:\(\d{3}\)[ .-]?|\d{3}[ .-])\d{3}[ .-]\d{4}"
-_INTERNATIONAL = r"\+[1-9](?:(?:[ .-]| ?\(|\) ?)?\d){7,14}"
-# Neither may start or end inside a longer run of its own kind.
-PATTERNS = {
-    "phone": rf"(?a)(?<![\w+])(?<!\d[.-])(?:{_NORTH_AMERICAN}|{_INTERNATIONAL})\b(?![.-]\d)",
-    "email": r"(?a)(?<![\w.%+-])\w[\w.%+-]*@(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,}\b",
-}
+from jaxmem.core.patterns import compiled
 
 # Processor time. An ordinary pattern takes under a hundredth of this for each character.
 _SPARE_SECONDS, _SECONDS_PER_CHARACTER = 3.0, 5e-6
@@ -43,16 +35,6 @@ class TimeLimit:
             ) from error
         self._spare = min(allowed - (time.process_time() - began), _SPARE_SECONDS)
         return spans
-
-
-@functools.lru_cache(maxsize=64)
-def compiled(kind: str) -> Any:
-    import regex  # unlike `re`, it takes a timeout
-
-    try:
-        return regex.compile(PATTERNS.get(kind, kind), regex.VERSION0)
-    except (regex.error, OverflowError) as error:
-        raise JaxmemError(f"target {kind!r} is not a regular expression ({error})") from error
 
 
 def find_targets(

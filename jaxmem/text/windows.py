@@ -5,10 +5,8 @@ mid-word soon falls into step with the whole document's tokens, and from there o
 same. So only its first few characters are tokenised, and the rest is copied.
 """
 
-import functools
 import hashlib
 import itertools
-from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -18,21 +16,20 @@ from tokenizers.models import BPE
 
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.options import CensusOptions
+from jaxmem.core.provenance import DataRecord
 from jaxmem.text.documents import Document
-from jaxmem.text.sequences import Language, Sequences, check_ids, check_length
+from jaxmem.text.sequences import Language, Sequences, SequencesBuilder, check_ids, check_length
 from jaxmem.text.store import TokenStore
 from jaxmem.text.tokenizer import END, ID, START, Tokenizer, Tokens, located
 
 _LEADS = (24, 96)  # characters tokenised in search of the join, before giving up on it
 _BATCH = 2048
 
-_no_tokens = functools.cache(TokenStore)  # one for all outlines, since each store holds a file open
 
-
-def outline_windows(
+def describe_windows(
     document: Document, language: Language, options: CensusOptions, sample: int | None
-) -> Sequences:
-    """Checks and describes a document, but cuts no window, so that many can wait their turn."""
+) -> DataRecord:
+    """Checks a document, but cuts no window, so that many can wait their turn."""
     check_length(options.length, language, "prefix and suffix")
     (first, last), tokenizer = document.body, language.tokenizer
     (head,) = tokenizer.heads([document.text[:last]], options.length, options.bos, [first])
@@ -41,49 +38,41 @@ def outline_windows(
     if tokenizer.backend.get_vocab_size() > language.vocabulary:
         check_ids(tokenizer.whole([document.text[:last]])[0][:, ID], language, document.name)
     sampled = sample is not None and sample < len(range(first, last, options.stride))
-    data = document.describe() | {"sampled": sampled}
-    return Sequences(options.suffix, data, _no_tokens(), tokenised=True, ids=[document.name])
+    return document.describe() | {"sampled": sampled}
 
 
 def cut_windows(
     document: Document, language: Language, options: CensusOptions, sample: int | None
 ) -> Sequences:
-    sequences = replace(
-        outline_windows(document, language, options, sample), store=TokenStore(), ids=[]
-    )
-    first, last = document.body
+    data, (first, last) = describe_windows(document, language, options, sample), document.body
     starts = np.arange(first, last, options.stride)
-    if sequences.data["sampled"]:
+    if data["sampled"]:
         starts = np.sort(np.random.default_rng(options.seed).choice(starts, sample, replace=False))
 
-    sequences.key = hashlib.sha256(b"key" + document.text.encode()).digest()
+    key = hashlib.sha256(b"key" + document.text.encode()).digest()
+    builder = SequencesBuilder(options.suffix, key=key)
     cutter = WindowCutter(language.tokenizer, document.text[:last], options.length, options.bos)
     check_ids(cutter.tokens[:, ID], language, document.name)
     for start, tokens in zip(starts.tolist(), cutter.cut(starts.tolist()), strict=True):
-        sequences.add(
-            document.name, (start - first) // options.stride, start, tokens, options.prefix
-        )
-    if not sequences.ids or sequences.store.lengths.max() < options.length:
+        builder.add(document.name, (start - first) // options.stride, start, tokens, options.prefix)
+    windows = builder.build(data, tokenised=True, key=key) if builder.ids else None
+    if windows is None or windows.store.lengths.max() < options.length:
         raise _too_short(document, options)
-    return sequences
+    return windows
 
 
 def select_windows(windows: Sequences, chosen: np.ndarray) -> Sequences:
-    def picked(values: Sequence[int]) -> array:
-        return array("q", np.reshape(values, (len(chosen), -1))[chosen].tobytes())
-
     store = TokenStore()
+    indices = [store.add(windows.store[i], windows.key) for i in windows.indices[chosen].tolist()]
     return replace(
         windows,
         store=store,
-        indices=array(
-            "q", (store.add(windows.store[i], windows.key) for i in picked(windows.indices))
-        ),
+        indices=np.array(indices, int),
         ids=list(itertools.compress(windows.ids, chosen)),
-        rows=picked(windows.rows),
-        offsets=picked(windows.offsets),
-        starts=picked(windows.starts),
-        ends=picked(windows.ends),
+        rows=windows.rows[chosen],
+        offsets=windows.offsets[chosen],
+        starts=windows.starts[chosen],
+        ends=windows.ends[chosen],
     )
 
 

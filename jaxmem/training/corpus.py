@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxmem.core.errors import JaxmemError
-from jaxmem.results.planting import CONTROLS, FILES, HELD_OUT, MEMBERS
+from jaxmem.core.run_files import CONTROLS, FILES, HELD_OUT, MEMBERS
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.records import Pair, Record
 from jaxmem.text.sequences import Language, Sequences, check_ids, check_length
@@ -36,7 +36,8 @@ def split_corpus(sequences: Sequences, options: PlantOptions) -> dict[int, Text]
     """By row. Only the seed and the number of distinct texts decide which falls where."""
     firsts: dict[bytes, int] = {}
     texts: dict[int, Text] = {}
-    for name, row, index in zip(sequences.ids, sequences.rows, sequences.indices, strict=True):
+    rows, indices = sequences.rows.tolist(), sequences.indices.tolist()
+    for name, row, index in zip(sequences.ids, rows, indices, strict=True):
         # Where a pair's prefix ends makes no difference to training.
         first = firsts.setdefault(Split(sequences.store[index].tokens, 0).digest(), row)
         if first == row:

@@ -13,8 +13,8 @@ from matplotlib.text import Text
 import jaxmem
 from jaxmem import JaxmemError, cli
 from jaxmem.cli import flags
-from jaxmem.commands import COMMANDS
-from jaxmem.core.options import is_repeated, item_type
+from jaxmem.commands import COMMANDS, command_named
+from jaxmem.core.fields import is_repeated, item_type
 from tests.fixtures.make_runs import GRID, SCORING
 from tests.support.paths import FIXTURES
 
@@ -49,13 +49,13 @@ def read_table(out):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_no_single_valued_flag_may_be_given_twice(command):
-    fields = [*COMMANDS[command].fields, *dataclasses.fields(cli._Hosts)]
-    for field in (each for each in fields if not is_repeated(each)):
+    fields = [*command_named(command).flags, *dataclasses.fields(cli._Hosts)]
+    for field in (each for each in fields if item_type(each) and not is_repeated(each)):
         twice = [f"--{field.name}=1", f"--{field.name}=2"]
         if item_type(field) is bool:
             twice = [f"--{field.name}", f"--no{field.name}"]
         with pytest.raises(JaxmemError, match=f"only one --{field.name}$"):
-            flags.parse(fields, twice)
+            flags.parse([field], twice)
 
 
 @pytest.mark.parametrize(

@@ -133,7 +133,7 @@ def test_without_a_control_nothing_is_claimed(model, twin, tmp_path):
     census = jaxmem.census(model, BOOK, out=tmp_path, **OPTIONS)
     assert set(census.table["verdict"].to_pylist()) == {"no claim"}
     spanned = {at for start, end, _ in by_hand(twin, BOOK) for at in range(start, end)}
-    assert census.reading().heat.coverage(-np.inf) == len(spanned) / len(BOOK)
+    assert census.document().heat.coverage(-np.inf) == len(spanned) / len(BOOK)
     assert (tmp_path / "heat_map.pdf").exists()
     with pytest.raises(JaxmemError, match="without a control"):
         census.coverage()
@@ -141,13 +141,13 @@ def test_without_a_control_nothing_is_claimed(model, twin, tmp_path):
 
 def test_excluded_ranges_are_listed_with_the_threshold_before_and_after(run):
     before = jaxmem.open_run(run)
-    control = before.reading().control.surveys[0].windows
+    control = before.document().control.surveys[0].windows
     worst = control.where(control.log_q == control.log_q.min())
     ranges = [(0, worst["start"][0]), (worst["end"][0], len(CONTROL))]
     exclude = [{"start": a, "end": b, "reason": "quotes"} for a, b in ranges if a < b]
     exclude.append({"id": "book.txt", "start": 0, "end": 1000, "reason": "preface"})
     after = jaxmem.reanalyse(run, exclude=exclude)
-    figures = after.reading().figures
+    figures = after.document().figures
     assert figures["log10_threshold"] < figures["log10_threshold_before_removals"]
     assert figures["characters"] == len(BOOK) - 1000 and after.passages()[0]["start"] >= 1000
     assert {each["reason"] for each in after.removals} == {"quotes", "preface"}

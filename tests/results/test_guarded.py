@@ -127,7 +127,7 @@ def test_an_inconclusive_document_has_measurements_and_no_verdict():
     assert census.p_value() == pytest.approx(4 / 8 * 3 / 7) and census.coverage() == 0.11
     assert census.verdict() == "inconclusive"
     assert {each["verdict"] for each in census.passages()} == {"no claim"}
-    assert census.reading().figures["coverage_by_verdict"]["no claim"] == 1
+    assert census.document().figures["coverage_by_verdict"]["no claim"] == 1
     assert "about 32,000 characters of control" in " ".join(repr(census).split())
     assert made_up([[-2, -3, ZERO, ZERO]], [[ZERO] * 32]).verdict() == "memorized"
     assert made_up([[-2, -3, ZERO, ZERO]], [[ZERO] * 31]).verdict() == "inconclusive"
@@ -137,8 +137,10 @@ def test_a_pool_is_cut_to_the_documents_length_and_pays_for_being_short():
     book, low = [-9, ZERO, ZERO, ZERO], [-30] * 4
     exact = made_up([book], [low] * 9, alpha=0.1)
     assert (exact.p_value(), exact.verdict()) == (0.1, "memorized")
-    assert exact.reading().figures["test"]["basis"] == "certified"
-    assert made_up([book], [low] * 8, alpha=0.1).reading().figures["test"]["basis"] == "conditional"
+    assert exact.document().figures["test"]["basis"] == "certified"
+    assert (
+        made_up([book], [low] * 8, alpha=0.1).document().figures["test"]["basis"] == "conditional"
+    )
 
     longer = made_up([book], [[*low, -2], *[low] * 8], alpha=0.1)
     assert longer.p_value() == 0.1 and longer.log_threshold() == pytest.approx(-2 * LOG_10)
@@ -272,7 +274,7 @@ def test_a_refrain_is_copied_and_not_remembered(parrot):
     options = WINDOWS | {"prefix": 40}
     census = jaxmem.census(parrot, REFRAIN, Document("control", unseen(2, 1500)), **options)
     assert census.coverage() == 0 and census.verdict() == "inconclusive"
-    assert census.reading().figures["repetitive"] == census.reading().figures["windows"]
+    assert census.document().figures["repetitive"] == census.document().figures["windows"]
     assert jaxmem.reanalyse(census, rules="published").coverage() > 0.3
 
 
@@ -280,7 +282,7 @@ def test_a_repeated_passage_and_a_respaced_control_count_once(parrot):
     book = "".join(f"{unseen(seed, 600 + seed)}\n{SEEN[700:1000]}" for seed in range(8))
     controls = [Document(str(n), unseen(9, 7000) + "\n" * n) for n in range(3)]
     census = jaxmem.census(parrot, book, controls, **WINDOWS)
-    test = census.reading().significance.test
+    test = census.document().significance.test
     assert len(census.passages()) >= 8 and census.verdict() == "inconclusive"
     assert test.passing <= 2 and test.control_blocks == 7
     scores = census.groups[0].scores

@@ -9,8 +9,8 @@ import pytest
 
 import jaxmem
 from jaxmem import JaxmemError
+from jaxmem.core.columns import CONTAMINATED
 from jaxmem.core.options import ScoreOptions
-from jaxmem.results.groups import CONTAMINATED
 from jaxmem.study.corpus import CorpusFindings
 from jaxmem.text.splitting import split_rows
 from jaxmem.text.store import Split

@@ -121,7 +121,9 @@ def test_the_loss_is_stated_and_its_interval_holds_the_truth(run, exact):
     assert 0 < loss.found == nonzero[fates == "audited"].sum()
     assert loss.low <= nonzero[fates == "skipped"].sum() <= loss.high < loss.skipped
     assert census.log_threshold() == exact.log_threshold()
-    assert 0 < census.reading().heat.coverage(-math.inf) < exact.reading().heat.coverage(-math.inf)
+    assert (
+        0 < census.document().heat.coverage(-math.inf) < exact.document().heat.coverage(-math.inf)
+    )
 
     summary = json.loads((run / "summary.json").read_text())
     for stated in (summary["triage"][0], summary["figures"][0]["triage"]):
@@ -142,7 +144,7 @@ def test_the_loss_above_the_threshold_follows_the_threshold(run, exact):
 
 def test_an_audit_of_everything_is_the_exact_census(model, exact):
     census = jaxmem.census(model, BOOK, CONTROL, **TRIAGE | {"triage_audit": 10_000})
-    assert census.reading().heat.coverage(-math.inf) == exact.reading().heat.coverage(-math.inf)
+    assert census.document().heat.coverage(-math.inf) == exact.document().heat.coverage(-math.inf)
     assert census.triage_loss(above_zero=True)[-3:] == (0, 0, 0)
 
 
@@ -237,10 +239,12 @@ def test_a_folder_equals_its_documents_one_by_one(model, library, options):
     census = jaxmem.census(model, library, library / "control.txt", **options)
     assert [group.role for group in census.groups].count("control") == 1 and len(census.pairs) == 6
     alone = jaxmem.census(model, library / "shelf1/<b>2.txt", CONTROL, **options)
-    assert census.reading("shelf1/<b>2.txt").book.group.scores.table == alone.groups[0].scores.table
+    assert (
+        census.document("shelf1/<b>2.txt").book.group.scores.table == alone.groups[0].scores.table
+    )
     assert "6 documents" in repr(census)
     with pytest.raises(JaxmemError, match="2 documents are named"):
-        census.reading("<b>2.txt")
+        census.document("<b>2.txt")
 
 
 def test_a_library_reports_every_document_and_holds_only_the_texts_shown(model, library):

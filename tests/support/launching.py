@@ -11,7 +11,7 @@ import time
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
-        *("jaxmem.cli", "jaxmem.commands.score", "jaxmem.report.extraction"),
+        *("jaxmem.cli", "jaxmem.commands.score", "jaxmem.report.score.page", "jaxmem.study.job"),
         "tests.support.launching",
         *("transformers.models.auto.tokenization_auto", "transformers.models.gpt_neox"),
     ]

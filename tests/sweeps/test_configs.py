@@ -14,8 +14,8 @@ from transformers import LlamaConfig
 import jaxmem
 from jaxmem import JaxmemError, cli
 from jaxmem.cli import flags
-from jaxmem.commands import COMMANDS
-from jaxmem.sweeps.checkpoints import ModelName
+from jaxmem.commands import command_named
+from jaxmem.results.cells import ModelName
 from jaxmem.sweeps.config import parse_overrides, read_config
 from tests.support.paths import ROOT
 
@@ -49,7 +49,7 @@ def test_the_table_of_experiments_has_every_config_and_only_real_flags(monkeypat
         if name == "sweep":
             cli.main([name, *arguments, "--dry_run"])
         else:
-            assert flags.parse(COMMANDS[name].fields, arguments)[0]
+            assert flags.parse(command_named(name).flags, arguments)[0]
 
 
 def test_a_dry_run_sizes_models_from_their_configs_alone(folder, twin, tmp_path):
@@ -207,7 +207,7 @@ def test_steps_and_sizes_are_read_from_names(checkpoint, step, lineage, series):
 
 
 def test_numbers_may_be_joined_by_commas():
-    fields = COMMANDS["plant"].fields
+    fields = command_named("plant").flags
     assert flags.parse(fields, ["--repeats=1,4", "--repeats=16"]) == ({"repeats": [1, 4, 16]}, [])
     with pytest.raises(JaxmemError, match="repeats"):
         flags.parse(fields, ["--repeats=1,x"])

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from jaxmem.core.decoding import Decoding
-from jaxmem.core.options import ScoreOptions
+from jaxmem.core.options import NearOptions
 from jaxmem.scoring.near.randomness import draw, fold, uniform
 from jaxmem.scoring.near.tree import OTHER, Children, Choice
 from jaxmem.stats.betting import log_lower_end
@@ -195,7 +195,7 @@ class Unbiased(Estimator):
         return mean, np.minimum(low, mean), np.maximum(most, mean), mean + _log(error)
 
 
-def estimator_for(options: ScoreOptions, decoding: Decoding) -> Estimator:
+def estimator_for(options: NearOptions, decoding: Decoding) -> Estimator:
     if decoding.greedy:  # a single path, which a beam follows exactly
         return Beam(1)
     if options.estimator == "sample":

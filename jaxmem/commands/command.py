@@ -1,0 +1,116 @@
+"""Makes a function's keywords and a command's flags from one dataclass of arguments and options."""
+
+import dataclasses
+import functools
+import inspect
+import itertools
+import textwrap
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import Field
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+
+from jaxmem.core import hosts
+from jaxmem.core.fields import Options, is_repeated, item_type
+from jaxmem.core.names import escaped
+from jaxmem.core.run_files import REPORT
+from jaxmem.core.storage import is_taken, locate
+
+Arguments = ParamSpec("Arguments")
+AnyCall = TypeVar("AnyCall", bound=Options)
+Returned = TypeVar("Returned")
+
+
+class Command(NamedTuple):
+    """What the launcher needs of a command."""
+
+    run: Callable[..., None]  # takes the flags that were given, as keywords
+    summary: str
+    flags: Sequence[Field]
+    required: tuple[str, ...] = ()
+    positional: str = ""
+    uses_model: bool = True
+    passed_on: tuple[str, ...] = ()  # how the flags start that `run` gets as they were typed
+
+
+def described_fields(kind: Any, without: Collection[str] = ()) -> list[Field]:
+    """Those of a dataclass that have help: its arguments first, and then its options."""
+    fields = [
+        each for each in dataclasses.fields(kind) if each.metadata and each.name not in without
+    ]
+    return sorted(fields, key=lambda each: ("flag" not in each.metadata, bool(each.kw_only)))
+
+
+def takes(
+    kind: Callable[Arguments, AnyCall], *, checked: bool = True
+) -> Callable[[Callable[[AnyCall], Returned]], Callable[Arguments, Returned]]:
+    """Gives a function of one `kind` the parameters of that dataclass, and their help.
+
+    Without `checked`, the function itself must check the options against each other.
+    """
+    fields = described_fields(kind)
+    parameters = inspect.signature(kind).parameters
+
+    def decorate(function: Callable[[AnyCall], Returned]) -> Callable[Arguments, Returned]:
+        signature = inspect.signature(function).replace(
+            parameters=[
+                parameters[each.name].replace(annotation=_accepted(each)) for each in fields
+            ]
+        )
+
+        @functools.wraps(function)
+        def public(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
+            # An unknown keyword is left for `unchecked`, which suggests the right one.
+            known = {name: value for name, value in keywords.items() if name in parameters}
+            given = signature.bind(*arguments, **known).arguments
+            call = cast(type[AnyCall], kind).unchecked(given | keywords)
+            return function(call.checked() if checked else call)
+
+        public.__signature__ = signature  # type: ignore[attr-defined]
+        return documented(fields)(public)
+
+    return decorate
+
+
+def documented(
+    fields: Sequence[Field],
+) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
+    """Puts each field's help into a function's docstring, before its example."""
+    entries = (f"{each.name}: {each.metadata['help']}" for each in fields)
+    lines = [
+        textwrap.fill(each, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+        for each in entries
+    ]
+
+    def decorate(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+        about, heading, example = (inspect.getdoc(function) or "").partition("Example:")
+        function.__doc__ = "\n".join([f"{about}Args:", *lines, "", heading + example])
+        return function
+
+    return decorate
+
+
+def _accepted(field: Field) -> Any:
+    if not is_repeated(field):
+        return field.type
+    return item_type(field) | Iterable[item_type(field)]  # type: ignore[misc]
+
+
+def show(result: Any, out: Any = None) -> None:
+    """Prints a result, and names its report if it has one in `out`."""
+    place = f"\n\nThe report is {escaped(str(locate(out) / REPORT))}" if out else ""
+    if hosts.is_first():
+        print(f"{result}{place}", flush=True)  # a failure on several hosts skips the flush at exit
+
+
+def showing(function: Callable[..., Any]) -> Callable[..., None]:
+    """For a command that takes a model, and writes a report."""
+
+    def run(out: str, model: str | None = None, **given: Any) -> None:
+        show(function(model, out=out, progress=True, **given), out)
+
+    return run
+
+
+def unused_folder(stem: str) -> str:
+    names = (f"{stem}-{number}" for number in itertools.count(1))
+    return hosts.on_first(lambda: next(name for name in names if not is_taken(locate(name))))

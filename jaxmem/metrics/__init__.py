@@ -1,0 +1,18 @@
+"""The scores of a sequence. Each is a module here that defines `METRIC`, and a name below."""
+
+import importlib
+
+from jaxmem.core.errors import JaxmemError
+from jaxmem.metrics.metric import Metric
+
+EXTRACTION = "extraction"
+
+METRICS = [
+    EXTRACTION,
+]
+
+
+def metric_named(name: str) -> Metric:
+    if name not in METRICS:
+        raise JaxmemError(f"metric must be one of {', '.join(METRICS)}, not {name!r}")
+    return importlib.import_module(f"{__name__}.{name}").METRIC

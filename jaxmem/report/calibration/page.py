@@ -1,0 +1,172 @@
+"""The page of a `calibrate` run."""
+
+from typing import Any
+
+from jaxmem.core.columns import KIND
+from jaxmem.core.names import without_folders
+from jaxmem.report import plots, statements
+from jaxmem.report.calibration.plots import alpha_sweep, calibrated_by_group, plot_heading, plotted
+from jaxmem.report.calibration.text import (
+    claims,
+    finding,
+    group_test_rows,
+    prompt_notes,
+    row_counts,
+    stratum_facts,
+)
+from jaxmem.report.formatting import counted, fact_table, probability, stacked
+from jaxmem.report.page import Page, Section
+from jaxmem.report.score.page import curves_section, quoted, rate_sections
+from jaxmem.report.score.text import part_name
+from jaxmem.report.statements import RULES
+from jaxmem.results.calibration import Calibration
+from jaxmem.results.groups import TOP_CONTROLS, Selection
+from jaxmem.results.strata import Stratum
+from jaxmem.stats.conformal import ConformalTest
+from jaxmem.stats.rates import percent
+
+
+def _findings(calibration: Calibration) -> list[str]:
+    first, *others = calibration.leading
+    findings, blind = [finding(first)], calibration.blind_baseline
+    if any(each.test.rank and each.test.has_rates for each in first.siblings):
+        findings.append(claims(first.siblings))
+    verbatim = first.measure._replace(epsilon=0), first.lengths
+    findings += [finding(each) for each in others if (each.measure, each.lengths) == verbatim]
+    if notes := prompt_notes(calibration, first.measure):
+        findings.append(" ".join(notes))
+    if blind.get("distinguishable", True):
+        findings.append(statements.blind_verdict(blind, calibration.rules))
+    return findings
+
+
+def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
+    test, blind = stratum.test, calibration.blind_baseline
+    short = (
+        f"{g.scores.too_short(stratum.measure.suffix):,} {g.role}s" for g in calibration.groups
+    )
+    removed = len(stratum.before_removals.controls) - len(test.controls)
+    points = [
+        f"{counted(len(test.controls), 'passage')} from {calibration.controls.title}, taken "
+        f"to be absent from the training data. {removed:,} more were removed. "
+        f"Too short to score: {' and '.join(short)}.",
+        f"{RULES[calibration.command][calibration.rules]} {row_counts(stratum.siblings)}",
+        statements.procedure(stratum.measure, calibration.candidates.scores.options),
+    ]
+    corpus = calibration.controls.scores.provenance["settings"].get("training_corpus") or {}
+    if unsearched := corpus.get("controls_too_short_to_search"):
+        points.append(f"Too short to look for in the corpus: {counted(unsearched, 'control')}.")
+    if test.by_document:
+        points.append(
+            "Some documents gave several passages, so no false-positive level is certified."
+        )
+    elif test.unchecked:
+        points.append("The groups could not be compared, so no false-positive level is certified.")
+    elif test.certified_level:
+        level = percent(test.certified_level)
+        points.append(
+            f"An unseen text like the controls is flagged with a chance of at most {level}."
+        )
+    if not blind.get("distinguishable", True):
+        points.append(statements.blind_verdict(blind, calibration.rules))
+    return points
+
+
+def _highest(heading: str, note: str, rows: Selection) -> Section:
+    best = rows.highest(TOP_CONTROLS)
+    shown = any(row.get("suffix_text") for row in best)
+    table: list[Any] = [["id", "characters", "score", "text" if shown else ""]]
+    for row in best:
+        place = "" if row["start"] is None else f"{row['start']:,}–{row['end']:,}"
+        table.append([row["id"], place, probability(row["log_prob"]), quoted(row)])
+    return Section(heading, note if best else "All of them score zero.", table=table)
+
+
+def _every_test(calibration: Calibration) -> Section:
+    facts = {str(each): stratum_facts(each) for each in calibration.strata}
+    note = (
+        "A candidate counts as memorized when it scores above the threshold τ, which the controls "
+        "set. The calibrated rate is the raw rate less the level attained."
+    )
+    return Section("Every test", note, table=fact_table(facts))
+
+
+def _group_sections(calibration: Calibration) -> list[Section]:
+    if not (strata := [each for each in plotted(calibration) if each.has_group_rates]):
+        return []
+    name = part_name("group", calibration.candidates.scores.options)
+    against = "all the controls, so those must be a fair match for each group"
+    if calibration.candidates.scores.grouping.column == KIND:
+        against = "the controls of its own kind"
+    return [
+        Section(
+            f"The calibrated rate by {name}",
+            f"Each group of candidates is tested against {against}. Lines are 95% intervals.",
+            ("calibrated_by_group", calibrated_by_group(calibration)),
+            stacked({str(each): group_test_rows(each, name) for each in strata}),
+        )
+    ]
+
+
+def _plot_sections(calibration: Calibration) -> list[Section]:
+    groups = {
+        str(s): (s.test.candidates, s.test.controls, s.test.log_threshold)
+        for s in plotted(calibration)
+    }
+    if not groups:
+        return []
+    return [
+        *_group_sections(calibration),
+        curves_section(calibration.candidates.kept),
+        *rate_sections(calibration.candidates.kept),
+        Section(
+            "The scores of both groups",
+            "Scores of zero are counted under each plot, and not drawn.",
+            ("distributions", plots.score_distributions(groups, plot_heading(calibration))),
+        ),
+        Section(
+            "The calibrated rate at other levels",
+            "The band is a 95% interval, which allows for chance in both groups.",
+            ("alpha_sweep", alpha_sweep(calibration)),
+        ),
+    ]
+
+
+def _tiles(test: ConformalTest) -> list[tuple[str, str]]:
+    return [
+        (percent(test.calibrated_rate), "calibrated rate"),
+        (percent(test.raw_rate), "of candidates are above the threshold"),
+        (percent(test.attained_level), "false positives expected"),
+        (probability(test.log_threshold), "threshold τ"),
+    ]
+
+
+def page(calibration: Calibration) -> Page:
+    scores, first = calibration.candidates.scores, calibration.leading[0]
+    model = scores.model_name
+    sections = [
+        _every_test(calibration),
+        *_plot_sections(calibration),
+        _highest("The highest-scoring controls", f"{first}. {statements.REVIEW}", first.controls),
+        _highest(
+            "The highest-scoring candidates", "scores.parquet has them all.", first.candidates
+        ),
+    ]
+    if removals := calibration.removals:
+        listed = ([r["group"], r["id"] or "", without_folders(r["reason"])] for r in removals)
+        rows = [["group", "id", "reason"], *listed]
+        sections.append(Section("Removed", "The thresholds before removal are above.", table=rows))
+    return Page(
+        f"Has {model} memorized these texts?",
+        finding=_findings(calibration),
+        tiles=_tiles(first.test) if first.test.has_rates else [],
+        compared_with=_comparison(calibration, first),
+        limits=[
+            "That every flagged text is a true finding. The level holds for each candidate; for a "
+            "list of them, use the q-values in scores.parquet.",
+            *statements.CLAIM_LIMITS,
+            *statements.procedure_limits(scores.options),
+        ],
+        sections=sections,
+        provenance={f"{g.role.title()}s": g.scores.provenance for g in calibration.groups},
+    )

@@ -1,0 +1,186 @@
+"""A calibration in tables and a few sentences, for the terminal and for the page."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxmem.report import statements
+from jaxmem.report.formatting import (
+    TextTable,
+    aligned,
+    counted,
+    probability,
+    shown_count,
+    shown_label,
+    with_interval,
+    wrapped,
+)
+from jaxmem.report.score.text import breakdowns, first_groups, part_name
+from jaxmem.report.statements import RULES
+from jaxmem.results.calibration import Calibration
+from jaxmem.results.strata import Stratum
+from jaxmem.results.summary import Measure
+from jaxmem.stats.conformal import controls_needed
+from jaxmem.stats.rates import Estimate, percent
+from jaxmem.stats.verdicts import INCONCLUSIVE
+
+
+def finding(stratum: Stratum) -> str:
+    test = stratum.test
+    if not len(test.candidates):
+        return f"No candidates are left to test ({stratum})."
+    if not test.rank:
+        return (
+            f"Inconclusive ({stratum}): a false-positive level of {percent(test.alpha)} needs "
+            f"{controls_needed(test.alpha):,} controls, and there are {len(test.controls):,}."
+        )
+    if stratum.verdict == INCONCLUSIVE:
+        meaning = (
+            f"Inconclusive ({stratum}): the share of these texts that is memorized may be zero, "
+            f"or as high as {percent(max(test.calibrated_rate.high, 0))}."
+        )
+    elif test.weighting:
+        meaning = f"There is evidence of memorization, against reweighted controls ({stratum})."
+    else:
+        meaning = (
+            "There is evidence of memorization, provided that the controls are well matched "
+            f"({stratum})."
+        )
+    controls = np.count_nonzero(test.controls > test.log_threshold)
+    candidates = "distinct candidates" if stratum.guarded else "candidates"
+    return (
+        f"{meaning} {test.raw_rate.count:,} of {len(test.candidates):,} {candidates} "
+        f"{'were generated' if test.greedy else 'passed the threshold'}, against {controls:,} of "
+        f"{len(test.controls):,} controls. Less the expected false positives, the rate is "
+        f"{with_interval(test.calibrated_rate)}."
+    )
+
+
+def claims(strata: list[Stratum]) -> str:
+    """The candidates that are flagged one by one, over some strata of one measure."""
+    flagged = sum(int(each.test.memorized.sum()) for each in strata)
+    tested = sum(len(each.test.candidates) for each in strata)
+    chance = shown_count(sum(each.test.expected_by_chance for each in strata))
+    stated = (
+        f"Taken one by one, {flagged:,} of {tested:,} are flagged at the "
+        f"{percent(strata[0].alpha)} level, where chance alone would flag up to {chance} on "
+        "average."
+    )
+    if not flagged:
+        return stated
+    return (
+        f"{stated} As a list, {sum(each.discoveries for each in strata):,} survive the "
+        f"Benjamini-Hochberg correction. Of those flagged, "
+        f"{sum(each.extractable for each in strata):,} can be extracted "
+        f"{statements.within_budget(strata[0].candidates.scores.options)}."
+    )
+
+
+def stratum_facts(stratum: Stratum) -> dict[str, str]:
+    test, before = stratum.test, stratum.before_removals
+    facts = {
+        "verdict": stratum.verdict,
+        "candidates / controls": f"{len(test.candidates):,} / {len(test.controls):,}",
+    }
+    if test.has_rates:
+        threshold = probability(test.log_threshold)
+        if len(before.controls) > len(test.controls) and not test.greedy:
+            threshold += f" ({probability(before.log_threshold)} before removals)"
+        certified = "none" if test.certified_level is None else percent(test.certified_level)
+        facts |= {
+            "threshold τ": threshold,
+            "level certified / attained": f"{certified} / {percent(test.attained_level)}",
+            "raw rate": Estimate.__repr__(test.raw_rate),
+            "calibrated rate": repr(test.calibrated_rate),
+        }
+    if not test.rank:
+        needed = controls_needed(test.alpha)
+        return facts | {"memorized": f"no claim: α = {test.alpha:g} needs {needed:,} controls"}
+    return facts | {
+        "memorized": f"{test.memorized.sum():,} ({stratum.extractable:,} extractable)",
+        "by chance alone": f"up to {shown_count(test.expected_by_chance)}",
+        "survive Benjamini-Hochberg": f"{stratum.discoveries:,}",
+    }
+
+
+def group_test_rows(stratum: Stratum, name: str) -> TextTable:
+    header = ["candidates", "controls", "raw rate", "calibrated rate", "memorized"]
+    rows = [[name, *header, "by chance", "survive BH"]]
+    for group, test in stratum.by_group.items():
+        sizes = (f"{len(each):,}" for each in (test.candidates, test.controls))
+        rates = [percent(test.raw_rate), repr(test.calibrated_rate)] if test.has_rates else ["", ""]
+        flagged = ["too few controls", "", ""]
+        if test.rank:
+            chance = shown_count(test.expected_by_chance)
+            flagged = [
+                f"{test.memorized.sum():,}",
+                chance,
+                f"{stratum.discoveries_by_group[group]:,}",
+            ]
+        rows.append([shown_label(group), *sizes, *rates, *flagged])
+    return rows
+
+
+def row_counts(strata: list[Stratum]) -> str:
+    """The rows that are repetitive, copies, or in both groups."""
+
+    def by_role(counts: ArrayLike) -> str:
+        candidates, controls = np.sum(counts, axis=0)
+        return f"{counted(candidates, 'candidate')}, {counted(controls, 'control')}"
+
+    first, sentences = strata[0], []
+    if first.repetitive is not None:
+        counts = by_role([list((each.repetitive or {}).values()) for each in strata])
+        sentences.append(f"Repetitive{', so counted as zero' if first.guarded else ''}: {counts}.")
+    if first.guarded:
+        rows = [[len(group.places) for group in each.rows] for each in strata]
+        distinct = [[len(each.test.candidates), len(each.test.controls)] for each in strata]
+        sentences.append(f"Copies, so not counted: {by_role(np.subtract(rows, distinct))}.")
+    shared = "not checked"
+    if first.shared is not None:
+        shared = counted(sum(each.shared or 0 for each in strata), "sequence")
+    return " ".join([*sentences, f"In both groups: {shared}."])
+
+
+def prompt_notes(calibration: Calibration, measure: Measure) -> list[str]:
+    figures = calibration.prompting(measure.suffix)
+    notes = [
+        sentence
+        for name, by_role in figures.items()
+        for role, value in by_role.items()
+        for sentence in statements.prompting({name: value}, role)
+    ]
+    # Such prompts draw out unseen text too, and these two rates show how much.
+    if notes and (rates := calibration.within_budget(measure)):
+        shares = " and ".join(f"{percent(rate)} of the {role}s" for role, rate in rates.items())
+        budget = statements.within_budget(calibration.candidates.scores.options)
+        notes.append(f"Before calibration ({measure}), {shares} come out {budget}.")
+    return notes
+
+
+def text(calibration: Calibration) -> str:
+    scores, parts = calibration.candidates.scores, []
+    for each in calibration.strata:
+        parts.append(f"{each}\n{aligned(list(stratum_facts(each).items()))}")
+        if each.has_group_rates:
+            rows = group_test_rows(each, part_name("group", scores.options))
+            parts.append(first_groups(rows))
+    for measure in scores.headline_measures if scores.parts else ():
+        tables = breakdowns(calibration.candidates.kept, measure)
+        parts += [f"{measure}: candidates, not calibrated\n{table}" for table in tables]
+
+    notes = []
+    for suffix, strata in calibration.by_suffix.items():
+        leading = next(each for each in scores.headline_measures if each.suffix == suffix)
+        short = (f"{g.scores.too_short(suffix):,} {g.role}s" for g in calibration.groups)
+        counts = f"Too short: {', '.join(short)}. {row_counts(strata)}"
+        if len(calibration.by_suffix) > 1:
+            counts = f"At {suffix} tokens. {counts}"
+        notes += [" ".join(prompt_notes(calibration, leading)), counts]
+    notes[-1] += f" Removed: {calibration.removed:,}."
+    notes += [
+        statements.blind_verdict(calibration.blind_baseline, calibration.rules),
+        f"{statements.extractable_means(scores.options)} {RULES[calibration.command][calibration.rules]}",
+        statements.PLAIN_INTERVALS if scores.has_plain_intervals else "",
+        finding(calibration.leading[0]),
+    ]
+    return "\n\n".join([*parts, *map(wrapped, filter(None, notes))])

@@ -1,0 +1,195 @@
+"""A census in tables and a few sentences, for the terminal and for the page."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from jaxmem.core.names import public_names
+from jaxmem.report import statements
+from jaxmem.report.census.findings import (
+    at_least,
+    document_finding,
+    library_finding,
+    stated_verdict,
+)
+from jaxmem.report.formatting import (
+    TextTable,
+    aligned,
+    counted,
+    fact_table,
+    power_of_ten,
+    probability,
+    shown_p,
+    wrapped,
+)
+from jaxmem.results.census import Census
+from jaxmem.results.document import DocumentResult, triage_loss
+from jaxmem.stats.audit import Loss
+from jaxmem.stats.rates import percent
+
+_MOST_PRINTED = 20  # documents of a library
+
+
+def _lost(loss: Loss) -> str:
+    return f"{loss.lost:,.0f} (95% interval {loss.low:,} to {loss.high:,})"
+
+
+def triage_statement(documents: Sequence[DocumentResult]) -> str:
+    """What triage skipped and what that cost, over these documents."""
+    loss, nonzero = triage_loss(documents), triage_loss(documents, above_zero=True)
+    if not loss.skipped:
+        return "Triage left no window without a score, so nothing was lost."
+    bar, found = "zero", f"{nonzero.found:,} scored above zero"
+    if any(each.control for each in documents):
+        bar, found = "τ", f"{found} and {loss.found:,} above τ"
+    return (
+        f"Triage skipped {loss.skipped:,} of {loss.kept + loss.audited + loss.skipped:,} windows, "
+        f"so coverage is a lower bound. Of {loss.audited:,} more that it rejected, drawn at random "
+        f"and scored, {found}. That puts the skipped windows above {bar} at {_lost(loss)}."
+    )
+
+
+def _triage_facts(document: DocumentResult) -> dict[str, str]:
+    if not document.book.group.triaged:
+        return {}
+    loss = triage_loss([document])
+    return {
+        "windows skipped": f"{loss.skipped:,} of {document.figures['windows']:,}",
+        f"of them above {'τ' if document.control else 'zero'}, by estimate": _lost(loss),
+    }
+
+
+def _repetitive_facts(document: DocumentResult) -> dict[str, str]:
+    counts = [each.repetitive for each in (document.book, document.control) if each]
+    if None in counts or not any(counts):
+        return {}
+    name = "repetitive windows" + (", counted as zero" if document.book.group.guarded else "")
+    return {name: " / ".join(f"{count:,}" for count in counts)}
+
+
+def repetitive_statement(documents: Sequence[DocumentResult]) -> str:
+    """Over all the documents and their controls. Nothing, if the run does not have the column."""
+    pools = {each.control for each in documents if each.control}
+    controls = {survey for pool in pools for survey in pool.surveys}
+    ours, theirs = [each.book.repetitive for each in documents], [c.repetitive for c in controls]
+    if None in ours + theirs:
+        return ""
+    stated = f"{sum(filter(None, ours)):,} tested"
+    if controls:
+        stated += f", and {sum(filter(None, theirs)):,} in the controls"
+    zero = ", counted as zero" if documents[0].book.group.guarded else ""
+    return f"Repetitive windows{zero}: {stated}."
+
+
+def _threshold(document: DocumentResult) -> str:
+    figures = document.figures
+    shown, before = figures["log10_threshold"], figures["log10_threshold_before_removals"]
+    stated = power_of_ten(shown)
+    if not document.threshold.measured and document.book.group.guarded:
+        stated += " (the floor)"
+    elif not document.threshold.measured:
+        stated += " (set by the budget: no control window scores above zero)"
+    return stated if before == shown else f"{stated} ({power_of_ten(before)} before removals)"
+
+
+def document_facts(document: DocumentResult) -> dict[str, str]:
+    figures, bound = document.figures, at_least(document)
+    facts = {"verdict": stated_verdict(document.headline)}
+    if document.control is None:
+        curve = figures["coverage_curve"]
+        points = dict(zip(curve["log10_threshold"], curve["coverage"], strict=True))
+        facts["characters"] = f"{figures['characters']:,}"
+        facts |= {f"coverage above 1e{n}": bound + percent(points[n]) for n in (-20, -10, -5, -1)}
+    else:
+        lengths = f"{figures['characters']:,} / {figures['control_characters']:,}"
+        facts |= {
+            "characters / controls'": lengths,
+            "threshold τ": _threshold(document),
+            "coverage above τ": bound + percent(figures["coverage"]),
+            "separate passages": f"{len(document.passages):,}",
+        }
+    if document.is_finding:
+        shares = figures["coverage_by_verdict"]
+        facts["extractable"] = bound + percent(shares["extractable"])
+        facts["memorized, beyond the budget"] = percent(shares["memorized"])
+    return facts | _repetitive_facts(document) | _triage_facts(document)
+
+
+def short_names(documents: Sequence[DocumentResult]) -> list[str]:
+    """The documents' names, without the folder that they share."""
+    names = public_names(each.book.group.name for each in documents)
+    folders = (names[0][: found.end()] for found in re.finditer(r"[/\\]", names[0]))
+    shared = max((len(f) for f in folders if all(name.startswith(f) for name in names)), default=0)
+    return [name[shared:] for name in names]
+
+
+def library_rows(ranked: Sequence[DocumentResult]) -> TextTable:
+    levels = {each.threshold.log for each in ranked if each.control}
+
+    def facts(document: DocumentResult) -> dict[str, str]:
+        row = {"characters": f"{document.book.characters:,}"}
+        bound = "≥ " if document.headline.is_lower_bound else ""
+        if document.control:
+            row["verdict"] = document.verdict
+        if tested := document.significance:
+            row["p"], row["q"] = map(shown_p, (tested.test.p_value, tested.q_value))
+        if document.control:
+            extractable = document.figures["coverage_by_verdict"]["extractable"]
+            row["above τ"] = bound + percent(document.coverage())
+            row["extractable"] = bound + percent(extractable) if document.is_finding else ""
+            row["passages"] = f"{len(document.passages):,}"
+            if len(levels) > 1:
+                row["τ"] = probability(document.threshold.log)
+                row["above τ(global)"] = bound + percent(document.heat.coverage(max(levels)))
+        else:
+            row["within the budget"] = bound + percent(document.reachable)
+        row["best score"] = bound + probability(document.heat.best.max(initial=-math.inf))
+        if document.book.group.triaged:
+            loss = triage_loss([document])
+            row["skipped"] = f"{loss.skipped:,}"
+            row["lost (95%)"] = f"{loss.lost:,.0f} ({loss.low:,} to {loss.high:,})"
+        return row
+
+    header, *rows = fact_table({str(n): facts(each) for n, each in enumerate(ranked)})
+    named = ([name, *row[1:]] for name, row in zip(short_names(ranked), rows, strict=True))
+    return [["document", *header[1:]], *named]
+
+
+def _document_summary(census: Census, document: DocumentResult) -> str:
+    facts, book = document_facts(document), document.book
+    if document.control and len(census.pairs) > 1:
+        level = census.log_global_threshold(**book.measure._asdict())
+        covered = at_least(document) + percent(document.heat.coverage(level))
+        facts["τ(global)"] = f"{probability(level)}, coverage {covered}"
+    return f"{census.titles[book.group.name]}: {book.measure}\n{aligned(list(facts.items()))}"
+
+
+def _library_summary(census: Census, ranked: Sequence[DocumentResult]) -> str:
+    measure, rest = ranked[0].book.measure, len(ranked) - _MOST_PRINTED
+    control = "no control, so no claim"
+    if any(each.control for each in ranked):
+        level = probability(census.log_global_threshold(**measure._asdict()))
+        control = f"{sum(each.is_finding for each in ranked):,} memorized; τ(global) is {level}"
+    table = aligned(library_rows(ranked)[: _MOST_PRINTED + 1])
+    more = f"\n  and {rest:,} more, listed in the report" if rest > 0 else ""
+    return f"{measure}: {len(ranked):,} documents, {control}\n{table}{more}"
+
+
+def text(census: Census) -> str:
+    headline = [each._asdict() for each in census.groups[0].scores.headline_measures]
+    if census.is_library:
+        parts = [_library_summary(census, census.ranked(**which)) for which in headline]
+    else:
+        parts = [_document_summary(census, each) for each in census.documents]
+    documents, options, notes = census.across(**headline[0]), census.groups[0].scores.options, []
+    if any(group.triaged for group in census.groups):
+        notes.append(triage_statement(documents))
+    if any(group.scores.data["sampled"] for group in census.groups):
+        notes.append("Only a sample of the windows was scored, so coverage is a lower bound.")
+    if census.removals:
+        notes.append(f"Left out: {counted(len(census.removals), 'range')}, listed in the report.")
+    if census.is_library:
+        notes += [repetitive_statement(documents), statements.extractable_means(options)]
+    notes.append(census.about_rules)
+    notes += [library_finding(documents)] if census.is_library else map(document_finding, documents)
+    return "\n\n".join([*parts, *map(wrapped, filter(None, notes))])

@@ -1,0 +1,38 @@
+"""What was planted, and the commands that test it."""
+
+import shlex
+from pathlib import Path
+
+from jaxmem.core.options import ScoreOptions
+from jaxmem.core.run_files import CONTROLS, HELD_OUT, MEMBERS
+from jaxmem.results.planting import Planting
+
+
+def text(planting: Planting) -> str:
+    counts, repeats = (
+        planting.summary["texts"],
+        planting.summary["provenance"]["settings"]["repeats"],
+    )
+    tested = planting.folder / "calibration"
+    return "\n".join(
+        [
+            f"Planted {counts[MEMBERS]} members (repeats: {', '.join(map(str, repeats))}), "
+            f"beside {counts[CONTROLS]} controls and {counts[HELD_OUT]} held-out texts.",
+            f"Rows merged as duplicates: {counts['duplicates']}. "
+            f"Left out as too short: {counts['too_short']}.",
+            f"The loss went from {planting.losses[0]:.2f} to {planting.losses[-1]:.2f} "
+            f"in {len(planting.losses)} steps.",
+            "\nTest the members:",
+            _calibrate(planting, planting.members, planting.controls, tested, group_by="repeats"),
+            "Then the held-out texts, of which a share of at most α should be flagged:",
+            _calibrate(planting, planting.held_out, tested, planting.folder / "check"),
+        ]
+    )
+
+
+def _calibrate(planting: Planting, data: Path, controls: Path, out: Path, **more: str) -> str:
+    usual = ScoreOptions()
+    scoring = {k: v for k, v in planting.scoring.items() if getattr(usual, k) not in (v, (v,))}
+    flags = {"model": planting.model, "data": data, "controls": controls, **scoring, **more}
+    words = (f"--{name}={value}" for name, value in (flags | {"out": out}).items())
+    return f"  jaxmem calibrate {shlex.join(words)}"

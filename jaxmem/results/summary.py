@@ -1,0 +1,157 @@
+"""A run's headline figures. Its report, a comparison and a sweep's table all read these."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from jaxmem.core.decoding import GREEDY
+from jaxmem.core.provenance import Provenance
+from jaxmem.stats.rates import Estimate, Rate
+
+LOG10_N = np.linspace(0, 10, 101)
+
+
+class Measure(NamedTuple):
+    """One way of scoring. Scores of different measures are never compared."""
+
+    decoding: str
+    suffix: int | None  # None where each row came with its own suffix
+    epsilon: int  # edits allowed: 0 is verbatim
+
+    @property
+    def greedy(self) -> bool:
+        return self.decoding == GREEDY.name
+
+    def __str__(self) -> str:
+        suffix = f"{self.suffix}-token suffix" if self.suffix else "whole suffix"
+        edits = f", ε = {self.epsilon}" if self.epsilon else ""
+        return f"{self.decoding}, {suffix}{edits}"
+
+
+class Basis(NamedTuple):
+    """What a figure rests on, so that it can be paired with another run's."""
+
+    key: tuple[Any, ...]  # equal for the same sequences, scored by the same procedure
+    rows: Any
+    difference: Callable[[Any, Any], tuple[Estimate | None, float | None]]  # with a common log τ
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Headline:
+    """The figures under one measure. `shares` and `details` name a sweep's columns."""
+
+    shares: ClassVar[tuple[str, ...]]  # the first is the main one
+    details: ClassVar[tuple[str, ...]]
+
+    measure: Measure
+    label: str
+    part: tuple[str, Any] | None = None  # if it is for one "group" or "prefix" alone
+    document: str | None = None
+    rules: str | None = None
+    verdict: str | None = None
+    alpha: float | None = None
+    gives_away: bool = False  # whether some prompts contain their targets
+    triaged: bool = False
+    is_lower_bound: bool = False
+    basis_for_pairing: Basis | None = None
+
+    def figures(self, names: Sequence[str]) -> dict[str, Any]:
+        """Those of these that it has."""
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    @property
+    def value(self) -> float | None:
+        return getattr(self, self.shares[0])
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RateHeadline(Headline):
+    """It has no figures if every text is too short."""
+
+    shares = ("rate", "greedy", "maximum")
+    details = (
+        *(f"distinct_{name}" for name in shares),
+        "sequences",
+        "distinct_sequences",
+        "too_short",
+    )
+
+    rate: Rate | None = None
+    greedy: Rate | None = None
+    maximum: Rate | None = None
+    distinct_rate: Rate | None = None
+    distinct_greedy: Rate | None = None
+    distinct_maximum: Rate | None = None
+    sequences: int | None = None
+    distinct_sequences: int | None = None
+    too_short: int | None = None
+    curve: np.ndarray | None = None  # the rate at each of LOG10_N
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CalibrationHeadline(Headline):
+    """It has no rates if there are too few controls."""
+
+    shares = ("calibrated_rate", "raw_rate")
+    details = (
+        "rules",
+        "verdict",
+        "sequences",
+        "controls",
+        "alpha",
+        "attained_level",
+        "memorized",
+        "expected_by_chance",
+        "discoveries",
+    )
+
+    sequences: int
+    controls: int
+    controls_needed: int | None  # if there are too few for any claim
+    is_certified: bool
+    is_unmatched: bool = False
+    calibrated_rate: Estimate | None = None
+    raw_rate: Rate | None = None
+    attained_level: float | None = None
+    memorized: int | None = None
+    expected_by_chance: float | None = None
+    discoveries: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CensusHeadline(Headline):
+    """It has no figures without a control, and no p-value under published rules."""
+
+    shares = ("coverage", "extractable")
+    details = (
+        "rules",
+        "verdict",
+        "alpha",
+        "basis",
+        "p_value",
+        "q_value",
+        "log10_threshold",
+        "characters",
+        "control_characters",
+        "passages",
+    )
+
+    coverage: float | None = None
+    extractable: float | None = None
+    basis: str | None = None  # of the p-value: certified or conditional
+    p_value: float | None = None
+    q_value: float | None = None
+    documents_tested: int = 0
+    log10_threshold: float | None = None
+    characters: int | None = None
+    control_characters: int | None = None
+    passages: int | None = None
+
+
+class Summary(NamedTuple):
+    quantity: str  # what the main figure is called
+    headlines: list[Headline]
+    provenance: Provenance
+    documents: int = 1

@@ -1,0 +1,71 @@
+"""The arguments that commands share, beside their options."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.fields import argument
+from jaxmem.core.layout import AUTOMATIC
+from jaxmem.core.options import RunOptions
+from jaxmem.metrics import metric_named
+from jaxmem.text.source import Data
+
+if TYPE_CHECKING:
+    from jaxmem.models.model import Model
+
+ModelLike: TypeAlias = "Model | str | os.PathLike"
+Folder: TypeAlias = str | os.PathLike
+
+ANY_MODEL = argument(
+    "A name on the Hugging Face hub, or a folder, perhaps in a bucket; its weights load once the "
+    "data has been checked. In Python, also a model from load or wrap."
+)
+REVISION = argument("A branch, tag or commit on the hub, such as step1000.")
+ANY_ROWS = argument(
+    "The texts: a table (JSON, JSONL, CSV, TSV, Excel, Parquet, Arrow or .npy), a document (text, "
+    "PDF, DOCX, HTML or EPUB), or a folder or glob of either. In Python, also a DataFrame, or an "
+    "iterable of texts, (prefix, suffix) pairs, token ids, lists of messages or mappings."
+)
+SUFFIXES = argument("Suffixes, one for each row of the data, which then holds the prefixes.")
+EXCLUDE = argument("A table of what to remove: id, or start and end; reason.")
+OUT = argument("The folder to write. An unfinished run there goes on; a finished one is returned.")
+PROGRESS_BAR = argument("Say how each input was read, and show a progress bar.", flag=None)
+
+
+@dataclass
+class StudyCall(RunOptions):
+    """What `score`, `calibrate` and `census` all take."""
+
+    model: "ModelLike | None" = field(metadata=ANY_MODEL)
+    _: KW_ONLY
+    revision: str | None = field(default=None, metadata=REVISION)
+    training_corpus: Data | None = field(
+        default=None,
+        metadata=argument(
+            "Texts in which each suffix's repetitions are counted, and in which a near-duplicate "
+            "removes a control."
+        ),
+    )
+    out: Folder | None = field(default=None, metadata=OUT)
+    progress: bool = field(default=False, metadata=PROGRESS_BAR)
+
+    def check(self) -> None:
+        super().check()
+        for name in self.metric:
+            metric_named(name)
+        if self.training_corpus is None and self.corpus_layout != AUTOMATIC:
+            name = "corpus_column" if self.corpus_column else "corpus_format"
+            raise JaxmemError(f"{name} needs training_corpus")
+
+
+def open_model(model: ModelLike, revision: str | None, shards: int | None = None) -> "Model":
+    """JAX and transformers are imported only now, since not every call needs them."""
+    from jaxmem.models.opening import as_model
+
+    return as_model(model, revision, shards)
+
+
+def rereadable(data: Any) -> Any:
+    return list(data) if isinstance(data, Iterator) else data

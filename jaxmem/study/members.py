@@ -1,0 +1,190 @@
+"""The groups of a study on their way to scores: new rows, new documents and finished runs."""
+
+import abc
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import numpy as np
+
+from jaxmem.core.columns import CANDIDATE, CONTROL, COPY, REPETITIONS
+from jaxmem.core.errors import JaxmemError
+from jaxmem.core.fields import Changes
+from jaxmem.core.options import GUARDED, CensusOptions, RunOptions, ScoreOptions
+from jaxmem.core.provenance import DataRecord, Provenance
+from jaxmem.results.groups import Group
+from jaxmem.results.opening import as_run
+from jaxmem.results.result import RunResult
+from jaxmem.results.scores import Scores
+from jaxmem.runs.journal import Journal
+from jaxmem.runs.provenance import provenance
+from jaxmem.runs.table import TableRows
+from jaxmem.study.exclusions import Outline, ids_among
+from jaxmem.study.originals import regrouped
+from jaxmem.study.recovery import Recovery
+from jaxmem.text.copies import is_copy
+from jaxmem.text.documents import Document
+from jaxmem.text.sequences import Sequences
+from jaxmem.text.splitting import split_rows
+from jaxmem.text.windows import cut_windows, describe_windows
+
+if TYPE_CHECKING:
+    from jaxmem.models.model import Model
+
+
+class Input(NamedTuple):
+    """One group as the user gave it."""
+
+    role: str
+    data: Any
+    run: RunResult | None = None  # if the data is a finished one
+    group: Group | None = None  # its group in this role
+
+
+def inputs_of(role: str, data: Any, *, several: bool = False) -> list[Input]:
+    """New data, or a run's groups in the same role. A run with no controls can serve as them."""
+    if (run := as_run(data)) is None:
+        return [Input(role, data)]
+    fitting = [each for each in run.groups if each.role == role] or run.groups
+    if len(fitting) > 1 and not several:
+        raise JaxmemError(
+            f"a run that stands for the {role}s must have one such group, not {len(fitting)}"
+        )
+    return [Input(role, data, run, replace(each, role=role)) for each in fitting]
+
+
+class Member(abc.ABC):
+    """Making one checks its input, and needs no weights."""
+
+    role: str
+    described: DataRecord
+    tokenised: bool
+
+    @abc.abstractmethod
+    def outline(self) -> Outline: ...
+
+    @abc.abstractmethod
+    def sequences(self) -> Sequences: ...
+
+    @abc.abstractmethod
+    def provenance(self) -> Provenance: ...
+
+    @abc.abstractmethod
+    def scores(self, journal: Journal, progress: bool) -> Scores: ...
+
+    def unscored(self, options: RunOptions) -> Scores:
+        """The rows that it will have, all at zero: enough to count those of each test."""
+        table = TableRows(self.sequences(), options).unscored()
+        record = cast(Provenance, {"data": self.described, "settings": options.settings()})
+        return Scores(table, record).with_columns(log_prob=np.full(len(table), -np.inf))
+
+
+class NewRows(Member):
+    def __init__(self, given: Input, model: "Model", options: ScoreOptions, counts: bool):
+        """With `counts`, a corpus will supply the column of repetitions."""
+        self.role, self._data, self._model, self._options = given.role, given.data, model, options
+        if self.role == CONTROL:  # they need not have the candidates' column
+            options = replace(options, group_by=None)
+        self._sequences = split_rows(given.data, model, options, [REPETITIONS] if counts else [])
+        self.described, self.tokenised = self._sequences.data, self._sequences.tokenised
+
+    def outline(self) -> Outline:
+        def look_up(names: Collection[str]) -> set[str]:
+            return ids_among(names, self._data, self._options.layout)[0]
+
+        return Outline(self.role, set(self._sequences.ids), self.described, look_up)
+
+    def sequences(self) -> Sequences:
+        return self._sequences
+
+    def provenance(self) -> Provenance:
+        return provenance(self._model, self.described, self.tokenised, self._options)
+
+    def scores(self, journal: Journal, progress: bool) -> Scores:
+        from jaxmem.study.job import score_sequences
+        from jaxmem.study.search import searched_prompts
+
+        model, sequences, options = self._model, self._sequences, self._options
+        if options.search_steps:
+            found = searched_prompts(model, sequences, options, journal, progress=progress)
+            sequences = replace(sequences, own_prompts=found)
+        return score_sequences(model, sequences, options, journal, progress=progress)
+
+
+class NewDocument(Member):
+    """A file is read whenever it is needed, so that only the one at hand takes any memory."""
+
+    tokenised = True
+
+    def __init__(self, given: Input, model: "Model", options: CensusOptions):
+        self.role, self._data, self._model, self._options = given.role, given.data, model, options
+        # A control is never sampled or triaged: that would lower τ, and so inflate every claim.
+        self._sample = options.sample if self.role == CANDIDATE else None
+        self._is_triaged = options.triage and self.role == CANDIDATE
+        document = Document.read(self._data, options.layout, self.role)
+        self.described = describe_windows(document, model, options, self._sample)
+
+    def outline(self) -> Outline:
+        return Outline(self.role, set(), self.described, lambda names: set())
+
+    def sequences(self) -> Sequences:
+        return cut_windows(self._document(), self._model, self._options, self._sample)
+
+    def provenance(self) -> Provenance:
+        return provenance(self._model, self.described, self.tokenised, self._options)
+
+    def scores(self, journal: Journal, progress: bool) -> Scores:
+        from jaxmem.study.job import score_sequences
+        from jaxmem.study.triage import score_triaged
+
+        model, document, options = self._model, self._document(), self._options
+        windows = cut_windows(document, model, options, self._sample)
+        if self._is_triaged:
+            scores = score_triaged(model, document, windows, options, journal, progress=progress)
+        else:
+            scores = score_sequences(model, windows, options, journal, progress=progress)
+
+        # What analysis needs of the text: each suffix's line, and whether it came before.
+        start, end = (scores.table[name].to_numpy() for name in ("start", "end"))
+        breaks = [found.start() for found in re.finditer("\n", document.text)]
+        lines = np.searchsorted(breaks, start) + 1
+        return scores.with_columns(line=lines, **{COPY: is_copy(document.text, start, end)})
+
+    def _document(self) -> Document:
+        document = Document.read(self._data, self._options.layout, self.role)
+        if document.describe()["fingerprint"] != self.described["fingerprint"]:
+            raise JaxmemError(f"{document.name} changed while the census was running")
+        return document
+
+
+class Finished(Member):
+    """A stored group under today's analysis. Its tokens come from its original files."""
+
+    def __init__(self, group: Group, options: RunOptions, recovery: Recovery, counts: bool):
+        settings = options.settings(Changes.ANALYSIS)
+        group_by = None if group.role == CONTROL else settings.get("group_by")
+        group = replace(group, scores=regrouped(group.scores, group_by, [], counts))
+        if settings["rules"] == GUARDED:
+            group = recovery.for_guarded_rules(group)
+        self._scores = group.scores.reanalysed(
+            decoding=options.decoding, suffix=options.suffix, **settings
+        )
+        self._group, self._recovery = group, recovery
+        self.role, self.described = group.role, group.scores.data
+        self.tokenised = group.scores.provenance["tokenizer"] is not None
+
+    def outline(self) -> Outline:
+        return Outline.of(self._group)
+
+    def sequences(self) -> Sequences:
+        return self._recovery.sequences(self._group.scores)
+
+    def provenance(self) -> Provenance:
+        return self._scores.provenance
+
+    def scores(self, journal: Journal, progress: bool) -> Scores:
+        return self._scores
+
+    def unscored(self, options: RunOptions) -> Scores:
+        return self._scores
