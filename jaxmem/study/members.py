@@ -76,7 +76,8 @@ class Member(abc.ABC):
     def unscored(self, options: RunOptions) -> Scores:
         """The rows that it will have, all at zero: enough to count those of each test."""
         table = TableRows(self.sequences(), options).unscored()
-        record = cast(Provenance, {"data": self.described, "settings": options.settings()})
+        settings = options.settings() | {"epsilon": None}  # which would only add measures
+        record = cast(Provenance, {"data": self.described, "settings": settings})
         return Scores(table, record).with_columns(log_prob=np.full(len(table), -np.inf))
 
 
