@@ -179,7 +179,7 @@ def test_a_kind_of_target_is_tested_against_its_own_kind(grouped, tmp_path):
     def scored(group, counts):  # nothing is memorized, but every address is likelier
         kinds = np.repeat(list(counts), list(counts.values()))
         log_q = np.where(kinds == "email", -5.0, -50.0) - np.linspace(0, 1, len(kinds)) % 0.1
-        table = group.scores.without("label", "log_prob")
+        table = group.scores.without("label", "log_prob", "log_odds")
         for name, values in {"kind": kinds, "log_prob": log_q}.items():
             table = table.append_column(name, pa.array(np.repeat(values, 2)))
         return group.scores.revised(table, group_by="kind")
