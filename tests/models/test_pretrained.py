@@ -74,6 +74,14 @@ def test_auto_leaves_float16_where_it_would_break_the_contract(model, monkeypatc
     assert scores.provenance["device"]["precision"] == "float16"
 
 
+@torch.no_grad()
+def draw(twin, prefix, count):
+    """Four more tokens under top-k, `count` times over. The draws share one pass of the prefix."""
+    cache = twin(torch.as_tensor(prefix[None, :-1])).past_key_values
+    cache.batch_repeat_interleave(count)
+    return generate(twin, np.tile(prefix, (count, 1)), 4, top_k=40, cache=cache)
+
+
 def test_greedy_and_sampled_scores_agree_with_generate(pythia):
     twin, rows = load_twin(pythia.name), licence_rows(pythia.name, 32)[:, :18]
     scores = jaxmem.score(pythia, rows, prefix=14, suffix=4)
@@ -84,7 +92,7 @@ def test_greedy_and_sampled_scores_agree_with_generate(pythia):
     torch.manual_seed(0)
     q = np.exp(scores.log_probs())
     for index in np.argsort(abs(q - 0.4))[:2]:
-        draws = generate(twin, rows[[index], :14], 4, top_k=40, num_return_sequences=200)
+        draws = draw(twin, rows[index, :14], 200)
         hits = int((draws == rows[index]).all(1).sum())
         print(f"\nq = {q[index]:.3f}; generate gave {hits} of 200")
         assert 0.05 < q[index] < 0.95

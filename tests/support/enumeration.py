@@ -30,14 +30,13 @@ class World:
         )
         self.rows[-1, PREFIX + 1] = END
         self.every = functools.cache(self._every)
-        self._logits = [
-            twin(
-                torch.tensor(
-                    np.hstack([np.tile(row[:PREFIX], (len(EVERYTHING), 1)), EVERYTHING[:, :-1]])
-                )
-            ).logits[:, -SUFFIX:]
-            for row in self.rows
-        ]
+        self._logits = [self._every_logit(row[:PREFIX]) for row in self.rows]
+
+    def _every_logit(self, prefix):
+        """The last token is no input, so continuations that differ only there share a pass."""
+        inputs = EVERYTHING[::VOCABULARY, :-1]
+        tokens = torch.tensor(np.hstack([np.tile(prefix, (len(inputs), 1)), inputs]))
+        return self.twin(tokens).logits[:, -SUFFIX:].repeat_interleave(VOCABULARY, dim=0)
 
     def _every(self, index, decoding, distance):
         """The probability and the distance of every continuation."""

@@ -1,3 +1,4 @@
+import functools
 import gzip
 import unicodedata
 import zipfile
@@ -21,6 +22,26 @@ from tests.support.documents import PARAGRAPHS, docx_of, epub_of, page_of, types
 PRETRAINED = ["EleutherAI/pythia-70m", "gpt2", "HuggingFaceTB/SmolLM2-135M"]
 
 
+@functools.cache
+def tokenised_from_every_start(style):
+    """A tokenizer, an awkward text, and the ids of each of its tails."""
+    if style in PRETRAINED:
+        pretrained = hf.TokenizersBackend.from_pretrained(style, bos_token="<|endoftext|>")
+    else:
+        pretrained = tiny.tokenizer(style)
+    rng = np.random.default_rng(0)
+    text = (
+        tiny.random_text(rng, 400)
+        + "=" * 300
+        + tiny.LICENCE[:400]
+        + "<|endoftext|>" * 2
+        + "1234567" * 9
+    )
+    text += " " * 150 + tiny.random_text(rng, 200)
+    tails = [text[start:] for start in range(len(text))]
+    return pretrained, text, pretrained(tails)["input_ids"]
+
+
 @pytest.mark.parametrize("bos", ["auto", "always"])
 @pytest.mark.parametrize(
     "style",
@@ -31,23 +52,9 @@ PRETRAINED = ["EleutherAI/pythia-70m", "gpt2", "HuggingFaceTB/SmolLM2-135M"]
     ],
 )
 def test_windows_equal_the_definition_and_spans_cut_their_characters(style, bos):
-    known = style in PRETRAINED
-    if known:
-        pretrained = hf.TokenizersBackend.from_pretrained(style, bos_token="<|endoftext|>")
-    else:
-        pretrained = tiny.tokenizer(style)
-    rng, count = np.random.default_rng(0), 30
-    text = (
-        tiny.random_text(rng, 400)
-        + "=" * 300
-        + tiny.LICENCE[:400]
-        + "<|endoftext|>" * 2
-        + "1234567" * 9
-    )
-    text += " " * 150 + tiny.random_text(rng, 200)
-    starts = range(len(text))
+    pretrained, text, alone = tokenised_from_every_start(style)
+    starts, count = range(len(text)), 30
     windows = WindowCutter(Tokenizer(pretrained), text, count, bos).cut(starts)
-    alone = pretrained([text[start:] for start in starts])["input_ids"]
     checked = 0
     for start, window, ids in zip(starts, windows, alone, strict=True):
         if bos == "always":
@@ -64,12 +71,9 @@ def test_windows_equal_the_definition_and_spans_cut_their_characters(style, bos)
                     start
                 )
                 checked += 1
-        elif len(window) == count:
+        elif len(window) == count and bos == "auto":
             offsets = pretrained(text[start:], return_offsets_mapping=True)["offset_mapping"]
-            if bos == "auto":
-                assert (
-                    window[10:, START:].tolist() == (np.array(offsets[10:count]) + start).tolist()
-                )
+            assert window[10:, START:].tolist() == (np.array(offsets[10:count]) + start).tolist()
     assert checked > 1000 or style in ("sentencepiece", PRETRAINED[-1])
 
 
