@@ -6,8 +6,11 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/jaxmem demo
 
+# Each worker has a core, so BLAS and tokenizers need no threads. pip wrote no bytecode, so Python
+# must. xdist's own order, by number of tests, would leave the longest files until last.
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses=2 --dist=loadfile
+	OMP_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false PYTHONDONTWRITEBYTECODE= \
+		$(BIN)/pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

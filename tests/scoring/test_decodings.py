@@ -8,6 +8,8 @@ from jaxmem.core.decoding import Decoding
 from jaxmem.scoring import cuts
 from tests import oracle
 
+pytestmark = pytest.mark.optimised  # ties, NaN and rounding can depend on the generated code
+
 
 def log_probs(logits, *decodings):
     logits = np.atleast_2d(np.asarray(logits, np.float32))

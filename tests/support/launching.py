@@ -8,6 +8,10 @@ import socket
 import sys
 import time
 
+import jax
+
+from tests.support.compiling import compiling_with, quick_options
+
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [
@@ -20,10 +24,8 @@ _CONTEXT.set_forkserver_preload(
 
 def start(arguments, log, *, devices=1, pause=0.0, most_rows=None):
     """Each step takes `pause` longer, and runs out of memory if it has over `most_rows` rows."""
-    import jax
-
     cache = jax.config.jax_compilation_cache_dir
-    settings = list(map(str, arguments)), log, cache, devices, pause, most_rows
+    settings = list(map(str, arguments)), log, cache, quick_options(), devices, pause, most_rows
     process = _CONTEXT.Process(target=_launch, args=settings, daemon=True)
     process.start()
     return process
@@ -56,9 +58,7 @@ def wait_for(condition, *processes):
         time.sleep(0.01)
 
 
-def _launch(arguments, log, cache, devices, pause, most_rows):
-    import jax
-
+def _launch(arguments, log, cache, compiler_options, devices, pause, most_rows):
     from jaxmem import cli
     from jaxmem.models.forward import Forward
     from jaxmem.runs import journal
@@ -80,6 +80,7 @@ def _launch(arguments, log, cache, devices, pause, most_rows):
 
     Forward.features = hindered
     try:
-        cli.main(arguments)
+        with compiling_with(compiler_options):
+            cli.main(arguments)
     finally:
         atexit._run_exitfuncs()  # as a real interpreter does, and a forked one does not
