@@ -47,7 +47,7 @@ def time_the_rest(model, books, characters):
         document = jaxmem.Document.read(books / name, Layout(), name)
         model.tokenizer.fingerprint  # noqa: B018 (loads the tokenizer)
         seconds, sequences = timed(cut_windows, document, model, options, None)
-        print(f"windows of {name}: {sequences.considered / seconds:,.0f}/s")
+        print(f"windows of {name}: {sequences.data['considered'] / seconds:,.0f}/s")
 
     documents = [
         jaxmem.Document(name, (books / name).read_text()[:characters])

@@ -92,7 +92,7 @@ def _dispatch(arguments: Sequence[str], hide_torch: bool) -> None:
 
     command = command_named(name)
     host_fields = dataclasses.fields(_Hosts) if command.uses_model else ()
-    fields = [each for each in (*command.flags, *host_fields) if item_type(each)]
+    fields = [*command.flags, *host_fields]
     if {"-h", "--help"} & set(rest):
         needed = [command.positional, *(f"--{flag}=..." for flag in command.required), "[flags]"]
         usage = f"usage: jaxmem {name} {' '.join(filter(None, needed))}"

@@ -38,6 +38,7 @@ Fields = Sequence[dataclasses.Field]
 def parse(fields: Fields, arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """The flags that were given, and the positional arguments."""
     values = flags.FlagValues()
+    fields = list(filter(item_type, fields))  # some arguments are only for Python
     for field in fields:
         _DEFINE[item_type(field), is_repeated(field)](field.name, None, "-", flag_values=values)
     try:
@@ -53,7 +54,7 @@ def parse(fields: Fields, arguments: Sequence[str]) -> tuple[dict[str, Any], lis
 def describe(fields: Fields) -> str:
     """The flags' part of `--help`."""
     entries = []
-    for field in fields:
+    for field in filter(item_type, fields):
         kind, about = item_type(field), field.metadata["help"]
         if is_repeated(field):
             about += (

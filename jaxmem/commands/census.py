@@ -25,7 +25,7 @@ Documents = Data | Document | RunResult
 
 
 @dataclass
-class CensusCall(StudyCall, CensusOptions):
+class CensusCall(CensusOptions, StudyCall):
     data: Documents | None = field(
         default=None,
         metadata=argument(
@@ -65,7 +65,7 @@ def census(call: CensusCall) -> Census:
         call.pairs is not None and call.controls is not None
     ):
         raise JaxmemError("census needs either data, with or without controls, or pairs")
-    inputs, pairs = pair_up(call.data, call.controls, call.pairs, call.out, call.progress)
+    inputs, pairs, table = pair_up(call.data, call.controls, call.pairs, call.out)
     if call.training_corpus is not None and all(each.role == CANDIDATE for each in inputs):
         raise JaxmemError("training_corpus is searched for controls, and there are none")
     call = settled(call, inputs)
@@ -81,7 +81,8 @@ def census(call: CensusCall) -> Census:
         return result.with_texts(lambda group: original_document(group.scores, given[group]).text)
 
     with running(call.out) as run:
-        study = Study(call, inputs, functools.partial(NewDocument, options=call), exclusions)
+        read = functools.partial(NewDocument, options=call)
+        study = Study(call, inputs, read, exclusions, pairs=table)
         if call.rules == GUARDED:
             check_documents_differ(study.members, pairs)
         census_support(lengths(study, pairs), call).announce(call.progress)

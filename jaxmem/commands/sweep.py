@@ -25,7 +25,7 @@ from jaxmem.sweeps.grid import Grid, check_files, open_pretrained
 if TYPE_CHECKING:
     from jaxmem.models.pretrained import Pretrained
 
-_CALLS = {
+CALLS = {
     "score": score.ScoreCall,
     "calibrate": calibrate.CalibrateCall,
     "census": census.CensusCall,
@@ -80,7 +80,7 @@ def sweep(call: SweepCall) -> Sweep | DryRun:
             raise JaxmemError(f"{name} is given twice: by itself, and as an override")
     if call.out:
         overrides["out"] = call.out
-    grid = Grid.of(read_config(call.config, overrides), _CALLS, call.rules)
+    grid = Grid.of(read_config(call.config, overrides), CALLS, call.rules)
     if call.dry_run:
         return DryRun.of(grid)
     ready, left_out = grid.with_paths()

@@ -6,10 +6,10 @@ from typing import Any
 
 from jaxmem.core.columns import CANDIDATE, CONTROL
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.provenance import DataRecord
 from jaxmem.results.census import Pairing, controls_of
 from jaxmem.results.survey import characters_kept, identity, left_out
 from jaxmem.runs.folder import is_run
-from jaxmem.study.inputs import announce_list
 from jaxmem.study.members import Input, Member, inputs_of
 from jaxmem.study.study import Study
 from jaxmem.text.documents import find_documents, path_of
@@ -18,9 +18,9 @@ from jaxmem.text.source import Data
 
 
 def pair_up(
-    data: Any, controls: Any, pairs: Data | None, out: Any, progress: bool
-) -> tuple[list[Input], tuple[Pairing, ...]]:
-    """One input for each document, and one for each control, however many documents share it."""
+    data: Any, controls: Any, pairs: Data | None, out: Any
+) -> tuple[list[Input], tuple[Pairing, ...], DataRecord | None]:
+    """An input for each document and each distinct control, their pairs, and any table of those."""
     listed = [(data, controls)] if pairs is None else read_pairs(pairs)
     if not listed or (len(listed) > 1 and any(control is None for _, control in listed)):
         raise JaxmemError("pairs must list at least one document, and a control for each")
@@ -44,9 +44,7 @@ def pair_up(
         against = [index for each in pool for index in indices(CONTROL, each)]
         tested += [index for each in others for index in indices(CANDIDATE, each)]
         pairings += [(index, *against) if against else (index, None) for index in tested]
-    if pairs is not None:
-        announce_list("pairs", describe_list(pairs, len(listed)), progress)
-    return inputs, tuple(pairings)
+    return inputs, tuple(pairings), None if pairs is None else describe_list(pairs, len(listed))
 
 
 def _expanded(data: Any, controls: Any, out: Any) -> tuple[list[Any], list[Any]]:

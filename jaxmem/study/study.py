@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from jaxmem.core.columns import CONTROL
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.options import GUARDED, PUBLISHED, Settings
-from jaxmem.core.provenance import Provenance
+from jaxmem.core.provenance import DataRecord, Provenance
 from jaxmem.results.groups import Group
 from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Journal
@@ -70,6 +70,7 @@ class Study:
         exclusions: Exclusions,
         *,
         counts: bool = False,
+        pairs: DataRecord | None = None,
     ):
         """`read` takes new data. With `counts`, the corpus gives the candidates' repetitions."""
         self._call = call
@@ -93,6 +94,7 @@ class Study:
         for each in {(each.role, id(each.run)): each for each in inputs}.values():
             if each.run is not None:
                 announce_run(each.role, each.data, each.run, call.progress)
+        announce_list("pairs", pairs, call.progress)
         announce_list("exclude", exclusions.described, call.progress)
         check_comparable(list(new.values()), list(finished.values()), model, call)
 

@@ -16,11 +16,10 @@ import pytest
 
 import jaxmem
 from jaxmem import JaxmemError, cli
-from jaxmem.commands import plant
 from jaxmem.core.run_files import PLOTS
 from jaxmem.runs import outputs
 from jaxmem.runs.folder import read_run
-from jaxmem.study import job
+from jaxmem.study import job, planting
 from jaxmem.text.files import find_files
 from tests.fixtures.make_runs import CALLS, GRID
 from tests.support.paths import FIXTURES
@@ -74,7 +73,7 @@ def tree(folder="out"):
 )
 def test_a_clash_shows_before_the_work_and_changes_nothing(command, name, monkeypatch):
     monkeypatch.delattr(job, "score_tokens")
-    monkeypatch.delattr(plant, "fine_tune")
+    monkeypatch.delattr(planting, "fine_tune")
     put(name, "{}")
     before = tree()
     with pytest.raises(JaxmemError, match=f"{name.split('/')[0]}|single run"):
@@ -133,12 +132,14 @@ def test_a_planting_survives_a_full_disk_and_a_folder_that_appears(monkeypatch):
     ):
         run("plant")
 
-    fine_tune = plant.fine_tune
-    monkeypatch.setattr(plant, "fine_tune", lambda *a, **k: put("model/a") and fine_tune(*a, **k))
+    fine_tune = planting.fine_tune
+    monkeypatch.setattr(
+        planting, "fine_tune", lambda *a, **k: put("model/a") and fine_tune(*a, **k)
+    )
     with pytest.raises(JaxmemError, match="out/model is in the way"):
         run("plant")
     assert tree(Path("out/model").rename("moved")) == {"a": b"mine"}
-    monkeypatch.delattr(plant, "fine_tune")
+    monkeypatch.delattr(planting, "fine_tune")
     assert run("plant").losses == pytest.approx(run("plant", "plant").losses, abs=1e-4)
     assert {p.name for p in Path("out").iterdir()} == {p.name for p in Path("plant").iterdir()}
 

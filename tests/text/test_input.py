@@ -9,6 +9,7 @@ from scipy import stats
 
 import jaxmem
 from jaxmem import JaxmemError
+from jaxmem.commands.sweep import CALLS
 from jaxmem.core.layout import Layout
 from jaxmem.core.options import ScoreOptions
 from jaxmem.study.originals import with_text
@@ -244,7 +245,7 @@ def test_two_files_are_scored_as_pairs_and_read_again(model, twin, tmp_path):
 
 def test_empty_rows_among_pairs_are_counted():
     sequences = split_rows([None, ("a", " b"), (None, None), ""], language(), ScoreOptions())
-    assert (sequences.ids, sequences.considered, sequences.data["empty"]) == (["1"], 4, 3)
+    assert (sequences.ids, sequences.data["considered"], sequences.data["empty"]) == (["1"], 4, 3)
 
 
 def test_a_row_one_longer_than_the_context(saved):
@@ -304,7 +305,9 @@ def test_finished_runs_and_lists_are_announced_and_take_no_layout(tmp_path, monk
 def test_a_sweeps_shared_lengths_pass_over_its_pairs():
     def suffixes(**data):
         config = {"models": "m", "data": data, "options": {"prefix": 8, "suffix": 9}}
-        return [task.keywords.get("suffix") for task in Grid.of(read_config(config)).tasks]
+        return [
+            task.keywords.get("suffix") for task in Grid.of(read_config(config), CALLS, None).tasks
+        ]
 
     pairs = {"data": "a", "suffixes": "b"}
     assert suffixes(a="a", b=pairs, c=pairs | {"suffix": 7}) == [9, None, 7]

@@ -139,7 +139,7 @@ def test_messages_end_at_the_assistants_last_turn(tmp_path):
     for data in ([messages], *cells, *tmp_path.iterdir()):
         assert in_words(prompted(data, language(adds_bos=True))) == expected
     inside = split_rows([messages], language(), ScoreOptions(target="Work|b"))
-    assert turns[-1][1][inside.starts[0] : inside.ends[0]] == " Work" and len(inside.ids) == 1
+    assert turns[-1][1][inside.starts[0] : inside.ends[0, 0]] == " Work" and len(inside.ids) == 1
 
 
 # Like Qwen 3's: it lays out a reply's own reasoning, and adds an empty block where there is none.
