@@ -19,7 +19,7 @@ from jaxmem.cli import console, flags
 from jaxmem.commands import COMMANDS, command_named
 from jaxmem.core import hosts
 from jaxmem.core.errors import JaxmemError
-from jaxmem.core.fields import item_type, option
+from jaxmem.core.fields import option
 from jaxmem.core.names import escaped
 from jaxmem.core.storage import cache_folder, is_storage_error
 

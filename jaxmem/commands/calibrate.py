@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxmem.commands.command import Command, described_fields, showing, takes
 from jaxmem.core.columns import CANDIDATE, CONTROL, REPETITIONS
-from jaxmem.core.fields import argument
+from jaxmem.core.fields import argument, required
 from jaxmem.core.options import ScoreOptions, VerdictOptions
 from jaxmem.report.support import calibration_support
 from jaxmem.results.calibration import Calibration
@@ -24,18 +24,16 @@ from jaxmem.text.source import Data, paired
 @dataclass
 class CalibrateCall(StudyCall, VerdictOptions, ScoreOptions):
     subject = "calibrate"
-    data: "Data | RunResult" = field(
-        metadata=argument("The candidates: anything that score reads, or a finished run.")
+    data: Data | RunResult = field(
+        metadata=required("The candidates: anything that score reads, or a finished run.")
     )
-    controls: "Data | RunResult" = field(
-        metadata=argument("Known non-members, chosen in the same way, in any of those forms.")
+    controls: Data | RunResult = field(
+        metadata=required("Known non-members, chosen in the same way, in any of those forms.")
     )
     _: KW_ONLY
-    suffixes: Data | None = field(default=None, metadata=SUFFIXES)
-    control_suffixes: Data | None = field(
-        default=None, metadata=argument("As suffixes, for the controls.")
-    )
-    exclude: Data | None = field(default=None, metadata=EXCLUDE)
+    suffixes: Data | None = argument(SUFFIXES)
+    control_suffixes: Data | None = argument("As suffixes, for the controls.")
+    exclude: Data | None = argument(EXCLUDE)
 
 
 @takes(CalibrateCall, checked=False)

@@ -1,7 +1,7 @@
 """`jaxmem census`."""
 
 import functools
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 
 from jaxmem.commands.command import Command, described_fields, showing, takes
 from jaxmem.core.columns import CANDIDATE, CONTROL
@@ -26,26 +26,19 @@ Documents = Data | Document | RunResult
 
 @dataclass
 class CensusCall(CensusOptions, StudyCall):
-    data: Documents | None = field(
-        default=None,
-        metadata=argument(
-            "A text, EPUB, PDF, DOCX or HTML file, a folder or glob of them, or a finished census. "
-            "In Python, also a Document, or a list of Paths and Documents."
-        ),
+    data: Documents | None = argument(
+        "A text, EPUB, PDF, DOCX or HTML file, a folder or glob of them, or a finished census. "
+        "In Python, also a Document, or a list of Paths and Documents."
     )
-    controls: Documents | None = field(
-        default=None,
-        metadata=argument(
-            "A matched document that the model never saw, or a pool of them, in the same forms. "
-            "Without any, nothing is claimed."
-        ),
+    controls: Documents | None = argument(
+        "A matched document that the model never saw, or a pool of them, in the same forms. "
+        "Without any, nothing is claimed."
     )
     _: KW_ONLY
-    pairs: Data | None = field(
-        default=None,
-        metadata=argument("In place of those two, a table with the columns data and controls."),
+    pairs: Data | None = argument(
+        "In place of those two, a table with the columns data and controls."
     )
-    exclude: Data | None = field(default=None, metadata=EXCLUDE)
+    exclude: Data | None = argument(EXCLUDE)
 
 
 @takes(CensusCall, checked=False)

@@ -5,7 +5,7 @@ import functools
 import inspect
 import itertools
 import textwrap
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import Field
 from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
@@ -32,11 +32,9 @@ class Command(NamedTuple):
     passed_on: tuple[str, ...] = ()  # how the flags start that `run` gets as they were typed
 
 
-def described_fields(kind: Any, without: Collection[str] = ()) -> list[Field]:
+def described_fields(kind: Any) -> list[Field]:
     """Those of a dataclass that have help: its arguments first, and then its options."""
-    fields = [
-        each for each in dataclasses.fields(kind) if each.metadata and each.name not in without
-    ]
+    fields = [each for each in dataclasses.fields(kind) if each.metadata]
     return sorted(fields, key=lambda each: ("flag" not in each.metadata, bool(each.kw_only)))
 
 
@@ -49,13 +47,10 @@ def takes(
     """
     fields = described_fields(kind)
     parameters = inspect.signature(kind).parameters
+    shown = [parameters[each.name].replace(annotation=_accepted(each)) for each in fields]
 
     def decorate(function: Callable[[AnyCall], Returned]) -> Callable[Arguments, Returned]:
-        signature = inspect.signature(function).replace(
-            parameters=[
-                parameters[each.name].replace(annotation=_accepted(each)) for each in fields
-            ]
-        )
+        signature = inspect.signature(function).replace(parameters=shown)
 
         @functools.wraps(function)
         def public(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Returned:
@@ -66,27 +61,22 @@ def takes(
             return function(call.checked() if checked else call)
 
         public.__signature__ = signature  # type: ignore[attr-defined]
-        return documented(fields)(public)
+        public.__annotations__ = {each.name: each.annotation for each in shown}
+        public.__annotations__["return"] = signature.return_annotation
+        document(public, fields)
+        return public
 
     return decorate
 
 
-def documented(
-    fields: Sequence[Field],
-) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
-    """Puts each field's help into a function's docstring, before its example."""
-    entries = (f"{each.name}: {each.metadata['help']}" for each in fields)
-    lines = [
-        textwrap.fill(each, 96, initial_indent=" " * 4, subsequent_indent=" " * 8)
-        for each in entries
-    ]
-
-    def decorate(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
-        about, heading, example = (inspect.getdoc(function) or "").partition("Example:")
-        function.__doc__ = "\n".join([f"{about}Args:", *lines, "", heading + example])
-        return function
-
-    return decorate
+def document(function: Callable[..., Any], fields: Iterable[Field]) -> None:
+    """Adds each field's help to the arguments in a docstring, which stand before its example."""
+    about, heading, example = (inspect.getdoc(function) or "").partition("\n\nExample:")
+    lines = [about if "Args:" in about else f"{about}\n\nArgs:"]
+    for field in fields:
+        entry = f"    {field.name}: {field.metadata['help']}"
+        lines.append(textwrap.fill(entry, 96, subsequent_indent=" " * 8))
+    function.__doc__ = "\n".join(lines) + heading + example
 
 
 def _accepted(field: Field) -> Any:

@@ -7,6 +7,8 @@ from jaxmem.commands.census import CensusCall, census
 from jaxmem.commands.command import Command, described_fields, showing, unused_folder
 from jaxmem.text.documents import Document
 
+_SUPPLIED = ("data", "controls", "pairs", "exclude", "training_corpus")
+
 
 def _embedded(name: str) -> Document:
     return Document(name, resources.files("jaxmem").joinpath("data", name).read_text("utf-8"))
@@ -27,5 +29,5 @@ def _demo(**given: Any) -> None:
 COMMAND = Command(
     _demo,
     "Take a census of the Apache-2.0 licence in Pythia-160m, against a model-written licence.",
-    described_fields(CensusCall, ("data", "controls", "pairs", "exclude", "training_corpus")),
+    [each for each in described_fields(CensusCall) if each.name not in _SUPPLIED],
 )

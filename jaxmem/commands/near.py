@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from jaxmem.commands.command import takes
 from jaxmem.core.errors import JaxmemError
-from jaxmem.core.fields import option
+from jaxmem.core.fields import argument, option, required
 from jaxmem.core.options import DRAWS, EDITS_ALLOWED, NearOptions, PromptOptions, ScoreOptions
 from jaxmem.models.model import Model
 from jaxmem.models.opening import as_model
@@ -37,10 +37,10 @@ _CONTINUATION = pa.schema(
 
 @dataclass
 class _WalkCall(PromptOptions):
-    model: ModelLike = field(metadata=ANY_MODEL)
-    data: Data = field(metadata=ANY_ROWS)
+    model: ModelLike = field(metadata=required(ANY_MODEL))
+    data: Data = field(metadata=required(ANY_ROWS))
     _: KW_ONLY
-    suffixes: Data | None = field(default=None, metadata=SUFFIXES)
+    suffixes: Data | None = argument(SUFFIXES)
 
 
 @dataclass(kw_only=True)
@@ -64,7 +64,8 @@ def continuations(call: ContinuationsCall) -> pa.Table:
 
     Example:
         >>> texts = ["Permission is hereby granted, free of charge, to any person obtaining a copy"]
-        >>> found = jaxmem.continuations("EleutherAI/pythia-70m", texts, prefix=8, suffix=6, epsilon=1)
+        >>> model = "EleutherAI/pythia-70m"
+        >>> found = jaxmem.continuations(model, texts, prefix=8, suffix=6, epsilon=1)
         >>> found["text"][0].as_py()
         ' charge, to any person obtaining'
     """
@@ -92,7 +93,8 @@ def check_sampling(call: SamplingCall) -> SamplingCheck:
 
     Example:
         >>> texts = ["Permission is hereby granted, free of charge, to any person obtaining a copy"]
-        >>> check = jaxmem.check_sampling("EleutherAI/pythia-70m", texts, prefix=8, suffix=6, samples=500)
+        >>> model = "EleutherAI/pythia-70m"
+        >>> check = jaxmem.check_sampling(model, texts, prefix=8, suffix=6, samples=500)
         >>> np.allclose(check.hits / check.samples, np.exp(check.log_probs), atol=0.05)
         True
     """
@@ -108,7 +110,7 @@ def check_sampling(call: SamplingCall) -> SamplingCheck:
 def _prepared(call: _WalkCall, options: ScoreOptions) -> tuple[Model, Sequences]:
     model = as_model(call.model, None, call.model_shards)
     sequences = split_rows(paired(call.data, call.suffixes), model, options)
-    review_inputs([("data", sequences.data, sequences.tokenised)], options, True, False)
+    review_inputs([("data", sequences.data, sequences.tokenised)], options)
     return model, sequences
 
 

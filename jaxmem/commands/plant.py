@@ -6,6 +6,7 @@ from pathlib import Path
 from jaxmem.commands.command import Command, described_fields, show, takes
 from jaxmem.core import hosts
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.fields import argument, required
 from jaxmem.core.storage import is_remote
 from jaxmem.results.planting import Planting
 from jaxmem.runs.folder import read_summary
@@ -27,13 +28,13 @@ from jaxmem.training.options import PlantOptions
 @dataclass
 class PlantCall(PlantOptions):
     subject = "plant"
-    model: ModelLike = field(metadata=ANY_MODEL)
-    data: Data = field(metadata=ANY_ROWS)
+    model: ModelLike = field(metadata=required(ANY_MODEL))
+    data: Data = field(metadata=required(ANY_ROWS))
     _: KW_ONLY
-    out: Folder = field(metadata=OUT)
-    suffixes: Data | None = field(default=None, metadata=SUFFIXES)
-    revision: str | None = field(default=None, metadata=REVISION)
-    progress: bool = field(default=False, metadata=PROGRESS_BAR)
+    out: Folder = field(metadata=required(OUT))
+    suffixes: Data | None = argument(SUFFIXES)
+    revision: str | None = argument(REVISION)
+    progress: bool = argument(PROGRESS_BAR, False, flag=None)
 
 
 @takes(PlantCall)
@@ -41,9 +42,8 @@ def plant(call: PlantCall) -> Planting:
     """Fine-tunes a copy of the model on a random part of the data, so that membership is known.
 
     Example:
-        >>> planting = jaxmem.plant(
-        ...     "EleutherAI/pythia-70m", "controls.jsonl", out="planted", prefix=8, suffix=8, repeats=1
-        ... )
+        >>> model, lengths = "EleutherAI/pythia-70m", {"prefix": 8, "suffix": 8}
+        >>> planting = jaxmem.plant(model, "controls.jsonl", out="planted", repeats=1, **lengths)
         >>> planting.members.name
         'members.jsonl'
     """

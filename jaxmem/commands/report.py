@@ -4,10 +4,10 @@ import contextlib
 import dataclasses
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from jaxmem.commands.command import Command, documented, show, unused_folder
+from jaxmem.commands.command import Command, document, show, unused_folder
 from jaxmem.core.columns import CONTROL
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import Changes, argument
@@ -17,7 +17,7 @@ from jaxmem.results.comparison import Comparison
 from jaxmem.results.opening import open_run
 from jaxmem.results.result import RunResult
 from jaxmem.runs.folder import read_summary, reserve
-from jaxmem.study.arguments import PROGRESS_BAR, Folder, ModelLike
+from jaxmem.study.arguments import EXCLUDE, Folder, ModelLike
 from jaxmem.study.inputs import announce_list, announce_run
 from jaxmem.study.revision import Revision
 from jaxmem.text.documents import Document
@@ -27,34 +27,25 @@ from jaxmem.text.source import Data
 _ANALYSIS = Settings.fields(Changes.ANALYSIS)
 
 
-@dataclass
-class _Arguments:
-    runs: Any = field(metadata=argument("Results, or their folders.", flag=None))
-    exclude: Any = field(metadata=argument("A table of what to remove, in place of the run's own."))
-    originals: Any = field(
-        metadata=argument("The runs' input files, if they have moved.", flag=None)
-    )
-    model: Any = field(
-        metadata=argument("The run's model, if it has moved and guarded rules need its tokenizer.")
-    )
-    out: Any = field(metadata=argument("The new folder. The launcher's default is DIR-report-1."))
-    progress: Any = field(metadata=PROGRESS_BAR)
+_ORIGINALS = ("data", "suffixes", "controls", "control_suffixes")
 
 
 @dataclass
-class _Originals:
-    data: str = field(metadata=argument("The run's original data, if it has moved."))
-    suffixes: str = field(metadata=argument("Its original file of suffixes, if that has moved."))
-    controls: str = field(metadata=argument("Its original controls, if they have moved."))
-    control_suffixes: str = field(metadata=argument("As suffixes, for the controls."))
+class _Flags:
+    data: str = argument("The run's original data, if it has moved.")
+    suffixes: str = argument("Its original file of suffixes, if that has moved.")
+    controls: str = argument("Its original controls, if they have moved.")
+    control_suffixes: str = argument("As suffixes, for the controls.")
+    model: str = argument("The run's model, if it has moved and guarded rules need its tokenizer.")
+    exclude: str = argument(EXCLUDE)
+    out: str = argument("The new folder to write. By default, DIR-report-1.")
 
 
-@documented([*dataclasses.fields(_Arguments), *_ANALYSIS.values()])
 def reanalyse(
     *runs: RunResult | Folder,
     exclude: Data | None = None,
     originals: Sequence[Data | Document] = (),
-    model: "ModelLike | None" = None,
+    model: ModelLike | None = None,
     out: Folder | None = None,
     progress: bool = False,
     alpha: float | None = None,
@@ -69,22 +60,27 @@ def reanalyse(
     An option that is left out keeps the run's value. The original files are read for `show_text`,
     for a new `group_by`, and for what guarded rules need and a run lacks.
 
+    Args:
+        runs: Results, or their folders.
+        exclude: A table of what to remove, in place of the run's own.
+        originals: The runs' input files, if they have moved.
+        model: The run's model, if it has moved and guarded rules need its tokenizer.
+        out: A new folder to write.
+        progress: Say how each input was read.
+
     Example:
         >>> scores = jaxmem.score("EleutherAI/pythia-70m", "candidates.jsonl", prefix=16, suffix=8)
         >>> again = jaxmem.reanalyse(scores, budget=100, out="within-100")
         >>> again.options.budget
         100.0
     """
-    given = {
-        name: value for name, value in locals().items() if name in _ANALYSIS and value is not None
-    }
+    keywords = dict(locals())
+    given = {name: keywords[name] for name in _ANALYSIS if keywords[name] is not None}
     if not runs:
         raise JaxmemError("name at least one run")
-    checked = Settings.of(given)
+    checked = Settings.of(given).settings()
     exclusions = None if exclude is None else read_exclusions(exclude)
-    revision = Revision(
-        {name: getattr(checked, name) for name in given}, exclusions, originals, model
-    )
+    revision = Revision({name: checked[name] for name in given}, exclusions, originals, model)
     with contextlib.nullcontext() if out is None else reserve(out) as folder:
         opened = {}
         for number, run in enumerate(runs, 1):
@@ -103,9 +99,11 @@ def reanalyse(
         return result
 
 
+document(reanalyse, _ANALYSIS.values())
+
+
 def _report(*runs: str, out: str = "", **given: Any) -> None:
-    names = [each.name for each in dataclasses.fields(_Originals)]
-    originals = {name: given.pop(name) for name in names if name in given}
+    originals = {name: given.pop(name) for name in _ORIGINALS if name in given}
     if originals.keys() & {"controls", "control_suffixes"} and not any(map(_has_controls, runs)):
         raise JaxmemError(
             "--controls names a run's own controls, and this run has none; "
@@ -125,7 +123,7 @@ COMMAND = Command(
     "Analyse finished runs again, or compare them, without the model. Flags that are left out "
     "keep the run's values. --show_text, a new --group_by and --rules=guarded read the "
     "run's original files.",
-    [*dataclasses.fields(_Originals), *dataclasses.fields(_Arguments), *_ANALYSIS.values()],
+    [*dataclasses.fields(_Flags), *_ANALYSIS.values()],
     positional="DIR [DIR ...]",
     uses_model=False,
 )

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 
 from jaxmem.commands.command import Command, described_fields, showing, takes
 from jaxmem.core.columns import REPETITIONS
+from jaxmem.core.fields import argument, required
 from jaxmem.core.options import ScoreOptions
 from jaxmem.results.scores import Scores
 from jaxmem.runs.run import running
@@ -18,9 +19,9 @@ from jaxmem.text.source import Data, paired
 @dataclass
 class ScoreCall(StudyCall, ScoreOptions):
     subject = "score"
-    data: Data = field(metadata=ANY_ROWS)
+    data: Data = field(metadata=required(ANY_ROWS))
     _: KW_ONLY
-    suffixes: Data | None = field(default=None, metadata=SUFFIXES)
+    suffixes: Data | None = argument(SUFFIXES)
 
 
 @takes(ScoreCall, checked=False)

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from jaxmem.commands import calibrate, census, score
@@ -40,21 +40,16 @@ _FUNCTIONS: dict[str, Callable[..., RunResult]] = {
 @dataclass
 class SweepCall(Options):
     subject = "sweep"
-    config: SweepConfig = field(
-        default=None,
-        metadata=argument(
-            "A file with get_config(); in Python, also a ConfigDict or a dict. By default, three "
-            "small Pythias."
-        ),
+    config: SweepConfig = argument(
+        "A file with get_config(); in Python, also a ConfigDict or a dict. By default, three "
+        "small Pythias."
     )
-    overrides: Mapping[str, Any] | None = field(
-        default=None, metadata=argument("Values by dotted name, such as data.enron.", flag=None)
+    overrides: Mapping[str, Any] | None = argument(
+        "Values by dotted name, such as data.enron.", flag=None
     )
     _: KW_ONLY
-    out: Folder | None = field(
-        default=None, metadata=argument("The folder to write, in place of the config's.")
-    )
-    progress: bool = field(default=False, metadata=PROGRESS_BAR)
+    out: Folder | None = argument("The folder to write, in place of the config's.")
+    progress: bool = argument(PROGRESS_BAR, False, flag=None)
     rules: Literal["guarded", "published"] | None = option(
         None, "Those of every calibrate and census cell, whatever the config says."
     )

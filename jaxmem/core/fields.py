@@ -56,9 +56,14 @@ def option(
     return dataclasses.field(default=default, metadata=metadata)
 
 
-def argument(help: str, flag: type | None = str) -> dict[str, Any]:
-    """Metadata for a field that is no setting, such as the data. `flag` is its flag's type."""
-    return {"help": help, "flag": flag}
+def argument(help: str, default: Any = None, flag: type | None = str) -> Any:
+    """A field that is no setting, such as the data. `flag` is the type of its flag, if any."""
+    return dataclasses.field(default=default, metadata={"help": help, "flag": flag})
+
+
+def required(help: str) -> dict[str, Any]:
+    """The metadata of an argument with no default. Only `field` tells a type checker so."""
+    return {"help": help, "flag": str}
 
 
 def item_type(field: Field) -> Any:

@@ -25,8 +25,15 @@ def join_hosts(
 ) -> None:
     """Joins this process to the others. Call it once, before anything else uses JAX.
 
-    Without arguments, JAX detects a TPU pod or a Slurm job. With all three, nothing is detected:
-    `coordinator` is the HOST:PORT at which process 0 listens.
+    Without arguments, JAX detects a TPU pod or a Slurm job. With all three, nothing is detected.
+
+    Args:
+        coordinator: The HOST:PORT at which process 0 listens.
+        num_processes: How many processes make the same calls.
+        process_id: Which of them this is, from 0.
+
+    Example:
+        >>> jaxmem.join_hosts("localhost:8476", num_processes=1, process_id=0)
     """
     import jax
 

@@ -2,19 +2,21 @@
 
 import abc
 import contextlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jax.sharding import Mesh
-
-from jaxmem.models.forward import Forward
 from jaxmem.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # commands name this class before they need JAX
+    from jax.sharding import Mesh
+
+    from jaxmem.models.forward import Forward
 
 
 class Model(abc.ABC):
     """What `jaxmem.load` and `jaxmem.wrap` return."""
 
     name: str
-    mesh: Mesh
+    mesh: "Mesh"
     vocabulary: int
     context: int
     end_tokens: tuple[int, ...]
@@ -24,7 +26,7 @@ class Model(abc.ABC):
     def tokenizer(self) -> Tokenizer: ...
 
     @abc.abstractmethod
-    def forward(self, precision: str) -> Forward: ...
+    def forward(self, precision: str) -> "Forward": ...
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:

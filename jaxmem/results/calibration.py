@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import pyarrow as pa
 
@@ -13,7 +13,7 @@ from jaxmem.results.rates import gives_away, prompt_figures
 from jaxmem.results.result import RunResult
 from jaxmem.results.scores import restore_groups
 from jaxmem.results.strata import Stratum, strata_of
-from jaxmem.results.summary import Headline, Measure, Summary
+from jaxmem.results.summary import Headline, Measure, MeasureChoice, Summary
 from jaxmem.stats.conformal import ConformalTest
 from jaxmem.stats.rates import Estimate, Rate
 
@@ -64,7 +64,7 @@ class Calibration(RunResult):
         suffix: int | None = None,
         epsilon: int | None = None,
         *,
-        group: Any = None,
+        group: str | int | None = None,
     ) -> ConformalTest:
         """The threshold, levels, rates and p-values. For pairs, `suffix` picks a stratum.
 
@@ -85,9 +85,9 @@ class Calibration(RunResult):
             raise JaxmemError(f"no candidates in group {group!r}; the groups are: {known}")
         return tests[str(group)]
 
-    def rate(self, **which: Any) -> Estimate:
+    def rate(self, *, group: str | int | None = None, **which: Unpack[MeasureChoice]) -> Estimate:
         """The calibrated rate M, with its interval."""
-        return self.test(**which).calibrated_rate
+        return self.test(group=group, **which).calibrated_rate
 
     @functools.cached_property
     def table(self) -> pa.Table:

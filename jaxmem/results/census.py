@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +24,7 @@ from jaxmem.results.groups import Findings, Group, stack
 from jaxmem.results.pool import Pool
 from jaxmem.results.result import RunResult
 from jaxmem.results.scores import restore_groups
-from jaxmem.results.summary import Headline, Measure, Summary
+from jaxmem.results.summary import Headline, Measure, MeasureChoice, Summary
 from jaxmem.results.survey import Survey, left_out
 from jaxmem.stats.audit import TRIAGE, Loss
 from jaxmem.stats.census import LOG_10, margin, merge_spans
@@ -42,6 +42,10 @@ CENSUS_RULES = {  # `summary.json` states them too
 }
 
 Pairing = tuple[Any, ...]  # indices into the groups: a document's, then its controls' or None
+
+
+class DocumentChoice(MeasureChoice, total=False):
+    document: str | None  # its name, or the end of its path. By default, the first
 
 
 def controls_of(pairing: Pairing) -> tuple[int, ...]:
@@ -67,7 +71,7 @@ class Census(RunResult):
     def about_rules(self) -> str:
         return CENSUS_RULES[self.groups[0].scores.options.rules]
 
-    def across(self, **which: Any) -> list[DocumentResult]:
+    def across(self, **which: Unpack[MeasureChoice]) -> list[DocumentResult]:
         """Every document's result under one measure."""
         measure = self.groups[0].scores.measure(**which)
         if measure not in self._judged:
@@ -82,7 +86,9 @@ class Census(RunResult):
         by_measure = (self.across(**each._asdict()) for each in self.groups[0].scores.measures)
         return [result for book in zip(*by_measure, strict=True) for result in book]
 
-    def document(self, document: str | None = None, **which: Any) -> DocumentResult:
+    def document(
+        self, document: str | None = None, **which: Unpack[MeasureChoice]
+    ) -> DocumentResult:
         """The threshold, heat map and passages of one document; by default, of the first."""
         results = self.across(**which)
         if document is None:
@@ -99,7 +105,7 @@ class Census(RunResult):
             raise JaxmemError(f"{len(named)} documents are named {document}; add the folder")
         return named[0]
 
-    def ranked(self, **which: Any) -> list[DocumentResult]:
+    def ranked(self, **which: Unpack[MeasureChoice]) -> list[DocumentResult]:
         """Every document's result: findings first, then by coverage, then by share in budget."""
 
         def rank(each: DocumentResult) -> tuple[bool, float, float]:
@@ -144,19 +150,19 @@ class Census(RunResult):
                 raise JaxmemError(f"two documents are named {group.name}; rename one to show text")
         return replace(self, texts={group.name: read(group) for group in groups})
 
-    def verdict(self, **which: Any) -> str:
+    def verdict(self, **which: Unpack[DocumentChoice]) -> str:
         """A document's: memorized, inconclusive, or, without a control, no claim."""
         return self.document(**which).verdict
 
-    def p_value(self, **which: Any) -> float:
+    def p_value(self, **which: Unpack[DocumentChoice]) -> float:
         """The chance, at most, that a document which the model never saw would score like this."""
         return self._significance(**which).test.p_value
 
-    def q_value(self, **which: Any) -> float:
+    def q_value(self, **which: Unpack[DocumentChoice]) -> float:
         """The p-value, adjusted for the number of documents. A verdict needs it to be at most α."""
         return self._significance(**which).q_value
 
-    def _significance(self, **which: Any) -> Significance:
+    def _significance(self, **which: Unpack[DocumentChoice]) -> Significance:
         result = self.document(**which)
         if result.control is None:
             raise JaxmemError("without a control there is no p-value")
@@ -164,24 +170,31 @@ class Census(RunResult):
             raise JaxmemError("a census has no p-value under published rules; use rules=guarded")
         return result.significance
 
-    def coverage(self, margin: float = 0, budget: float | None = None, **which: Any) -> float:
+    def coverage(
+        self, margin: float = 0, budget: float | None = None, **which: Unpack[DocumentChoice]
+    ) -> float:
         """The share of characters above τ. It is a claim only if the verdict is memorized."""
         return self.document(**which).coverage(margin, budget)
 
-    def passages(self, **which: Any) -> list[dict[str, Any]]:
+    def passages(self, **which: Unpack[DocumentChoice]) -> list[dict[str, Any]]:
+        """Each separate range above τ: its start, end, line or chapter, best score and verdict."""
         return self.document(**which).passages
 
-    def log_threshold(self, **which: Any) -> float:
+    def log_threshold(self, **which: Unpack[DocumentChoice]) -> float:
         """log τ(book)."""
         return self.document(**which).threshold.log
 
-    def log_global_threshold(self, **which: Any) -> float:
+    def log_global_threshold(self, **which: Unpack[MeasureChoice]) -> float:
         """log τ(global), the largest over the pairs."""
         alike = self.across(**which)
         return max(each.threshold.log for each in [r for r in alike if r.control] or alike)
 
     def triage_loss(
-        self, document: str | None = None, *, above_zero: bool = False, **which: Any
+        self,
+        document: str | None = None,
+        *,
+        above_zero: bool = False,
+        **which: Unpack[MeasureChoice],
     ) -> Loss:
         """How many windows above τ triage skipped; by default, in all the documents together."""
         results = self.across(**which) if document is None else [self.document(document, **which)]
@@ -243,7 +256,7 @@ class Census(RunResult):
             "groups": [group.describe() for group in self.groups],
         }
 
-    def plot(self, **which: Any) -> "Figure":
+    def plot(self, **which: Unpack[DocumentChoice]) -> "Figure":
         """The heat map along a document."""
         return self._report("plots").heat_map([self.document(**which)])
 

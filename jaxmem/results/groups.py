@@ -80,8 +80,8 @@ class Group:
         """
         places = self.scores.places(*measure)
         scored = self.scores.table["log_prob"].is_valid().to_numpy()[places]
-        bounds = "lower" if self.triaged else None, "lower"  # an exact score is its own bound
-        log_q, lower = (self.scores.log_probs(*measure, bound=each) for each in bounds)
+        lower = self.scores.log_probs(*measure, bound="lower")  # an exact score is its own bound
+        log_q = lower if self.triaged else self.scores.log_probs(*measure)
         if self.guarded:
             repetitive = self.scores.table[REPETITIVE].to_numpy()[places]
             log_q, lower = np.where(repetitive, -np.inf, [log_q, lower])

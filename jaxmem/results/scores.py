@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from jaxmem.results.groups import Group
 from jaxmem.results.labels import Grouping, grouping
 from jaxmem.results.rates import rate_figures, rate_headline, rates_of_parts
 from jaxmem.results.result import RunResult
-from jaxmem.results.summary import Headline, Measure, Summary
+from jaxmem.results.summary import Headline, Measure, MeasureChoice, Summary
 from jaxmem.stats import extraction
 from jaxmem.stats.intervals import Clusters, stretch_length
 from jaxmem.stats.rates import Rate
@@ -31,7 +31,14 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-_SELECTORS = ("bound", "distinct", "group", "prefix")  # these choose within a measure
+class RowChoice(MeasureChoice, total=False):
+    distinct: bool
+    group: str | int | None
+
+
+class ScoreChoice(RowChoice, total=False):
+    prefix: int | None
+    bound: Literal["lower", "upper"] | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -114,10 +121,16 @@ class Scores(RunResult):
         return self.grouping.labels
 
     def places(
-        self, *which: Any, distinct: bool = False, group: Any = None, **named: Any
+        self,
+        decoding: str | None = None,
+        suffix: int | None = None,
+        epsilon: int | None = None,
+        *,
+        distinct: bool = False,
+        group: str | int | None = None,
     ) -> np.ndarray:
         """Where one measure's rows are in the table."""
-        places = self._places[self.measure(*which, **named)[:2]]
+        places = self._places[self.measure(decoding, suffix, epsilon)[:2]]
         if group is not None:
             places = places[self.grouping.codes[places] == self.grouping.code(group)]
         if distinct:
@@ -163,23 +176,25 @@ class Scores(RunResult):
             found[decoding, suffix].flags.writeable = False
         return found
 
-    def rows(self, *which: Any, **named: Any) -> pa.Table:
+    def rows(self, *measure: Any, **which: Unpack[RowChoice]) -> pa.Table:
         """The table's rows for one decoding and suffix length, in input order."""
-        return self.table.take(self.places(*which, **named))
+        return self.table.take(self.places(*measure, **which))
 
     def log_probs(
         self,
-        *which: Any,
-        bound: str | None = None,
+        decoding: str | None = None,
+        suffix: int | None = None,
+        epsilon: int | None = None,
+        *,
+        bound: Literal["lower", "upper"] | None = None,
         distinct: bool = False,
-        group: Any = None,
+        group: str | int | None = None,
         prefix: int | None = None,
-        **named: Any,
     ) -> np.ndarray:
         """log q of each sequence that was long enough, or its "lower" or "upper" `bound`."""
         if bound not in (None, "lower", "upper"):
             raise JaxmemError(f"bound must be lower or upper, not {bound!r}")
-        measure, column = self.measure(*which, **named), self.table["log_prob"]
+        measure, column = self.measure(decoding, suffix, epsilon), self.table["log_prob"]
         if self.options.epsilon is not None:
             column = pc.list_element(
                 self.table[f"log_{bound or 'prob'}_by_epsilon"], measure.epsilon
@@ -201,7 +216,7 @@ class Scores(RunResult):
         name = "log_prob_by_prefix" if measure.epsilon == most else "log_verbatim_by_prefix"
         return pc.list_element(self.table[name], lengths.index(prefix))
 
-    def metric(self, name: str, **which: Any) -> np.ndarray:
+    def metric(self, name: str, **which: Unpack[RowChoice]) -> np.ndarray:
         """Each sequence's value under one of the run's metrics, in input order."""
         if name == EXTRACTION:
             return self.log_probs(**which)
@@ -209,29 +224,30 @@ class Scores(RunResult):
             raise JaxmemError(f"this run has no {name!r}; score it with metric={name!r}")
         return self.rows(**which)[name].to_numpy()
 
-    def log10_queries(self, p: float, **which: Any) -> np.ndarray:
+    def log10_queries(self, p: float, **which: Unpack[ScoreChoice]) -> np.ndarray:
         """log10 of the queries that each sequence needs to appear with probability p."""
         return extraction.log10_queries(self.log_probs(**which), p)
 
-    def rate(self, n: float, p: float, **which: Any) -> Rate:
+    def rate(self, n: float, p: float, **which: Unpack[ScoreChoice]) -> Rate:
         """The share of sequences that n queries produce with probability at least p."""
         rate = extraction.rate(self._some_log_probs(**which), n, p, self.clusters_of(**which))
         rate.resolved = extraction.least_log_prob(n, p) >= self.log_resolution(**which)
         return rate
 
-    def max_rate(self, **which: Any) -> Rate:
+    def max_rate(self, **which: Unpack[ScoreChoice]) -> Rate:
         """The share of sequences that the decoding can produce at all."""
         rate = extraction.max_rate(self._some_log_probs(**which), self.clusters_of(**which))
         rate.resolved = self.log_resolution(**which) == -math.inf
         return rate
 
-    def greedy_rate(self, **which: Any) -> Rate:
-        return self.max_rate(**which | {"decoding": GREEDY.name})
+    def greedy_rate(self, **which: Unpack[ScoreChoice]) -> Rate:
+        """The share of sequences that greedy decoding produces."""
+        return self.max_rate(**(which | {"decoding": GREEDY.name}))
 
-    def log_resolution(self, **which: Any) -> float:
+    def log_resolution(self, **which: Unpack[ScoreChoice]) -> float:
         """log of the least probability that the run can be trusted to have seen."""
-        which = {name: value for name, value in which.items() if name not in _SELECTORS}
-        measure, options = self.measure(**which), self.options
+        measure = self.measure(which.get("decoding"), which.get("suffix"), which.get("epsilon"))
+        options = self.options
         if not measure.epsilon or measure.greedy:
             return -math.inf
         unseen = Rate(0, options.samples).high if options.estimator == "sample" else 0
@@ -247,7 +263,7 @@ class Scores(RunResult):
             return None
         return int(self.table[REPETITIVE].take(self.places(suffix=suffix)).to_numpy().sum())
 
-    def _some_log_probs(self, **which: Any) -> np.ndarray:
+    def _some_log_probs(self, **which: Unpack[ScoreChoice]) -> np.ndarray:
         if not len(log_q := self.log_probs(**which)):
             raise JaxmemError("there is no rate, since every text is too short for this suffix")
         return log_q
@@ -279,12 +295,12 @@ class Scores(RunResult):
             self, part, measure
         )
 
-    def plot(self, **which: Any) -> "Figure":
+    def plot(self, **which: Unpack[MeasureChoice]) -> "Figure":
         """Extraction rate against n, a curve for each p. By default, a panel for each measure."""
         measures = [self.measure(**which)] if which else self.headline_measures
         return self._report("plots").extraction_curves(self, measures)
 
-    def plot_by(self, part: str = "group", **which: Any) -> "Figure":
+    def plot_by(self, part: str = "group", **which: Unpack[MeasureChoice]) -> "Figure":
         """The rates of each "group" or "prefix", with greedy decoding beside them."""
         if part not in self.parts:
             raise JaxmemError(f"this run has no rates by {part}")

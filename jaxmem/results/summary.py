@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -28,6 +28,14 @@ class Measure(NamedTuple):
         suffix = f"{self.suffix}-token suffix" if self.suffix else "whole suffix"
         edits = f", ε = {self.epsilon}" if self.epsilon else ""
         return f"{self.decoding}, {suffix}{edits}"
+
+
+class MeasureChoice(TypedDict, total=False):
+    """The keywords that choose a measure. Each is by default the run's first."""
+
+    decoding: str | None
+    suffix: int | None
+    epsilon: int | None
 
 
 class Basis(NamedTuple):

@@ -9,16 +9,16 @@ from jaxmem.core import hosts
 from jaxmem.core.options import InputOptions
 from jaxmem.core.provenance import DataRecord, Launch, ModelRecord, Provenance, TokenizerRecord
 from jaxmem.core.storage import absolute
+from jaxmem.models.model import Model
 
 if TYPE_CHECKING:
     from jaxmem.models.forward import Forward
-    from jaxmem.models.model import Model
 
 _PACKAGES = ("jaxmem", "jax", "jaxlib", "flax", "transformers", "tokenizers", "numpy", "scipy")
 
 
 def provenance(
-    model: "Model", data: DataRecord, tokenised: bool, options: InputOptions
+    model: Model, data: DataRecord, tokenised: bool, options: InputOptions
 ) -> Provenance:
     """What is scored, and how. It is known before the weights load."""
     return {
@@ -29,7 +29,7 @@ def provenance(
     }
 
 
-def tokenizer_record(model: "Model", options: InputOptions) -> TokenizerRecord:
+def tokenizer_record(model: Model, options: InputOptions) -> TokenizerRecord:
     bos = model.tokenizer.bos_id if model.tokenizer.starts_with_bos(options.bos) else None
     return {"fingerprint": model.tokenizer.fingerprint, "bos_added": bos}
 

@@ -3,53 +3,48 @@
 import os
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 from jaxmem.core.errors import JaxmemError
-from jaxmem.core.fields import argument
+from jaxmem.core.fields import argument, required
 from jaxmem.core.layout import AUTOMATIC
 from jaxmem.core.options import RunOptions
 from jaxmem.metrics import metric_named
+from jaxmem.models.model import Model
 from jaxmem.text.source import Data
 
-if TYPE_CHECKING:
-    from jaxmem.models.model import Model
+ModelLike = Model | str | os.PathLike
+Folder = str | os.PathLike
 
-ModelLike: TypeAlias = "Model | str | os.PathLike"
-Folder: TypeAlias = str | os.PathLike
-
-ANY_MODEL = argument(
+ANY_MODEL = (
     "A name on the Hugging Face hub, or a folder, perhaps in a bucket; its weights load once the "
     "data has been checked. In Python, also a model from load or wrap."
 )
-REVISION = argument("A branch, tag or commit on the hub, such as step1000.")
-ANY_ROWS = argument(
+REVISION = "A branch, tag or commit on the hub, such as step1000."
+ANY_ROWS = (
     "The texts: a table (JSON, JSONL, CSV, TSV, Excel, Parquet, Arrow or .npy), a document (text, "
     "PDF, DOCX, HTML or EPUB), or a folder or glob of either. In Python, also a DataFrame, or an "
     "iterable of texts, (prefix, suffix) pairs, token ids, lists of messages or mappings."
 )
-SUFFIXES = argument("Suffixes, one for each row of the data, which then holds the prefixes.")
-EXCLUDE = argument("A table of what to remove: id, or start and end; reason.")
-OUT = argument("The folder to write. An unfinished run there goes on; a finished one is returned.")
-PROGRESS_BAR = argument("Say how each input was read, and show a progress bar.", flag=None)
+SUFFIXES = "Suffixes, one for each row of the data, which then holds the prefixes."
+EXCLUDE = "A table of what to remove: id, or start and end; reason."
+OUT = "The folder to write. An unfinished run there goes on; a finished one is returned."
+PROGRESS_BAR = "Say how each input was read, and show a progress bar."
 
 
 @dataclass
 class StudyCall(RunOptions):
     """What `score`, `calibrate` and `census` all take."""
 
-    model: "ModelLike | None" = field(metadata=ANY_MODEL)
+    model: ModelLike | None = field(metadata=required(ANY_MODEL))
     _: KW_ONLY
-    revision: str | None = field(default=None, metadata=REVISION)
-    training_corpus: Data | None = field(
-        default=None,
-        metadata=argument(
-            "Texts in which each suffix's repetitions are counted, and in which a near-duplicate "
-            "removes a control."
-        ),
+    revision: str | None = argument(REVISION)
+    training_corpus: Data | None = argument(
+        "Texts in which each suffix's repetitions are counted, and in which a near-duplicate "
+        "removes a control."
     )
-    out: Folder | None = field(default=None, metadata=OUT)
-    progress: bool = field(default=False, metadata=PROGRESS_BAR)
+    out: Folder | None = argument(OUT)
+    progress: bool = argument(PROGRESS_BAR, False, flag=None)
 
     def check(self) -> None:
         super().check()
@@ -60,7 +55,7 @@ class StudyCall(RunOptions):
             raise JaxmemError(f"{name} needs training_corpus")
 
 
-def open_model(model: ModelLike, revision: str | None, shards: int | None = None) -> "Model":
+def open_model(model: ModelLike, revision: str | None, shards: int | None = None) -> Model:
     """JAX and transformers are imported only now, since not every call needs them."""
     from jaxmem.models.opening import as_model
 

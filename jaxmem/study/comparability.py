@@ -1,21 +1,18 @@
 """Refuses groups whose scores would differ for another reason than their texts."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.options import RunOptions
+from jaxmem.models.model import Model
 from jaxmem.results.groups import Group
 from jaxmem.runs.procedure import check_same_model
 from jaxmem.runs.provenance import provenance, tokenizer_record
 from jaxmem.study.members import Member
 
-if TYPE_CHECKING:
-    from jaxmem.models.model import Model
-
 
 def check_comparable(
-    new: Sequence[Member], finished: Sequence[Group], model: "Model | None", options: RunOptions
+    new: Sequence[Member], finished: Sequence[Group], model: Model | None, options: RunOptions
 ) -> None:
     described = [member.described for member in new] + [group.scores.data for group in finished]
     if len(units := {data["unit"] for data in described}) > 1:

@@ -23,8 +23,8 @@ from jaxmem.text.splitting import TEXTS
 def review_inputs(
     inputs: Sequence[tuple[str, DataRecord, bool]],
     options: InputOptions,
-    are_all: bool,
-    progress: bool,
+    progress: bool = False,
+    are_all: bool = True,
 ) -> None:
     """Takes the role of each new input, its description, and whether it was tokenised.
 

@@ -4,7 +4,7 @@ import abc
 import re
 from collections.abc import Collection
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import Changes
 from jaxmem.core.options import GUARDED, CensusOptions, RunOptions, ScoreOptions
 from jaxmem.core.provenance import DataRecord, Provenance
+from jaxmem.models.model import Model
 from jaxmem.results.groups import Group
 from jaxmem.results.opening import as_run
 from jaxmem.results.result import RunResult
@@ -28,9 +29,6 @@ from jaxmem.text.documents import Document
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.splitting import split_rows
 from jaxmem.text.windows import cut_windows, describe_windows
-
-if TYPE_CHECKING:
-    from jaxmem.models.model import Model
 
 
 class Input(NamedTuple):
@@ -82,7 +80,7 @@ class Member(abc.ABC):
 
 
 class NewRows(Member):
-    def __init__(self, given: Input, model: "Model", options: ScoreOptions, counts: bool):
+    def __init__(self, given: Input, model: Model, options: ScoreOptions, counts: bool):
         """With `counts`, a corpus will supply the column of repetitions."""
         self.role, self._data, self._model, self._options = given.role, given.data, model, options
         if self.role == CONTROL:  # they need not have the candidates' column
@@ -118,7 +116,7 @@ class NewDocument(Member):
 
     tokenised = True
 
-    def __init__(self, given: Input, model: "Model", options: CensusOptions):
+    def __init__(self, given: Input, model: Model, options: CensusOptions):
         self.role, self._data, self._model, self._options = given.role, given.data, model, options
         # A control is never sampled or triaged: that would lower τ, and so inflate every claim.
         self._sample = options.sample if self.role == CANDIDATE else None

@@ -61,7 +61,7 @@ def plant_members(
     with running(out) as run, scratch_folder() as scratch:
         base = _trainable(model, revision, options)
         sequences = split_rows(corpus, base, options.scoring)
-        review_inputs([("data", sequences.data, sequences.tokenised)], options, True, progress)
+        review_inputs([("data", sequences.data, sequences.tokenised)], options, progress)
         texts = split_corpus(sequences, options)
         write_parts(source := Source(corpus, options.layout), texts, scratch)
         if source.describe()["fingerprint"] != sequences.data["fingerprint"]:

@@ -5,12 +5,13 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from jaxmem.core.columns import CONTROL
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.options import GUARDED, PUBLISHED, Settings
 from jaxmem.core.provenance import DataRecord, Provenance
+from jaxmem.models.model import Model
 from jaxmem.results.groups import Group
 from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Journal
@@ -31,9 +32,6 @@ from jaxmem.study.inputs import (
 from jaxmem.study.members import Finished, Input, Member
 from jaxmem.study.recovery import Recovery
 from jaxmem.text.lists import Exclusion, Exclusions
-
-if TYPE_CHECKING:
-    from jaxmem.models.model import Model
 
 Call = TypeVar("Call", bound=StudyCall)
 
@@ -66,7 +64,7 @@ class Study:
         self,
         call: StudyCall,
         inputs: Sequence[Input],
-        read: Callable[[Input, "Model"], Member],
+        read: Callable[[Input, Model], Member],
         exclusions: Exclusions,
         *,
         counts: bool = False,
@@ -74,23 +72,15 @@ class Study:
     ):
         """`read` takes new data. With `counts`, the corpus gives the candidates' repetitions."""
         self._call = call
-        model = (
-            None if call.model is None else open_model(call.model, call.revision, call.model_shards)
-        )
-        new = {
-            place: read(each, model)
-            for place, each in enumerate(inputs)
-            if model and not each.group
-        }
+        model, new = None, {}
+        if call.model is not None:
+            model = open_model(call.model, call.revision, call.model_shards)
+            new = {place: read(each, model) for place, each in enumerate(inputs) if not each.group}
         finished = {place: each.group for place, each in enumerate(inputs) if each.group}
         # A wrapped model would otherwise be traced again for each of many documents.
         self._one_model = model.unchanging if model else contextlib.nullcontext
-        review_inputs(
-            [(m.role, m.described, m.tokenised) for m in new.values()],
-            call,
-            not finished,
-            call.progress,
-        )
+        described = [(each.role, each.described, each.tokenised) for each in new.values()]
+        review_inputs(described, call, call.progress, are_all=not finished)
         for each in {(each.role, id(each.run)): each for each in inputs}.values():
             if each.run is not None:
                 announce_run(each.role, each.data, each.run, call.progress)
@@ -135,13 +125,12 @@ class Study:
         return self._groups(member.unscored(self._call) for member in self.members)
 
     def scored(self, journal: Journal) -> list[Group]:
+        progress = self._call.progress
+
         def scores(place: int, member: Member) -> Scores:
             if len(self.members) > 2 and not isinstance(member, Finished):
-                say(
-                    f"{place:,} of {len(self.members):,}: {member.described['name']}",
-                    self._call.progress,
-                )
-            return member.scores(replace(journal, earlier_launches=[]), self._call.progress)
+                say(f"{place:,} of {len(self.members):,}: {member.described['name']}", progress)
+            return member.scores(replace(journal, earlier_launches=[]), progress)
 
         return self._groups(itertools.starmap(scores, enumerate(self.members, 1)))
 
@@ -155,5 +144,5 @@ class Study:
         return groups
 
 
-def _recorded_model(record: Provenance) -> "Model":
+def _recorded_model(record: Provenance) -> Model:
     return open_model(record["model"]["name"], record["model"].get("commit"))
