@@ -43,7 +43,7 @@ def test_every_config_dry_runs(file, capsys, tmp_path):
 
 def test_the_table_of_experiments_has_every_config_and_only_real_flags(monkeypatch):
     monkeypatch.chdir(FOLDER.parent)
-    page = Path("docs/experiments.md").read_text("utf-8")
+    page = Path("docs/sweeps.md").read_text("utf-8")
     assert all(file.name in page for file in CONFIGS)
     for name, *arguments in map(shlex.split, re.findall("`jaxmem (.*? --.*?)`", page)):
         if name == "sweep":
