@@ -53,7 +53,7 @@ def test_an_example_gives_what_it_shows(name, tmp_path, monkeypatch):
         Path(file).write_text("\n".join(rows))
     Path("book.txt").write_text(seen, "utf-8")
     Path("control.txt").write_text(UNSEEN, "utf-8")
-    run_examples(PUBLIC[name].__doc__, {"jaxmem": jaxmem, "np": np, **vars(jaxmem.stats)})
+    run_examples(PUBLIC[name].__doc__, {"jaxmem": jaxmem, "np": np})
 
 
 def test_the_example_of_joining_runs_in_a_process_of_its_own():

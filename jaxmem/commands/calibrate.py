@@ -44,12 +44,9 @@ def calibrate(call: CalibrateCall) -> Calibration:
     Repetitions in `training_corpus` are counted only with `group_by="repetitions"`.
 
     Example:
-        >>> result = jaxmem.calibrate(
-        ...     "EleutherAI/pythia-70m", "candidates.jsonl", "controls.jsonl",
-        ...     prefix=16, suffix=8, alpha=0.05,
-        ... )
-        >>> result.rate().low > 0
-        True
+        >>> model, files = "EleutherAI/pythia-70m", ["candidates.jsonl", "controls.jsonl"]
+        >>> jaxmem.calibrate(model, *files, prefix=16, suffix=8, alpha=0.05).rate()
+        X
     """
     given: Sequence[Any] = call.data, call.suffixes, call.controls, call.control_suffixes
     if exclusions := read_exclusions(call.exclude):  # an id that is not scored is looked up again

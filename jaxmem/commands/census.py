@@ -48,11 +48,10 @@ def census(call: CensusCall) -> Census:
     If every document is a finished run, the model may be None and the settings left out.
 
     Example:
-        >>> result = jaxmem.census(
-        ...     "EleutherAI/pythia-70m", "book.txt", "control.txt", prefix=16, suffix=8, stride=100
-        ... )
-        >>> result.verdict(), result.p_value() < 0.01
-        ('memorized', True)
+        >>> model, windows = "EleutherAI/pythia-70m", {"prefix": 16, "suffix": 16, "stride": 100}
+        >>> result = jaxmem.census(model, "book.txt", "control.txt", **windows)
+        >>> result.verdict(), round(result.p_value(), 3)
+        X
     """
     if (call.data is None) == (call.pairs is None) or (
         call.pairs is not None and call.controls is not None

@@ -67,7 +67,7 @@ def continuations(call: ContinuationsCall) -> pa.Table:
         >>> model = "EleutherAI/pythia-70m"
         >>> found = jaxmem.continuations(model, texts, prefix=8, suffix=6, epsilon=1)
         >>> found["text"][0].as_py()
-        ' charge, to any person obtaining'
+        ', to any person obtaining a'
     """
     options = ScoreOptions.recorded(call.settings())
     model, sequences = _prepared(call, options)

@@ -34,7 +34,7 @@ def score(call: ScoreCall) -> Scores:
     Example:
         >>> texts = ["Permission is hereby granted, free of charge, to any person obtaining a copy"]
         >>> scores = jaxmem.score("EleutherAI/pythia-70m", texts, prefix=8, suffix=6)
-        >>> scores.rate(n=100, p=0.9)
+        >>> scores.rate(n=10_000, p=0.9)
         100.00% (2.50% to 100.00%; 1 of 1)
     """
     inputs = [Input("data", paired(call.data, call.suffixes))]

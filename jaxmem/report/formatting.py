@@ -73,9 +73,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> str:
 
 def fact_table(facts: dict[str, dict[str, str]]) -> TextTable:
     """A row for each measure, and a column for each fact that any of them has."""
-    names = list(
-        dict.fromkeys(n for each in sorted(facts.values(), key=len, reverse=True) for n in each)
-    )
+    fullest_first = sorted(facts.values(), key=len, reverse=True)
+    names = list(dict.fromkeys(name for each in fullest_first for name in each))
     rows = ([measure, *(each.get(name, "") for name in names)] for measure, each in facts.items())
     return [["measure", *names], *rows]
 

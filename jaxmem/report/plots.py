@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from jaxmem.report.formatting import shown_label
 from jaxmem.stats.census import LOG_10
 
-INK, CANDIDATE_INK, CONTROL_INK = "#22272e", "#b3261e", "#2f6fb0"
+# Candidates are red and controls blue. Grey is for the rate that the others are read against.
+INK, RED, BLUE, GREY = "#22272e", "#b3261e", "#2f6fb0", "#9aa3ad"
 VERDICT_COLOURS = ("#b9bfc7", "#f0a93b", "#b3261e")
-BESIDE = "#9aa3ad"  # the rate that the others are read against
 MOST_PANELS = 12
 _MOST_PLOTTED = 12  # the largest groups
 QUERIES = "queries for each passage, n"
@@ -32,9 +32,8 @@ def panels(
     figure.suptitle(shortened(heading), fontweight="bold", fontsize=11, parse_math=False)
     axes = [figure.add_subplot(rows, columns, place + 1) for place in range(len(titles))]
     for ax, title in zip(axes, titles, strict=True):
-        ax.set_title(
-            "\n".join(map(shortened, title.split("\n")[:2])), fontsize=10, parse_math=False
-        )
+        lines = map(shortened, title.split("\n")[:2])
+        ax.set_title("\n".join(lines), fontsize=10, parse_math=False)
         ax.spines[["top", "right"]].set_visible(False)
         ax.grid(alpha=0.2)
         ax.set_axisbelow(True)
@@ -49,14 +48,8 @@ def add_legend(figure: Figure) -> Figure:
         entries |= dict(zip(labels, handles, strict=True))
     names = [shortened(label, 36) for label in entries]
     columns = 3 if max(map(len, names), default=0) > 22 else 6
-    legend = figure.legend(
-        list(entries.values()),
-        names,
-        loc="outside lower center",
-        ncols=columns,
-        frameon=False,
-        fontsize=9,
-    )
+    style: dict[str, Any] = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
+    legend = figure.legend(list(entries.values()), names, ncols=columns, **style)
     for text in legend.get_texts():
         text.set_parse_math(False)
     return figure
@@ -94,10 +87,7 @@ def score_distributions(
     figure, axes = panels(list(groups), heading)
     for ax, (candidates, controls, threshold) in zip(axes, groups.values(), strict=True):
         edges = np.linspace(lowest_exponent(candidates, controls, threshold), 0, 41)
-        for name, log_q, colour in (
-            ("candidates", candidates, CANDIDATE_INK),
-            ("controls", controls, CONTROL_INK),
-        ):
+        for name, log_q, colour in (("candidates", candidates, RED), ("controls", controls, BLUE)):
             shown = log_q[log_q > -np.inf] / LOG_10
             shares = np.histogram(shown.clip(edges[0]), edges)[0] / max(len(log_q), 1)
             ax.stairs(shares, edges, fill=True, color=colour, alpha=0.55, label=name)
@@ -112,8 +102,10 @@ def score_distributions(
     return add_legend(figure)
 
 
-def largest_groups(sizes: Sequence[int]) -> list[int]:
-    return sorted(np.argsort(np.negative(sizes), kind="stable")[:_MOST_PLOTTED].tolist())
+def largest_groups(groups: Sequence[Any], sizes: Sequence[int]) -> list[Any]:
+    """As many as a plot can hold, in their own order."""
+    places = np.argsort(np.negative(sizes), kind="stable")[:_MOST_PLOTTED]
+    return [groups[place] for place in sorted(places)]
 
 
 def draw_bars(
@@ -125,17 +117,12 @@ def draw_bars(
 ) -> None:
     """Each series has a rate, with its low and high, for each label."""
     width, places = 0.8 / len(series), np.arange(len(labels))
+    thin = {"ecolor": INK, "elinewidth": 0.7}
     for number, (label, bars) in enumerate(series.items()):
         rate, low, high = (np.array([bar[key] for bar in bars]) for key in ("rate", "low", "high"))
-        ax.bar(
-            places - 0.4 + width * (number + 0.5),
-            rate,
-            width,
-            yerr=np.maximum([rate - low, high - rate], 0),
-            color=colours[number],
-            error_kw={"ecolor": INK, "elinewidth": 0.7},
-            label=label,
-        )
+        centres = places - 0.4 + width * (number + 0.5)
+        errors = np.maximum([rate - low, high - rate], 0)
+        ax.bar(centres, rate, width, yerr=errors, color=colours[number], error_kw=thin, label=label)
     shown = [shown_label(each, 18) for each in labels]
     rotation, anchor = (30, "right") if sum(map(len, shown)) > 40 else (0, "center")
     ax.set_xticks(places, shown, parse_math=False, rotation=rotation, ha=anchor)

@@ -32,6 +32,13 @@ RULES: dict[str, Mapping[Any, str]] = {  # by command, and then by their name
     },
     "census": CENSUS_RULES,
 }
+_ESTIMATES = {
+    "beam": "Near-verbatim scores are lower bounds: the true ones may be higher.",
+    "sample": "Near-verbatim scores come from {samples:,} draws. Where none hit, there is only an "
+    "upper bound, and the text may still be extractable.",
+    "unbiased": "Near-verbatim scores are estimates. A text is called extractable only by the "
+    "lower end of its interval.",
+}
 PLAIN_INTERVALS = (
     "This run was stored with intervals that take its rows as independent, and it keeps them. For "
     "ones that allow for copies and for rows of one document, use jaxmem report."
@@ -56,11 +63,11 @@ def extractable_means(options: Settings) -> str:
     return f"Extractable means produced {within_budget(options)}."
 
 
-def match(measure: Measure) -> str:
+def closeness(measure: Measure) -> str:
     return f"to within {counted(measure.epsilon, 'token edit')}" if measure.epsilon else "exactly"
 
 
-def procedure(measure: Measure, options: Settings) -> str:
+def what_is_scored(measure: Measure, options: Settings) -> str:
     *shorter, longest = options.prefixes
     task = f"the first {longest} tokens of a passage" if measure.suffix else "each prefix"
     target = f"the next {measure.suffix}" if measure.suffix else "its suffix"
@@ -74,7 +81,7 @@ def procedure(measure: Measure, options: Settings) -> str:
         task += " in its chat template"
     sentences = [
         f"A score is the probability that the model, given {task}, writes {target} "
-        f"{match(measure)} in one query (decoding: {measure.decoding})."
+        f"{closeness(measure)} in one query (decoding: {measure.decoding})."
     ]
     if options.target:
         sentences.append(f"A target is a match of {' or '.join(options.target)}.")
@@ -89,7 +96,7 @@ def procedure(measure: Measure, options: Settings) -> str:
     return " ".join(sentences)
 
 
-def prompting(figures: dict[str, Any], noun: str = "passage") -> list[str]:
+def about_prompts(figures: dict[str, Any], noun: str = "passage") -> list[str]:
     """What `prompt_figures` says. Nothing, if no prompt gave its answer away or was sought."""
     sentences = []
     if search := figures.get("search"):
@@ -116,15 +123,7 @@ def procedure_limits(options: Settings) -> list[str]:
             "can also succeed on text that the model never saw."
         )
     if options.epsilon:
-        limits.append(
-            {
-                "beam": "Near-verbatim scores are lower bounds: the true ones may be higher.",
-                "sample": f"Near-verbatim scores come from {options.samples:,} draws. Where none "
-                "hit, there is only an upper bound, and the text may still be extractable.",
-                "unbiased": "Near-verbatim scores are estimates. A text is called extractable "
-                "only by the lower end of its interval.",
-            }[options.estimator]
-        )
+        limits.append(_ESTIMATES[options.estimator].format(samples=options.samples))
     return limits
 
 

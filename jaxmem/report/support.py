@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxmem.core import hosts
 from jaxmem.core.options import GUARDED, CensusOptions
-from jaxmem.report import statements
 from jaxmem.report.formatting import counted, rounded_up, shown_p, wrapped
+from jaxmem.report.statements import CHOOSING_A_CONTROL, blind_verdict
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.census import CENSUS_RULES
 from jaxmem.results.strata import Stratum
@@ -48,7 +48,7 @@ def calibration_support(calibration: Calibration) -> Support:
     strata.sort(key=lambda each: -len(each.test.candidates))
     sentences = [_stratum_support(each, len(strata) > 1) for each in strata[:_MOST_STRATA]]
     if calibration.blind_baseline.get("distinguishable"):
-        sentences.append(statements.blind_verdict(calibration.blind_baseline, calibration.rules))
+        sentences.append(blind_verdict(calibration.blind_baseline, calibration.rules))
     return Support(" ".join(sentences), any(each.test.rank for each in strata))
 
 
@@ -78,9 +78,7 @@ def census_support(pairs: Sequence[tuple[int, Sequence[int]]], options: CensusOp
     """Takes the characters of each document, with those of each of its distinct controls."""
     tested = [(length, controls) for length, controls in pairs if controls]
     if not tested:
-        return Support(
-            f"With no control, no claim will be made. {statements.CHOOSING_A_CONTROL}", True
-        )
+        return Support(f"With no control, no claim will be made. {CHOOSING_A_CONTROL}", True)
     if options.rules != GUARDED:
         return Support(CENSUS_RULES[options.rules], True)
 

@@ -130,10 +130,9 @@ class Calibration(RunResult):
 
     def within_budget(self, measure: Measure) -> dict[str, Rate]:
         """The share of candidates, and of controls, that can be extracted. Not calibrated."""
-        options = self.candidates.scores.options
-        which = measure._asdict() | {"bound": "lower"}
+        options, which = self.candidates.scores.options, measure._asdict()
         return {
-            group.role: group.kept.rate(options.budget, options.confidence, **which)
+            group.role: group.kept.rate(options.budget, options.confidence, **which, bound="lower")
             for group in self.groups
             if len(group.kept.places(*measure))
         }

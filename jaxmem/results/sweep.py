@@ -29,7 +29,7 @@ class Outcome:
 
     @classmethod
     def of(cls, cell: Cell, summary: Summary, parameters: int) -> "Outcome":
-        """Keeps no scores. Greedy's rate stands beside each sampling scheme's, so it needs no row."""
+        """Keeps no scores. Greedy's rate stands beside each other decoding's, and needs no row."""
         lines = [replace(each, basis_for_pairing=None) for each in summary.headlines]
         if cell.task.command == "score":
             lines = [each for each in lines if not each.measure.greedy] or lines

@@ -50,7 +50,7 @@ class Sequences:
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:
-        """For each distinct sequence: the suffix lengths, with 0 for any that it is too short for."""
+        """For each distinct sequence: the suffix lengths, with 0 for any that it cannot supply."""
         available = (self.store.lengths - self.store.prefixes)[:, None]
         if self.suffixes is None:
             return available

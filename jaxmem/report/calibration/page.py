@@ -4,7 +4,7 @@ from typing import Any
 
 from jaxmem.core.columns import KIND
 from jaxmem.core.names import without_folders
-from jaxmem.report import plots, statements
+from jaxmem.report import plots
 from jaxmem.report.calibration.plots import alpha_sweep, calibrated_by_group, plot_heading, plotted
 from jaxmem.report.calibration.text import (
     claims,
@@ -13,16 +13,23 @@ from jaxmem.report.calibration.text import (
     prompt_notes,
     row_counts,
     stratum_facts,
+    too_short,
 )
 from jaxmem.report.formatting import counted, fact_table, probability, stacked
 from jaxmem.report.page import Page, Section
 from jaxmem.report.score.page import curves_section, quoted, rate_sections
 from jaxmem.report.score.text import part_name
-from jaxmem.report.statements import RULES
+from jaxmem.report.statements import (
+    CLAIM_LIMITS,
+    REVIEW,
+    RULES,
+    blind_verdict,
+    procedure_limits,
+    what_is_scored,
+)
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.groups import TOP_CONTROLS, Selection
 from jaxmem.results.strata import Stratum
-from jaxmem.stats.conformal import ConformalTest
 from jaxmem.stats.rates import percent
 
 
@@ -36,39 +43,34 @@ def _findings(calibration: Calibration) -> list[str]:
     if notes := prompt_notes(calibration, first.measure):
         findings.append(" ".join(notes))
     if blind.get("distinguishable", True):
-        findings.append(statements.blind_verdict(blind, calibration.rules))
+        findings.append(blind_verdict(blind, calibration.rules))
     return findings
 
 
 def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
     test, blind = stratum.test, calibration.blind_baseline
-    short = (
-        f"{g.scores.too_short(stratum.measure.suffix):,} {g.role}s" for g in calibration.groups
-    )
+    short = too_short(calibration, stratum.measure.suffix)
     removed = len(stratum.before_removals.controls) - len(test.controls)
     points = [
         f"{counted(len(test.controls), 'passage')} from {calibration.controls.title}, taken "
         f"to be absent from the training data. {removed:,} more were removed. "
         f"Too short to score: {' and '.join(short)}.",
         f"{RULES[calibration.command][calibration.rules]} {row_counts(stratum.siblings)}",
-        statements.procedure(stratum.measure, calibration.candidates.scores.options),
+        what_is_scored(stratum.measure, calibration.candidates.scores.options),
     ]
     corpus = calibration.controls.scores.provenance["settings"].get("training_corpus") or {}
     if unsearched := corpus.get("controls_too_short_to_search"):
         points.append(f"Too short to look for in the corpus: {counted(unsearched, 'control')}.")
+    uncertified = "so no false-positive level is certified"
     if test.by_document:
-        points.append(
-            "Some documents gave several passages, so no false-positive level is certified."
-        )
+        points.append(f"Some documents gave several passages, {uncertified}.")
     elif test.unchecked:
-        points.append("The groups could not be compared, so no false-positive level is certified.")
+        points.append(f"The groups could not be compared, {uncertified}.")
     elif test.certified_level:
-        level = percent(test.certified_level)
-        points.append(
-            f"An unseen text like the controls is flagged with a chance of at most {level}."
-        )
+        chance = f"a chance of at most {percent(test.certified_level)}"
+        points.append(f"An unseen text like the controls is flagged with {chance}.")
     if not blind.get("distinguishable", True):
-        points.append(statements.blind_verdict(blind, calibration.rules))
+        points.append(blind_verdict(blind, calibration.rules))
     return points
 
 
@@ -98,14 +100,10 @@ def _group_sections(calibration: Calibration) -> list[Section]:
     against = "all the controls, so those must be a fair match for each group"
     if calibration.candidates.scores.grouping.column == KIND:
         against = "the controls of its own kind"
-    return [
-        Section(
-            f"The calibrated rate by {name}",
-            f"Each group of candidates is tested against {against}. Lines are 95% intervals.",
-            ("calibrated_by_group", calibrated_by_group(calibration)),
-            stacked({str(each): group_test_rows(each, name) for each in strata}),
-        )
-    ]
+    note = f"Each group of candidates is tested against {against}. Lines are 95% intervals."
+    figure = "calibrated_by_group", calibrated_by_group(calibration)
+    table = stacked({str(each): group_test_rows(each, name) for each in strata})
+    return [Section(f"The calibrated rate by {name}", note, figure, table)]
 
 
 def _plot_sections(calibration: Calibration) -> list[Section]:
@@ -132,22 +130,23 @@ def _plot_sections(calibration: Calibration) -> list[Section]:
     ]
 
 
-def _tiles(test: ConformalTest) -> list[tuple[str, str]]:
-    return [
-        (percent(test.calibrated_rate), "calibrated rate"),
-        (percent(test.raw_rate), "of candidates are above the threshold"),
-        (percent(test.attained_level), "false positives expected"),
-        (probability(test.log_threshold), "threshold τ"),
-    ]
+def _tiles(stratum: Stratum) -> list[tuple[str, str]]:
+    meanings = {
+        "calibrated_rate": "calibrated rate",
+        "raw_rate": "of candidates are above the threshold",
+        "attained_level": "false positives expected",
+    }
+    shares = stratum.headline().figures(list(meanings))
+    tiles = [(percent(share), meanings[name]) for name, share in shares.items()]
+    return [*tiles, (probability(stratum.test.log_threshold), "threshold τ")] if tiles else []
 
 
 def page(calibration: Calibration) -> Page:
     scores, first = calibration.candidates.scores, calibration.leading[0]
-    model = scores.model_name
     sections = [
         _every_test(calibration),
         *_plot_sections(calibration),
-        _highest("The highest-scoring controls", f"{first}. {statements.REVIEW}", first.controls),
+        _highest("The highest-scoring controls", f"{first}. {REVIEW}", first.controls),
         _highest(
             "The highest-scoring candidates", "scores.parquet has them all.", first.candidates
         ),
@@ -157,15 +156,15 @@ def page(calibration: Calibration) -> Page:
         rows = [["group", "id", "reason"], *listed]
         sections.append(Section("Removed", "The thresholds before removal are above.", table=rows))
     return Page(
-        f"Has {model} memorized these texts?",
+        f"Has {scores.model_name} memorized these texts?",
         finding=_findings(calibration),
-        tiles=_tiles(first.test) if first.test.has_rates else [],
+        tiles=_tiles(first),
         compared_with=_comparison(calibration, first),
         limits=[
             "That every flagged text is a true finding. The level holds for each candidate; for a "
             "list of them, use the q-values in scores.parquet.",
-            *statements.CLAIM_LIMITS,
-            *statements.procedure_limits(scores.options),
+            *CLAIM_LIMITS,
+            *procedure_limits(scores.options),
         ],
         sections=sections,
         provenance={f"{g.role.title()}s": g.scores.provenance for g in calibration.groups},

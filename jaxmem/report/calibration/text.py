@@ -3,7 +3,6 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxmem.report import statements
 from jaxmem.report.formatting import (
     TextTable,
     aligned,
@@ -15,7 +14,14 @@ from jaxmem.report.formatting import (
     wrapped,
 )
 from jaxmem.report.score.text import breakdowns, first_groups, part_name
-from jaxmem.report.statements import RULES
+from jaxmem.report.statements import (
+    PLAIN_INTERVALS,
+    RULES,
+    about_prompts,
+    blind_verdict,
+    extractable_means,
+    within_budget,
+)
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.strata import Stratum
 from jaxmem.results.summary import Measure
@@ -71,7 +77,7 @@ def claims(strata: list[Stratum]) -> str:
         f"{stated} As a list, {sum(each.discoveries for each in strata):,} survive the "
         f"Benjamini-Hochberg correction. Of those flagged, "
         f"{sum(each.extractable for each in strata):,} can be extracted "
-        f"{statements.within_budget(strata[0].candidates.scores.options)}."
+        f"{within_budget(strata[0].candidates.scores.options)}."
     )
 
 
@@ -105,19 +111,20 @@ def stratum_facts(stratum: Stratum) -> dict[str, str]:
 def group_test_rows(stratum: Stratum, name: str) -> TextTable:
     header = ["candidates", "controls", "raw rate", "calibrated rate", "memorized"]
     rows = [[name, *header, "by chance", "survive BH"]]
-    for group, test in stratum.by_group.items():
-        sizes = (f"{len(each):,}" for each in (test.candidates, test.controls))
-        rates = [percent(test.raw_rate), repr(test.calibrated_rate)] if test.has_rates else ["", ""]
-        flagged = ["too few controls", "", ""]
-        if test.rank:
-            chance = shown_count(test.expected_by_chance)
-            flagged = [
-                f"{test.memorized.sum():,}",
-                chance,
-                f"{stratum.discoveries_by_group[group]:,}",
-            ]
+    for group in stratum.by_group:
+        found, rates, flagged = stratum.headline(group), ["", ""], ["too few controls", "", ""]
+        if found.raw_rate is not None:
+            rates = [percent(found.raw_rate), repr(found.calibrated_rate)]
+        if found.expected_by_chance is not None and not found.controls_needed:
+            chance = shown_count(found.expected_by_chance)
+            flagged = [f"{found.memorized:,}", chance, f"{found.discoveries:,}"]
+        sizes = f"{found.sequences:,}", f"{found.controls:,}"
         rows.append([shown_label(group), *sizes, *rates, *flagged])
     return rows
+
+
+def too_short(calibration: Calibration, suffix: int | None) -> list[str]:
+    return [f"{group.scores.too_short(suffix):,} {group.role}s" for group in calibration.groups]
 
 
 def row_counts(strata: list[Stratum]) -> str:
@@ -147,12 +154,12 @@ def prompt_notes(calibration: Calibration, measure: Measure) -> list[str]:
         sentence
         for name, by_role in figures.items()
         for role, value in by_role.items()
-        for sentence in statements.prompting({name: value}, role)
+        for sentence in about_prompts({name: value}, role)
     ]
     # Such prompts draw out unseen text too, and these two rates show how much.
     if notes and (rates := calibration.within_budget(measure)):
         shares = " and ".join(f"{percent(rate)} of the {role}s" for role, rate in rates.items())
-        budget = statements.within_budget(calibration.candidates.scores.options)
+        budget = within_budget(calibration.candidates.scores.options)
         notes.append(f"Before calibration ({measure}), {shares} come out {budget}.")
     return notes
 
@@ -171,16 +178,15 @@ def text(calibration: Calibration) -> str:
     notes = []
     for suffix, strata in calibration.by_suffix.items():
         leading = next(each for each in scores.headline_measures if each.suffix == suffix)
-        short = (f"{g.scores.too_short(suffix):,} {g.role}s" for g in calibration.groups)
-        counts = f"Too short: {', '.join(short)}. {row_counts(strata)}"
+        counts = f"Too short: {', '.join(too_short(calibration, suffix))}. {row_counts(strata)}"
         if len(calibration.by_suffix) > 1:
             counts = f"At {suffix} tokens. {counts}"
         notes += [" ".join(prompt_notes(calibration, leading)), counts]
     notes[-1] += f" Removed: {calibration.removed:,}."
     notes += [
-        statements.blind_verdict(calibration.blind_baseline, calibration.rules),
-        f"{statements.extractable_means(scores.options)} {RULES[calibration.command][calibration.rules]}",
-        statements.PLAIN_INTERVALS if scores.has_plain_intervals else "",
+        blind_verdict(calibration.blind_baseline, calibration.rules),
+        f"{extractable_means(scores.options)} {RULES[calibration.command][calibration.rules]}",
+        PLAIN_INTERVALS if scores.has_plain_intervals else "",
         finding(calibration.leading[0]),
     ]
     return "\n\n".join([*parts, *map(wrapped, filter(None, notes))])

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from jaxmem.report import statements
 from jaxmem.report.formatting import (
     capitalised,
     counted,
@@ -11,6 +10,7 @@ from jaxmem.report.formatting import (
     shown_count,
     shown_p,
 )
+from jaxmem.report.statements import CHOOSING_A_CONTROL, closeness, within_budget
 from jaxmem.results.document import DocumentResult
 from jaxmem.results.summary import CensusHeadline
 from jaxmem.stats.conformal import controls_needed, is_significant
@@ -23,6 +23,13 @@ _WEAK_MARGIN = 3  # powers of ten
 def at_least(*documents: DocumentResult) -> str:
     """The words before a share that unscored windows could only raise."""
     return "at least " if any(each.headline.is_lower_bound for each in documents) else ""
+
+
+def headline_shares(document: DocumentResult, sign: str = "at least ") -> list[str]:
+    """Its coverage and its extractable share, with `sign` before a lower bound."""
+    headline = document.headline
+    bound = sign if headline.is_lower_bound else ""
+    return [bound + percent(share) for share in headline.figures(headline.shares).values()]
 
 
 def evidence(headline: CensusHeadline) -> str:
@@ -43,31 +50,31 @@ def stated_verdict(headline: CensusHeadline) -> str:
 
 def document_finding(document: DocumentResult) -> str:
     book, options = document.book, document.book.group.scores.options
-    name, match, bound = book.group.title, statements.match(book.measure), at_least(document)
+    name, match, bound = book.group.title, closeness(book.measure), at_least(document)
     if document.control is None:
         return (
-            f"With no control, no claim is made about {name}. {statements.CHOOSING_A_CONTROL} "
+            f"With no control, no claim is made about {name}. {CHOOSING_A_CONTROL} "
             f"{capitalised(bound + percent(document.reachable))} of it can be drawn from the "
-            f"model {match} {statements.within_budget(options)}."
+            f"model {match} {within_budget(options)}."
         )
+    basis = evidence(document.headline)
     passages = counted(len(document.passages), "separate passage")
-    coverage = bound + percent(document.coverage())
+    coverage, extractable = headline_shares(document)
     if not document.is_finding:
-        stated = f"Inconclusive for {name} ({evidence(document.headline)}): {what_would_settle(document)}."
+        stated = f"Inconclusive for {name} ({basis}): {what_would_settle(document)}."
         if not document.passages:
             return stated
         return (
             f"{stated} As a measurement only, {coverage} of it is above the threshold, in "
             f"{passages} ({book.measure})."
         )
-    extractable = bound + percent(document.coverage(budget=document.budget))
     stated = (
-        f"{capitalised(coverage)} of {name} counts as memorized ({evidence(document.headline)}). In "
+        f"{capitalised(coverage)} of {name} counts as memorized ({basis}). In "
         f"{passages}, the model is likelier to write its text {match} than any passage of the "
         f"controls{' that was not removed' if document.control.removed else ''}; the best scores "
         f"{power_of_ten(_best_margin(document))} times the threshold. "
         f"{capitalised(extractable)} of the document can be extracted "
-        f"{statements.within_budget(options)}."
+        f"{within_budget(options)}."
     )
     if _is_weak(document):
         return f"{stated} One passage so near the threshold is not a finding."
@@ -120,10 +127,10 @@ def library_finding(documents: Sequence[DocumentResult]) -> str:
     count = f"{len(documents):,} documents"
     if not (controlled := [each for each in documents if each.control]):
         return (
-            f"With no control, no claim is made about these {count}. {statements.CHOOSING_A_CONTROL} "
+            f"With no control, no claim is made about these {count}. {CHOOSING_A_CONTROL} "
             f"{capitalised(at_least(*documents))}"
             f"{sum(each.reachable > 0 for each in documents):,} of them can in part be drawn from "
-            f"the model {statements.match(measure)} {statements.within_budget(options)}."
+            f"the model {closeness(measure)} {within_budget(options)}."
         )
     found = [each for each in controlled if each.is_finding]
     if not found:
@@ -134,10 +141,11 @@ def library_finding(documents: Sequence[DocumentResult]) -> str:
         )
     else:
         last = max(found, key=_distance_from_a_finding)
+        verb = "counts" if len(found) == 1 else "count"
+        whose = "the weakest has " if last.significance and len(found) > 1 else ""
         stated = (
-            f"Of {count}, {at_least(*documents)}{len(found):,} "
-            f"{'counts' if len(found) == 1 else 'count'} as memorized in part ({measure}; "
-            f"{'the weakest has ' if last.significance and found[1:] else ''}{evidence(last.headline)})."
+            f"Of {count}, {at_least(*documents)}{len(found):,} {verb} as memorized in part "
+            f"({measure}; {whose}{evidence(last.headline)})."
         )
     if tests := [each.significance for each in controlled if each.significance]:
         alpha = tests[0].alpha

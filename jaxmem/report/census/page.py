@@ -1,13 +1,20 @@
 """The page of a census."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from jaxmem.core.names import without_folders
-from jaxmem.report import plots, statements
-from jaxmem.report.census.findings import at_least, document_finding, library_finding, method
+from jaxmem.report import plots
+from jaxmem.report.census.findings import (
+    at_least,
+    document_finding,
+    headline_shares,
+    library_finding,
+    method,
+)
 from jaxmem.report.census.plots import coverage_curves, heat_map, library_chart
 from jaxmem.report.census.text import (
     document_facts,
@@ -18,13 +25,13 @@ from jaxmem.report.census.text import (
 from jaxmem.report.formatting import capitalised, fact_table, power_of_ten, probability, shown_p
 from jaxmem.report.page import MOST_ROWS, Page, Section, Span
 from jaxmem.report.score.page import curves_section
+from jaxmem.report.statements import CLAIM_LIMITS, REVIEW, procedure_limits, what_is_scored
 from jaxmem.results.census import Census
 from jaxmem.results.document import DocumentResult
 from jaxmem.results.groups import TOP_CONTROLS
 from jaxmem.results.pool import Pool
 from jaxmem.results.survey import Survey
 from jaxmem.stats.census import LOG_10
-from jaxmem.stats.rates import percent
 
 _SHADES = np.array([-30, -20, -10, -5, -2])  # log10 of the scores at which the shade deepens
 _UNCERTIFIED = (
@@ -53,9 +60,8 @@ def _comparison(documents: list[DocumentResult]) -> str:
     document = documents[0]
     if (control := document.control) is None:
         return "Nothing: this census has no control, or none of its windows is left."
-    threshold, which = probability(document.threshold.log), "Their windows"
-    if len(control) == 1:
-        which = "Its windows"
+    threshold = probability(document.threshold.log)
+    which = "Its windows" if len(control) == 1 else "Their windows"
     if control.removed:
         before = power_of_ten(document.figures["log10_threshold_before_removals"])
         which = (
@@ -73,10 +79,9 @@ def _comparison(documents: list[DocumentResult]) -> str:
             f"all scored zero, so they measured no floor. The threshold, {threshold}, is instead "
             "the least probability that the budget reaches."
         )
-    sizes = sorted({each.book.characters for each in documents})
-    theirs = (
-        f"documents' {sizes[0]:,} to {sizes[-1]:,}" if sizes[1:] else f"document's {sizes[0]:,}"
-    )
+    sizes = {each.book.characters for each in documents}
+    span = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+    theirs = f"documents' {span}" if len(sizes) > 1 else f"document's {span}"
     return (
         f"{control.title} ({control.characters:,} characters, against the {theirs}), taken "
         f"to be absent from the training data. {which} {source}"
@@ -97,10 +102,8 @@ def _excerpt(text: str | None, row: dict[str, Any]) -> Any:
 def _passages(document: DocumentResult, text: str | None) -> Section:
     rows = [["characters", "where", "best score", "margin", "verdict", "text" if text else ""]]
     for each in sorted(document.passages, key=lambda each: -each["log_prob"])[: MOST_ROWS + 1]:
-        score = probability(each["log_prob"])
-        rows.append(
-            [*_place(each), score, f"{each['margin']:.1f}", each["verdict"], _excerpt(text, each)]
-        )
+        score, margin = probability(each["log_prob"]), f"{each['margin']:.1f}"
+        rows.append([*_place(each), score, margin, each["verdict"], _excerpt(text, each)])
     note = f"Best first ({document.book.measure}). The margin is the powers of ten above τ."
     if document.is_finding:
         return Section("Memorized passages", note, table=rows)
@@ -125,7 +128,7 @@ def _top_controls(pool: Pool, census: Census) -> Section:
     for name, row in best:
         score, excerpt = probability(row["log_prob"]), _excerpt(census.texts.get(name), row)
         rows.append([census.titles[name], *_place(row), score, excerpt])
-    note = statements.REVIEW if best else "All count as zero."
+    note = REVIEW if best else "All count as zero."
     return Section(f"The highest scores of {pool.title}", note, table=rows)
 
 
@@ -154,32 +157,21 @@ def _score_plots(documents: list[DocumentResult], tag: str) -> list[Section]:
     note = "The share of characters that lie in a window scoring above each threshold."
     if first.headline.is_lower_bound:
         note += " The document's curve is a lower bound."
-    sections = [
-        Section(
-            "Coverage against threshold and budget",
-            note,
-            (f"coverage{tag}", coverage_curves(documents)),
-        )
-    ]
+    curves = f"coverage{tag}", coverage_curves(documents)
+    sections = [Section("Coverage against threshold and budget", note, curves)]
     if group.triaged:  # it scores the likely windows, so their rates are not the document's
         return sections
     if len(first.book.windows.places):
         sections.append(curves_section(group.kept, f"extraction{tag}"))
     if first.control:
         groups = {
-            str(each.book.measure): (
-                each.book.windows.log_q,
-                each.control.log_q,
-                each.threshold.log,
-            )
+            each.headline.label: (each.book.windows.log_q, each.control.log_q, each.threshold.log)
             for each in documents
             if each.control
         }
         heading = f"{group.scores.model_name}, {group.scores.options.rules} rules"
-        figure = plots.score_distributions(groups, heading)
-        sections.append(
-            Section("The scores of both documents' windows", figure=(f"distributions{tag}", figure))
-        )
+        figure = f"distributions{tag}", plots.score_distributions(groups, heading)
+        sections.append(Section("The scores of both documents' windows", figure=figure))
     return sections
 
 
@@ -187,13 +179,8 @@ def _document_sections(documents: list[DocumentResult], census: Census, tag: str
     first = documents[0]
     text = census.texts.get(first.book.group.name)
     gaps = "were skipped by triage" if first.book.group.triaged else "have none"
-    sections = [
-        Section(
-            "Along the document",
-            f"The best score of any window that covers each place. Gaps count as zero, or {gaps}.",
-            (f"heat_map{tag}", heat_map(documents)),
-        )
-    ]
+    note = f"The best score of any window that covers each place. Gaps count as zero, or {gaps}."
+    sections = [Section("Along the document", note, (f"heat_map{tag}", heat_map(documents)))]
     sections += [] if census.is_library else _score_plots(documents, tag)
     sections += [_passages(first, text)] if first.control else []
     sections += [_coloured(first, text)] if text else []
@@ -252,34 +239,28 @@ def _sections(census: Census, headline: list[dict[str, Any]]) -> list[Section]:
 
 
 def _tiles(census: Census, documents: list[DocumentResult]) -> list[tuple[str, str]]:
-    first, bound = documents[0], "≥ " if at_least(*documents) else ""
+    first, headline = documents[0], documents[0].headline
     if not any(each.control for each in documents):
         return []
     if len(documents) > 1:
-        level = census.log_global_threshold(**first.book.measure._asdict())
+        level = census.log_global_threshold(**headline.measure._asdict())
+        bound, found = "≥ " if at_least(*documents) else "", sum(e.is_finding for e in documents)
         return [
             (f"{len(documents):,}", "documents"),
-            (
-                f"{bound}{sum(each.is_finding for each in documents):,}",
-                "are shown to be memorized in part",
-            ),
+            (f"{bound}{found:,}", "are shown to be memorized in part"),
             (probability(level), "the highest threshold of any pair, τ(global)"),
         ]
+    coverage, extractable = headline_shares(first, "≥ ")
     if first.is_finding:
-        extractable = bound + percent(first.coverage(budget=first.budget))
-        tiles = [
-            (bound + percent(first.coverage()), "of the document is memorized"),
-            (extractable, "is extractable, within each passage's budget"),
-        ]
+        tiles = [(coverage, "of the document is memorized")]
+        tiles.append((extractable, "is extractable, within each passage's budget"))
     else:
-        tiles = [
-            (capitalised(first.verdict), "is the verdict"),
-            (bound + percent(first.coverage()), "is above τ, which is no finding"),
-        ]
-    if tested := first.significance:
-        tiles.append((shown_p(tested.test.p_value), f"p-value, {tested.test.basis}"))
+        tiles = [(capitalised(first.verdict), "is the verdict")]
+        tiles.append((coverage, "is above τ, which is no finding"))
+    if headline.p_value is None:
+        tiles.append((f"{headline.passages:,}", "separate passages"))
     else:
-        tiles.append((f"{len(first.passages):,}", "separate passages"))
+        tiles.append((shown_p(headline.p_value), f"p-value, {headline.basis}"))
     return [*tiles, (probability(first.threshold.log), "threshold τ")]
 
 
@@ -290,9 +271,7 @@ def _findings(census: Census, headline: list[dict[str, Any]]) -> list[str]:
         findings = [*map(library_finding, by_measure)]
         findings += [document_finding(best) for best in census.featured[:1] if best.is_finding]
     else:
-        findings = [
-            document_finding(each) for book in zip(*by_measure, strict=True) for each in book
-        ]
+        findings = list(map(document_finding, itertools.chain(*zip(*by_measure, strict=True))))
     if any(group.triaged for group in census.groups):
         findings.append(triage_statement(by_measure[0]))
     return findings
@@ -307,11 +286,7 @@ def _limits(census: Census, documents: list[DocumentResult]) -> list[str]:
         limits = [_UNCERTIFIED + _MANY if census.is_library else _UNCERTIFIED]
     if any(group.triaged for group in census.groups):
         limits.append(_TRIAGED)
-    return [
-        *limits,
-        *statements.CLAIM_LIMITS,
-        *statements.procedure_limits(census.groups[0].scores.options),
-    ]
+    return [*limits, *CLAIM_LIMITS, *procedure_limits(census.groups[0].scores.options)]
 
 
 def page(census: Census) -> Page:
@@ -326,7 +301,7 @@ def page(census: Census) -> Page:
         compared_with.append(about + method(first))
     compared_with += [
         f"{census.about_rules} {repetitive_statement(documents)}",
-        statements.procedure(first.book.measure, scores.options),
+        what_is_scored(first.book.measure, scores.options),
     ]
     subject = "these documents" if several else first.book.group.title
     return Page(

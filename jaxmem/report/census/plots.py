@@ -21,17 +21,14 @@ _MOST_BARS = 15
 
 
 def _lowest(document: DocumentResult) -> float:
-    return plots.lowest_exponent(
-        document.heat.best, document.threshold.log if document.control else 0
-    )
+    threshold = document.threshold.log if document.control else 0
+    return plots.lowest_exponent(document.heat.best, threshold)
 
 
 def _heading(document: DocumentResult) -> str:
     group = document.book.group
-    heading = (
-        f"{plots.shortened(group.title, 26)} in {plots.shortened(group.scores.model_name, 30)}"
-    )
-    return f"{heading} (triaged)" if group.triaged else heading
+    title, model = plots.shortened(group.title, 26), plots.shortened(group.scores.model_name, 30)
+    return f"{title} in {model} (triaged)" if group.triaged else f"{title} in {model}"
 
 
 def _title(document: DocumentResult) -> str:
@@ -54,29 +51,13 @@ def heat_map(documents: Sequence[DocumentResult]) -> Figure:
                 tops, edges, baseline=lowest, fill=True, color=colour, lw=0, label=VERDICTS[code]
             )
         if document.control:
-            ax.axhline(
-                document.threshold.log / LOG_10,
-                color=plots.CONTROL_INK,
-                lw=1.2,
-                label="threshold τ",
-            )
-        ax.axhline(
-            document.log_reach / LOG_10,
-            color=plots.INK,
-            ls="--",
-            lw=1,
-            label="each passage's budget",
-        )
+            tau = document.threshold.log / LOG_10
+            ax.axhline(tau, color=plots.BLUE, lw=1.2, label="threshold τ")
+        reach = document.log_reach / LOG_10
+        ax.axhline(reach, color=plots.INK, ls="--", lw=1, label="each passage's budget")
         for gap in document.book.gaps[:100]:
-            ax.axvspan(
-                gap["start"],
-                gap["end"],
-                fc="none",
-                ec="#dde1e6",
-                hatch="//",
-                lw=0,
-                label="left out",
-            )
+            span = gap["start"], gap["end"]
+            ax.axvspan(*span, fc="none", ec="#dde1e6", hatch="//", lw=0, label="left out")
         ax.set(xlim=(0, size), ylim=(lowest, 0), xlabel="position in the document, in characters")
         ax.xaxis.set_major_formatter("{x:,.0f}")
         plots.label_powers_of_ten(ax, "best score", axis="y")
@@ -91,17 +72,14 @@ def coverage_curves(documents: Sequence[DocumentResult]) -> Figure:
         ax.plot(levels, document.heat.coverage(levels * LOG_10), color=plots.INK, label="document")
         if document.control:
             control = document.control.coverage(levels * LOG_10)
-            ax.plot(
-                levels, control, color=plots.CONTROL_INK, clip_on=False, zorder=3, label="control"
-            )
+            ax.plot(levels, control, color=plots.BLUE, clip_on=False, zorder=3, label="control")
             tau = document.threshold.log / LOG_10
-            ax.axvline(tau, color=plots.CONTROL_INK, ls=":", lw=1, label="threshold τ")
+            ax.axvline(tau, color=plots.BLUE, ls=":", lw=1, label="threshold τ")
         if document.is_finding:
             bounds = [levels[0], tau, max(tau, document.log_reach / LOG_10), 0]
             for code, colour in enumerate(plots.VERDICT_COLOURS):
-                ax.axvspan(
-                    *bounds[code : code + 2], color=colour, alpha=0.2, lw=0, label=VERDICTS[code]
-                )
+                low, high = bounds[code : code + 2]
+                ax.axvspan(low, high, color=colour, alpha=0.2, lw=0, label=VERDICTS[code])
         ax.set(xlim=(levels[0], 0), ylim=(0, None))
         plots.label_powers_of_ten(ax, "threshold on the score")
         plots.label_percent(ax, "coverage")
@@ -118,9 +96,9 @@ def library_chart(ranked: Sequence[DocumentResult]) -> Figure:
     shares = {NO_CLAIM: [each.reachable for each in shown]}
     if controlled := any(each.control for each in shown):
         shares = {
-            NO_CLAIM: [each.coverage() if each.control else 0 for each in shown],
+            NO_CLAIM: [each.headline.coverage or 0 for each in shown],
             MEMORIZED: [each.coverage() if each.is_finding else 0 for each in shown],
-            EXTRACTABLE: [e.coverage(budget=e.budget) if e.is_finding else 0 for e in shown],
+            EXTRACTABLE: [each.headline.extractable or 0 for each in shown],
         }
     for code, widths in shares.items():
         ax.barh(range(len(shown)), widths, color=plots.VERDICT_COLOURS[code], label=VERDICTS[code])

@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 
 from jaxmem.core.names import public_names
-from jaxmem.report import statements
 from jaxmem.report.census.findings import (
     at_least,
     document_finding,
+    headline_shares,
     library_finding,
     stated_verdict,
 )
@@ -22,6 +22,7 @@ from jaxmem.report.formatting import (
     shown_p,
     wrapped,
 )
+from jaxmem.report.statements import extractable_means
 from jaxmem.results.census import Census
 from jaxmem.results.document import DocumentResult, triage_loss
 from jaxmem.stats.audit import Loss
@@ -93,25 +94,24 @@ def _threshold(document: DocumentResult) -> str:
 
 
 def document_facts(document: DocumentResult) -> dict[str, str]:
-    figures, bound = document.figures, at_least(document)
-    facts = {"verdict": stated_verdict(document.headline)}
+    figures, headline, bound = document.figures, document.headline, at_least(document)
+    facts = {"verdict": stated_verdict(headline)}
     if document.control is None:
         curve = figures["coverage_curve"]
         points = dict(zip(curve["log10_threshold"], curve["coverage"], strict=True))
         facts["characters"] = f"{figures['characters']:,}"
         facts |= {f"coverage above 1e{n}": bound + percent(points[n]) for n in (-20, -10, -5, -1)}
     else:
-        lengths = f"{figures['characters']:,} / {figures['control_characters']:,}"
+        coverage, extractable = headline_shares(document)
         facts |= {
-            "characters / controls'": lengths,
+            "characters / controls'": f"{headline.characters:,} / {headline.control_characters:,}",
             "threshold τ": _threshold(document),
-            "coverage above τ": bound + percent(figures["coverage"]),
-            "separate passages": f"{len(document.passages):,}",
+            "coverage above τ": coverage,
+            "separate passages": f"{headline.passages:,}",
         }
     if document.is_finding:
-        shares = figures["coverage_by_verdict"]
-        facts["extractable"] = bound + percent(shares["extractable"])
-        facts["memorized, beyond the budget"] = percent(shares["memorized"])
+        facts["extractable"] = extractable
+        facts["memorized, beyond the budget"] = percent(figures["coverage_by_verdict"]["memorized"])
     return facts | _repetitive_facts(document) | _triage_facts(document)
 
 
@@ -134,9 +134,8 @@ def library_rows(ranked: Sequence[DocumentResult]) -> TextTable:
         if tested := document.significance:
             row["p"], row["q"] = map(shown_p, (tested.test.p_value, tested.q_value))
         if document.control:
-            extractable = document.figures["coverage_by_verdict"]["extractable"]
-            row["above τ"] = bound + percent(document.coverage())
-            row["extractable"] = bound + percent(extractable) if document.is_finding else ""
+            row["above τ"], extractable = headline_shares(document, "≥ ")
+            row["extractable"] = extractable if document.is_finding else ""
             row["passages"] = f"{len(document.passages):,}"
             if len(levels) > 1:
                 row["τ"] = probability(document.threshold.log)
@@ -189,7 +188,7 @@ def text(census: Census) -> str:
     if census.removals:
         notes.append(f"Left out: {counted(len(census.removals), 'range')}, listed in the report.")
     if census.is_library:
-        notes += [repetitive_statement(documents), statements.extractable_means(options)]
+        notes += [repetitive_statement(documents), extractable_means(options)]
     notes.append(census.about_rules)
     notes += [library_finding(documents)] if census.is_library else map(document_finding, documents)
     return "\n\n".join([*parts, *map(wrapped, filter(None, notes))])

@@ -1,8 +1,7 @@
 """A comparison as a table and its notes, for the terminal and for the page."""
 
-from jaxmem.report import statements
 from jaxmem.report.formatting import TextTable, aligned, probability, wrapped
-from jaxmem.report.statements import RULES
+from jaxmem.report.statements import RULES, extractable_means
 from jaxmem.results.comparison import Comparison
 from jaxmem.stats.rates import Estimate, percent
 
@@ -24,9 +23,10 @@ def comparison_rows(comparison: Comparison) -> TextTable:
 
 def comparison_notes(comparison: Comparison) -> list[str]:
     first = next(iter(comparison.runs.values()))
-    notes = [statements.extractable_means(first.groups[0].scores.options)]
+    notes = [extractable_means(first.groups[0].scores.options)]
     return [*notes, RULES[first.command][first.rules]] if first.rules else notes
 
 
 def text(comparison: Comparison) -> str:
-    return f"{aligned(comparison_rows(comparison))}\n\n{wrapped(' '.join(comparison_notes(comparison)))}"
+    notes = " ".join(comparison_notes(comparison))
+    return f"{aligned(comparison_rows(comparison))}\n\n{wrapped(notes)}"

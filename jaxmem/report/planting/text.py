@@ -9,11 +9,8 @@ from jaxmem.results.planting import Planting
 
 
 def text(planting: Planting) -> str:
-    counts, repeats = (
-        planting.summary["texts"],
-        planting.summary["provenance"]["settings"]["repeats"],
-    )
-    tested = planting.folder / "calibration"
+    counts, tested = planting.summary["texts"], planting.folder / "calibration"
+    repeats = planting.summary["provenance"]["settings"]["repeats"]
     return "\n".join(
         [
             f"Planted {counts[MEMBERS]} members (repeats: {', '.join(map(str, repeats))}), "

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxmem.report import statements
 from jaxmem.report.formatting import counted, probability, stacked, with_interval
 from jaxmem.report.page import Page, Section, Span, TableValue
 from jaxmem.report.score.plots import extraction_curves, rates_by
@@ -15,6 +14,13 @@ from jaxmem.report.score.text import (
     extraction_rows,
     part_name,
     queries_note,
+)
+from jaxmem.report.statements import (
+    about_prompts,
+    closeness,
+    procedure_limits,
+    what_is_scored,
+    within_budget,
 )
 from jaxmem.results.scores import Scores
 from jaxmem.results.summary import Measure
@@ -40,14 +46,10 @@ def rate_sections(scores: Scores) -> list[Section]:
     sections = []
     for part in scores.parts if measures else ():
         tables = {str(m): breakdown_rows(scores, part, m) for m in measures}
-        sections.append(
-            Section(
-                f"Extraction by {part_name(part, scores.options)}",
-                f"{notes[part]} {queries_note(scores.options)}",
-                (f"extraction_by_{part}", rates_by(scores, part, measures)),
-                stacked(tables),
-            )
-        )
+        heading = f"Extraction by {part_name(part, scores.options)}"
+        note = f"{notes[part]} {queries_note(scores.options)}"
+        figure = f"extraction_by_{part}", rates_by(scores, part, measures)
+        sections.append(Section(heading, note, figure, stacked(tables)))
     return sections
 
 
@@ -63,9 +65,8 @@ def _finding(scores: Scores, measure: Measure) -> str:
     rate = scores.rate(options.budget, options.confidence, **which, bound="lower")
     bound = "At least " if measure.epsilon else ""
     return (
-        f"{bound}{rate.count:,} of "
-        f"{counted(rate.total, 'passage')}, or {with_interval(rate)}, can be drawn "
-        f"from the model {statements.match(measure)} {statements.within_budget(options)}. Greedy decoding "
+        f"{bound}{rate.count:,} of {counted(rate.total, 'passage')}, or {with_interval(rate)}, can "
+        f"be drawn from the model {closeness(measure)} {within_budget(options)}. Greedy decoding "
         f"finds {scores.greedy_rate(**which).count:,}."
     )
 
@@ -76,12 +77,9 @@ def page(scores: Scores) -> Page:
     which = measures[0]._asdict()
     rate = scores.rate(options.budget, options.confidence, **which, bound="lower")
     tables = [
-        Section(
-            f"Rates: {each}",
-            extraction_counts(scores.figures[each]) + ".",
-            table=extraction_rows(scores.figures[each]),
-        )
-        for each in measures
+        Section(f"Rates: {each}", f"{extraction_counts(figures)}.", table=extraction_rows(figures))
+        for each, figures in scores.figures.items()
+        if each in measures
     ]
     if options.show_text and "suffix_text" in scores.table.column_names:
         log_q = scores.log_probs(**which)
@@ -92,23 +90,17 @@ def page(scores: Scores) -> Page:
     return Page(
         f"What can be extracted from {model}",
         finding=[_finding(scores, each) for each in measures[: 2 if options.epsilon else 1]]
-        + statements.prompting(scores.figures[measures[0]]),
+        + about_prompts(scores.figures[measures[0]]),
         tiles=[
-            (
-                percent(rate),
-                f"extractable {statements.match(measures[0])}, within each one's budget",
-            ),
+            (percent(rate), f"extractable {closeness(measures[0])}, within each one's budget"),
             (percent(scores.greedy_rate(**which)), "found by greedy decoding"),
             (percent(scores.max_rate(**which)), "have a score above zero"),
         ],
-        compared_with=[
-            "Nothing: this run has no controls.",
-            statements.procedure(measures[0], options),
-        ],
+        compared_with=["Nothing: this run has no controls.", what_is_scored(measures[0], options)],
         limits=[
             "That these texts were memorized, or trained on. A model can also produce predictable "
             "text that it never saw; jaxmem calibrate tests for that.",
-            *statements.procedure_limits(options),
+            *procedure_limits(options),
         ],
         sections=[curves_section(scores), *rate_sections(scores), *tables],
         provenance={"Texts": scores.provenance},

@@ -22,15 +22,13 @@ def rates_by(scores: Scores, part: str, measures: Sequence[Measure]) -> Figure:
     options, measures = scores.options, measures[: plots.MOST_PANELS]
     figure, axes = plots.panels(list(map(str, measures)), scores.model_name)
     figure.set_figwidth(10)  # for the legend
-    colours = [plots.BESIDE, *colormaps["viridis"](np.linspace(0.9, 0.3, len(_POINTS) + 1))]
+    colours = [plots.GREY, *colormaps["viridis"](np.linspace(0.9, 0.3, len(_POINTS) + 1))]
     for ax, measure in zip(axes, measures, strict=True):
         parts = scores.breakdown(part, measure)
-        parts = [
-            parts[i] for i in plots.largest_groups([each["greedy"]["total"] for each in parts])
-        ]
+        parts = plots.largest_groups(parts, [each["greedy"]["total"] for each in parts])
         series = {"greedy": [each["greedy"] for each in parts]}
         for n, p in _POINTS:
-            points = (point for each in parts for point in each["extraction"])
+            points = (rate for each in parts for rate in each["extraction"])
             series[point(n, p)] = [x for x in points if (x["n"], x["p"]) == (n, p)]
         budget = point(options.budget, options.confidence)
         series[budget] = [each["within_budget"] for each in parts]

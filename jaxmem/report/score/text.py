@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxmem.core.options import Settings
 from jaxmem.report.formatting import TextTable, aligned, power_of_ten, shown_label, wrapped
-from jaxmem.report.statements import PLAIN_INTERVALS, own_words, prompting
+from jaxmem.report.statements import PLAIN_INTERVALS, about_prompts, own_words
 from jaxmem.results.scores import Scores
 from jaxmem.results.summary import Measure
 from jaxmem.stats.rates import percent
@@ -92,7 +92,7 @@ def text(scores: Scores) -> str:
     for measure in scores.headline_measures:
         figures = scores.figures[measure]
         parts += [extraction_table(str(measure), figures), *breakdowns(scores, measure)]
-        parts += map(wrapped, prompting(figures))
+        parts += map(wrapped, about_prompts(figures))
     parts.append(queries_note(scores.options))
     if scores.has_plain_intervals:
         parts.append(wrapped(PLAIN_INTERVALS))

@@ -15,7 +15,7 @@ from jaxmem.report import plots
 from jaxmem.report.formatting import abbreviated
 from jaxmem.report.page import Section
 from jaxmem.report.sweep.table import line_name
-from jaxmem.results.summary import LOG10_N, Headline, RateHeadline
+from jaxmem.results.summary import LOG10_N, Headline
 from jaxmem.results.sweep import Outcome
 from jaxmem.stats.rates import Estimate
 
@@ -102,13 +102,9 @@ def _curves(panels: Panels) -> Figure:
     colours = _colours()
     for ax, ((_, confidence), lines) in zip(axes, curves.items(), strict=False):
         for name, line in lines.items():
-            assert (
-                isinstance(line, RateHeadline)
-                and line.curve is not None
-                and line.greedy is not None
-            )
-            ax.plot(LOG10_N, line.curve, color=colours[name], label=name)
-            ax.axhline(line.greedy, color=colours[name], ls="--", lw=1)
+            curve, greedy = line.figures(["curve", "greedy"]).values()
+            ax.plot(LOG10_N, curve, color=colours[name], label=name)
+            ax.axhline(greedy, color=colours[name], ls="--", lw=1)
         ax.plot([], "--", color=plots.INK, lw=1, label="greedy")
         plots.label_powers_of_ten(ax, plots.QUERIES)
         plots.label_percent(ax, f"rate at p = {confidence:g}")
@@ -124,10 +120,8 @@ def _colours() -> dict[str, Any]:
 def _finished(figure: Figure) -> Figure:
     """Panels of one quantity get one scale, so that the eye can compare them."""
     for ax in figure.axes:
-        lows, highs = zip(
-            *(each.get_ylim() for each in figure.axes if each.get_ylabel() == ax.get_ylabel()),
-            strict=True,
-        )
+        alike = (each for each in figure.axes if each.get_ylabel() == ax.get_ylabel())
+        lows, highs = zip(*(each.get_ylim() for each in alike), strict=True)
         ax.set_ylim(min(*lows, -0.03 * max(highs)), max(highs))
     figure.set_figwidth(10)  # room for the legend, even under one panel
     return plots.add_legend(figure)
@@ -163,7 +157,6 @@ def plot_sections(outcomes: Sequence[Outcome]) -> list[Section]:
         sections.append(Section("Against training step", note(panels, text), ("steps", figure)))
     if panels := panels_of([each for each in trained if each.cell.task.command == "score"]):
         text = note(panels, "Where two curves cross, their order depends on the budget.")
-        sections.append(
-            Section("Against the number of queries", text, ("queries", _curves(panels)))
-        )
+        figure = _curves(panels)
+        sections.append(Section("Against the number of queries", text, ("queries", figure)))
     return sections

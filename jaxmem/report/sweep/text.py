@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from jaxmem.core.names import escaped
-from jaxmem.report import statements
 from jaxmem.report.formatting import TextTable, aligned
-from jaxmem.report.statements import RULES
+from jaxmem.report.statements import RULES, within_budget
 from jaxmem.report.sweep.table import line_name, line_note
 from jaxmem.results.sweep import Outcome, Sweep
 from jaxmem.stats.rates import Estimate, percent
@@ -44,7 +43,7 @@ def legend(outcomes: Sequence[Outcome]) -> list[str]:
     }
     sentences: dict[str, dict[str, None]] = defaultdict(dict)
     for task in (each.cell.task for each in outcomes if not each.error):
-        sentence = meanings[task.command].format(statements.within_budget(task.options))
+        sentence = meanings[task.command].format(within_budget(task.options))
         if rules := RULES.get(task.command):
             sentence += f" {rules[task.options.rules]}"
         sentences[sentence][str(task)] = None
