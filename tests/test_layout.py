@@ -1,6 +1,8 @@
 """The tests' folders mirror the package, and what tests share is in modules that hold no test."""
 
 import ast
+import collections
+import re
 
 from tests.support.paths import ROOT
 
@@ -31,3 +33,14 @@ def test_nothing_imports_a_test_module():
 def test_each_folder_of_tests_is_named_after_a_package():
     folders = {path.parent.relative_to(TESTS) for path in TESTS.rglob("test_*.py")}
     assert [folder for folder in folders if not (ROOT / "jaxmem" / folder).is_dir()] == []
+
+
+def test_no_type_name_is_defined_twice():
+    homes = collections.defaultdict(list)
+    for file in (ROOT / "jaxmem").rglob("*.py"):
+        for name in re.findall(
+            r"^(?:class )?([A-Z][a-z]\w*)(?:[(:]| = )", file.read_text("utf-8"), re.M
+        ):
+            homes[name].append(file.name)
+    assert len(homes) > 100
+    assert {name: files for name, files in homes.items() if len(files) > 1} == {}

@@ -53,9 +53,8 @@ def census(call: CensusCall) -> Census:
         >>> result.verdict(), round(result.p_value(), 3)
         X
     """
-    if (call.data is None) == (call.pairs is None) or (
-        call.pairs is not None and call.controls is not None
-    ):
+    named = call.given & {"data", "controls", "pairs"}
+    if named not in ({"data"}, {"data", "controls"}, {"pairs"}):
         raise JaxmemError("census needs either data, with or without controls, or pairs")
     inputs, pairs, table = pair_up(call.data, call.controls, call.pairs, call.out)
     if call.training_corpus is not None and all(each.role == CANDIDATE for each in inputs):
@@ -67,9 +66,9 @@ def census(call: CensusCall) -> Census:
     exclusions = read_exclusions(call.exclude)
 
     def with_texts(result: Census) -> Census:
-        given = {g: [] if i.group else [i.data] for g, i in zip(result.groups, inputs, strict=True)}
         if not call.show_text:
             return result
+        given = {g: [] if i.group else [i.data] for g, i in zip(result.groups, inputs, strict=True)}
         return result.with_texts(lambda group: original_document(group.scores, given[group]).text)
 
     with running(call.out) as run:

@@ -100,11 +100,10 @@ def check_sampling(call: SamplingCall) -> SamplingCheck:
     """
     options = ScoreOptions.recorded(call.settings() | {"epsilon": 0, "estimator": "sample"})
     model, sequences = _prepared(call, options)
-    hits = [
-        round(walk.verbatim_weight * call.samples) for walk in _walks(model, sequences, options)
-    ]
+    shares = [walk.verbatim_weight for walk in _walks(model, sequences, options)]
+    hits = np.rint(np.multiply(shares, call.samples)).astype(int)
     log_q = score_sequences(model, sequences, options, Journal(), progress=False).log_probs()
-    return SamplingCheck(sequences.ids, log_q, np.array(hits), call.samples, call.seed)
+    return SamplingCheck(sequences.ids, log_q, hits, call.samples, call.seed)
 
 
 def _prepared(call: _WalkCall, options: ScoreOptions) -> tuple[Model, Sequences]:
@@ -120,12 +119,11 @@ def _walks(model: Model, sequences: Sequences, options: ScoreOptions) -> Iterato
         raise JaxmemError("give one decoding and one suffix length")
     if len(options.prefixes) > 1:
         raise JaxmemError("give one prompt for each text: one prefix length")
-    prompts = sequences.prompts
-    store = prompts.store
+    store = sequences.prompts.store
     decoding = next((d for d in options.decodings if not d.greedy), options.decodings[0])
     search = dataclasses.replace(search_for(model, options, decoding), keep_leaves=True)
     forward, suffixes = forward_for(model, store, options), store.lengths - store.prefixes
     walks = dict(walk_trees(forward, store, suffixes, decoding, search, options.batch_size))
     if any(walk.broken for walk in walks.values()):
         raise JaxmemError("the model gave NaN; are its weights damaged?")
-    return (walks[index] for index in prompts.indices.ravel())
+    return (walks[index] for index in sequences.prompts.indices.ravel())

@@ -18,7 +18,7 @@ from jaxmem.results.opening import open_run
 from jaxmem.results.result import RunResult
 from jaxmem.runs.folder import read_summary, reserve
 from jaxmem.study.arguments import EXCLUDE, Folder, ModelLike
-from jaxmem.study.inputs import announce_list, announce_run
+from jaxmem.study.notices import announce_list, announce_run
 from jaxmem.study.revision import Revision
 from jaxmem.text.documents import Document
 from jaxmem.text.lists import read_exclusions

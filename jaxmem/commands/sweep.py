@@ -17,7 +17,7 @@ from jaxmem.results.result import RunResult
 from jaxmem.results.sweep import Outcome, Sweep
 from jaxmem.runs.outputs import check_free
 from jaxmem.study.arguments import PROGRESS_BAR, Folder
-from jaxmem.study.inputs import say
+from jaxmem.study.notices import say
 from jaxmem.sweeps.config import SweepConfig, parse_overrides, read_config
 from jaxmem.sweeps.dry_run import DryRun
 from jaxmem.sweeps.grid import Grid, check_files, open_pretrained

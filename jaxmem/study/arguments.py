@@ -7,7 +7,6 @@ from typing import Any
 
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import argument, required
-from jaxmem.core.layout import AUTOMATIC
 from jaxmem.core.options import RunOptions
 from jaxmem.metrics import metric_named
 from jaxmem.models.model import Model
@@ -48,11 +47,11 @@ class StudyCall(RunOptions):
 
     def check(self) -> None:
         super().check()
-        for name in self.metric:
+        for name in self.metric if "metric" in self.given else ():
             metric_named(name)
-        if self.training_corpus is None and self.corpus_layout != AUTOMATIC:
-            name = "corpus_column" if self.corpus_column else "corpus_format"
-            raise JaxmemError(f"{name} needs training_corpus")
+        for name in sorted(self.given & {"corpus_column", "corpus_format"}):
+            if self.training_corpus is None and getattr(self, name) != "auto":
+                raise JaxmemError(f"{name} needs training_corpus")
 
 
 def open_model(model: ModelLike, revision: str | None, shards: int | None = None) -> Model:

@@ -14,7 +14,8 @@ from jaxmem.core.errors import JaxmemError
 from jaxmem.core.options import Settings
 from jaxmem.core.provenance import Provenance
 from jaxmem.results.scores import Scores
-from jaxmem.study.inputs import announce, check_layout_used
+from jaxmem.study.inputs import check_layout_used
+from jaxmem.study.notices import announce
 from jaxmem.study.recovery import by_row
 from jaxmem.text.contamination import PROBE_TOKENS, NearDuplicates
 from jaxmem.text.corpus import Cuts, scan

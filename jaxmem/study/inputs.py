@@ -1,18 +1,14 @@
-"""Once the inputs are read: refuses options that none of them used, and says how each was read."""
+"""Refuses options that none of the inputs can use."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
-from jaxmem.core import hosts
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import Changes, Options
 from jaxmem.core.layout import Format, Layout
-from jaxmem.core.names import escaped
 from jaxmem.core.options import InputOptions, Settings
 from jaxmem.core.provenance import DataRecord
-from jaxmem.report.formatting import counted
-from jaxmem.results.result import RunResult
+from jaxmem.study.notices import announce
 from jaxmem.text.documents import path_of
 from jaxmem.text.files import find_files
 from jaxmem.text.formats import check_fits_all
@@ -88,52 +84,3 @@ def _check_cuts_used(options: Settings, inputs: list[DataRecord]) -> None:
     are_pairs = all(data.get("form", TEXTS) != TEXTS for data in inputs)
     if are_pairs and len(options.prefixes) == 1 and options.prefix != usual.prefix:
         raise JaxmemError("one prefix length has no effect here: each row has its own prefix")
-
-
-def announce(role: str, data: DataRecord, progress: bool) -> None:
-    say(f"{role}: {how_read(data)}", progress)
-
-
-def announce_list(role: str, table: DataRecord | None, progress: bool) -> None:
-    """For a table of exclusions or of pairs, if there is one."""
-    if table:
-        say(f"{role}: {_file(table)}: {counted(table['rows'], 'row')}", progress)
-
-
-def announce_run(role: str, given: Any, run: RunResult, progress: bool) -> None:
-    name = path_of(given) or "a result from Python"
-    say(f"{role}: {name} (a finished {run.command} run): its saved scores", progress)
-
-
-def say(line: str, progress: bool) -> None:
-    if progress and hosts.is_first():
-        print(escaped(line), file=sys.stderr)
-
-
-def how_read(data: DataRecord) -> str:
-    """One line, from the data's provenance."""
-    line = _file(data)
-    if "suffixes" in data:
-        line += f" with suffixes from {_file(data['suffixes'])}"
-    if "characters" in data:  # a document of a census
-        dropped = sum(each["end"] - each["start"] for each in data["dropped"])
-        counts = [counted(data["characters"], "character"), f"{dropped:,} left out"]
-    else:
-        counts = [counted(data["rows"], "row"), f"{data['empty']:,} empty"]
-        later = {
-            "drawn": "drawn",
-            "rows_without_target": "with no target",
-            "too_short": "too short",
-        }
-        counts += [f"{data.get(key):,} {words}" for key, words in later.items() if key in data]
-    return f"{line}: {', '.join(counts)}"
-
-
-def _file(data: DataRecord) -> str:
-    facts = [data.get("format") or "from Python"]
-    if data.get("files", 0) > 1:
-        facts.append(f"{data['files']:,} files")
-    if columns := data.get("columns"):
-        noun = "column" if len(columns) == 1 else "columns"
-        facts.append(f"{noun} {' and '.join(map(repr, columns))}")
-    return f"{data['path'] or data.get('name') or 'rows'} ({', '.join(facts)})"

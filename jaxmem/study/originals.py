@@ -52,11 +52,8 @@ def with_text(scores: Scores, files: Sequence[Any]) -> Scores:
                 suffixes[place] = text[start:end]
         return [prefixes, suffixes], source.describe()
 
-    for name, texts in zip(
-        ("prefix_text", "suffix_text"), _read_as_recorded(scores, files, read), strict=True
-    ):
-        table = table.append_column(name, pa.array(texts, pa.string()))
-    return scores.revised(table)
+    before, texts = (pa.array(each, pa.string()) for each in _read_as_recorded(scores, files, read))
+    return scores.with_columns(prefix_text=before, suffix_text=texts)
 
 
 def _text(record: Record) -> str:
@@ -93,9 +90,7 @@ def regrouped(
 
 
 def _read_as_recorded(
-    scores: Scores,
-    files: Sequence[Any],
-    read: Callable[[Any, Layout], tuple[Found, DataRecord]],
+    scores: Scores, files: Sequence[Any], read: Callable[[Any, Layout], tuple[Found, DataRecord]]
 ) -> Found:
     try:
         return find_original(scores, files, lambda file: read(file, scores.options.layout))

@@ -93,7 +93,7 @@ class _RecordedLanguage:
 def check_is_original(file: Any, runs: Sequence[Scores], given: Sequence[Any]) -> None:
     """A mistyped file must not be passed over for the one that a run recorded."""
     faults = []
-    for data, is_document, layout in _readings(file, runs, given):
+    for data, is_document, layout in _ways_to_read(file, runs, given):
         try:
             read = Document.read(data, layout, "") if is_document else Source(data, layout)
             if isinstance(read, Source):
@@ -110,7 +110,7 @@ def check_is_original(file: Any, runs: Sequence[Scores], given: Sequence[Any]) -
     raise JaxmemError(f"not the original of any run: {reason}")
 
 
-def _readings(
+def _ways_to_read(
     file: Any, runs: Sequence[Scores], given: Sequence[Any]
 ) -> Iterator[tuple[Any, bool, Layout]]:
     """Half of a pair has no fingerprint of its own, so it is read with each possible other half."""
@@ -128,9 +128,9 @@ def by_row(scores: Scores, sequences: Sequences, values: np.ndarray) -> np.ndarr
     column = np.zeros(len(scores.table), values.dtype)
     present = sequences.lengths[sequences.indices] > 0
     for measure in scores.measures:
-        slot = (sequences.suffixes or (None,)).index(measure.suffix)
-        places = scores.places(*measure)
-        if len(places) != present[:, slot].sum():
+        place = (sequences.suffixes or (None,)).index(measure.suffix)
+        rows = scores.places(*measure)
+        if len(rows) != present[:, place].sum():
             raise JaxmemError("the original no longer gives the rows that the run has")
-        column[places] = values[present[:, slot], slot]
+        column[rows] = values[present[:, place], place]
     return column

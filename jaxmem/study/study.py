@@ -21,15 +21,9 @@ from jaxmem.study.arguments import StudyCall, open_model
 from jaxmem.study.comparability import check_comparable
 from jaxmem.study.corpus import CorpusFindings
 from jaxmem.study.exclusions import assign
-from jaxmem.study.inputs import (
-    announce_list,
-    announce_run,
-    check_as_recorded,
-    check_format_fits,
-    review_inputs,
-    say,
-)
+from jaxmem.study.inputs import check_as_recorded, check_format_fits, review_inputs
 from jaxmem.study.members import Finished, Input, Member
+from jaxmem.study.notices import announce_list, announce_run, say
 from jaxmem.study.recovery import Recovery
 from jaxmem.text.lists import Exclusion, Exclusions
 

@@ -138,9 +138,8 @@ def _keywords(entry: Any) -> Keywords:
 
 def _unused_lengths(keywords: Keywords) -> set[str]:
     """Pairs and targets have lengths of their own."""
-    if any(
-        keywords.get(name) is not None for name in ("suffixes", "prefix_column", "suffix_column")
-    ):
+    of_pairs = ("suffixes", "prefix_column", "suffix_column")
+    if any(keywords.get(name) is not None for name in of_pairs):
         return {"suffix"} if len(listed(keywords.get("prefix"))) > 1 else {"prefix", "suffix"}
     return {"suffix"} if keywords.get("target") else set()
 

@@ -247,3 +247,12 @@ def test_groups_that_cannot_be_treated_alike_are_refused(model, groups):
         jaxmem.calibrate(model, groups[0], [tiny.LICENCE], bos="always", **OPTIONS)
     with pytest.raises(JaxmemError, match="at least 50 tokens"):
         jaxmem.calibrate(model, [("the", " Work")], [("a", " b")], training_corpus=["a b"])
+
+
+def test_a_run_that_searched_a_corpus_serves_without_one(model):
+    rows = np.random.default_rng(0).integers(0, tiny.VOCABULARY, (12, 8))
+    corpus = {"training_corpus": [{"ids": rows[0]}], "corpus_column": "ids"}
+    first, second = (
+        jaxmem.score(model, r, prefix=4, suffix=4, **corpus) for r in np.split(rows, 2)
+    )
+    assert jaxmem.calibrate(None, first, second, alpha=0.2).test().rank == 1
