@@ -1,4 +1,4 @@
-"""What one shard of the model does to act as the whole. These run inside `shard_map`.
+"""Operations on arrays that are split among the model's shards. They run inside `shard_map`.
 
 A shard holds some of the heads, some of the MLP, and one run of the vocabulary. Where the model
 is not split, each function is its plain counterpart, and nothing moves between devices.
@@ -45,7 +45,7 @@ def own_part(weight: Array, split: Partition | None) -> Array:
 
 
 def side_by_side(x: Shaped[Array, "positions n"]) -> Shaped[Array, "positions shards*n"]:
-    """Every shard's few columns. A sum, since JAX then knows that all shards have the same."""
+    """Gathers every shard's columns. It uses a sum, whose result JAX knows to be replicated."""
     mine = jnp.arange(count())[None, :, None] == index()
     return total(jnp.where(mine, x[:, None], 0)).reshape(len(x), -1)
 
@@ -76,10 +76,14 @@ def rows_of(
     return total(rows.astype(jnp.float32))
 
 
+def peak(values: Float[Array, "positions shard"]) -> Float[Array, "positions 1"]:
+    return side_by_side(values.max(-1, keepdims=True)).max(-1, keepdims=True)
+
+
 def logsumexp(values: Float[Array, "positions shard"]) -> Float[Array, "positions 1"]:
-    peak = side_by_side(jax.lax.stop_gradient(values).max(-1, keepdims=True)).max(-1, keepdims=True)
-    peak = jnp.where(jnp.isinf(peak), 0, peak)
-    return peak + jnp.log(total(jnp.exp(values - peak).sum(-1, keepdims=True)))
+    shift = peak(jax.lax.stop_gradient(values))
+    shift = jnp.where(jnp.isinf(shift), 0, shift)
+    return shift + jnp.log(total(jnp.exp(values - shift).sum(-1, keepdims=True)))
 
 
 def _places(tokens: ArrayLike, size: int) -> Array:

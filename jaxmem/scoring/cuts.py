@@ -1,8 +1,8 @@
 """What a decoding does to logits, without a sort.
 
-Every sampling scheme keeps the logits at or above some floor, so ties stay together. It is thus
-described by that floor and the normaliser of what is left: two numbers for each position.
-Logits are one shard's. Only such numbers and the largest few logits pass between shards.
+Each decoding comes down to two numbers at a position: the least logit that it keeps (the floor),
+and the log-sum of those kept. Tied logits are thus kept or dropped together. Each shard holds its
+own logits, and only these numbers and the largest few logits pass between shards.
 """
 
 import math
@@ -64,9 +64,8 @@ def rank(
     best, tokens = largest(logits, max([least, *(k + 1 for k in ks)]))
     if ks:
         out = jnp.array(ks)
-        by_rounding = (best[:, out] == best[:, out - 1]) & differ(
-            tokens[:, out], tokens[:, out - 1]
-        )
+        tied = best[:, out] == best[:, out - 1]
+        by_rounding = tied & differ(tokens[:, out], tokens[:, out - 1])
         lowered = jnp.where(by_rounding, jnp.nextafter(best[:, out], -jnp.inf), best[:, out])
         best = best.at[:, out].set(lowered)
         logits = shards.put(logits, tokens[:, out], lowered)

@@ -1,6 +1,6 @@
 """The cross-entropy of target tokens, which the search and training both differentiate.
 
-Logits exist for one tile of positions and one shard of the vocabulary, in either direction.
+Forwards and backwards, a device holds the logits of one tile of positions and one shard at a time.
 """
 
 import functools
@@ -14,11 +14,13 @@ from jax.sharding import Mesh
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxmem.models import shards
-from jaxmem.models.cache import NOWHERE, Step
-from jaxmem.models.forward import Readout
+from jaxmem.models.cache import Step
+from jaxmem.models.decoder import Stream
+from jaxmem.models.forward import DecoderForward, Readout
 from jaxmem.models.mesh import over_rows, platform
 from jaxmem.models.precision import Precision
 from jaxmem.scoring.head import map_tiles
+from jaxmem.scoring.rows import align_right
 from jaxmem.text.store import Split
 
 
@@ -31,16 +33,11 @@ class LossBatch(NamedTuple):
 
     @classmethod
     def of(cls, splits: Sequence[Split], height: int, width: int, keep: int) -> "LossBatch":
-        tokens = np.zeros((height, width + 1), np.int32)
-        positions = np.full((height, width), -1, np.int32)
+        rows = {place: (split.tokens, 0) for place, split in enumerate(splits)}
         counted = np.zeros((height, keep), bool)
-        for row, split in enumerate(splits):
-            inputs = len(split.tokens) - 1
-            tokens[row, -inputs - 1 :] = split.tokens
-            positions[row, -inputs:] = np.arange(inputs)
-            counted[row, -split.suffix :] = True
-        keys = np.where(positions < 0, np.int32(NOWHERE), positions)
-        return cls(Step(tokens[:, :-1], positions.clip(0), keys), tokens[:, -keep:], counted)
+        for place, split in enumerate(splits):
+            counted[place, -split.suffix :] = True
+        return cls(*align_right(rows, height, width, keep), counted)
 
     @property
     def keep(self) -> int:
@@ -61,14 +58,15 @@ def suffix_losses(
     tile: int,
     mesh: Mesh,
 ) -> tuple[Float[Array, " rows"], Bool[Array, " rows"]]:
-    """Each suffix's -log q over the whole vocabulary, and whether no token of it is outranked."""
+    """Each suffix's -log q over the whole vocabulary, and whether every token is the likeliest."""
 
     def in_replica(readout: Readout, features: Array, targets: Array, counted: Array) -> tuple:
         def tiled(features: Array, targets: Array) -> tuple[Array, Array]:
             logits = readout.logits(features)
-            return _cross_entropy(logits, targets), shards.take(logits, targets) >= _peak(logits)
+            leads = shards.take(logits, targets) >= shards.peak(logits)
+            return _cross_entropy(logits, targets), leads
 
-        # Of several tiles, the backward pass computes each again, so that none is kept.
+        # With several tiles, the backward pass computes the logits again, and does not store them.
         function = tiled if len(features) <= tile else jax.checkpoint(tiled)
         results = map_tiles(function, tile, features, targets.reshape(-1, 1))
         losses, leads = (each.reshape(targets.shape) for each in results)
@@ -77,8 +75,10 @@ def suffix_losses(
     return over_rows(in_replica, mesh, readout, features, rows.targets, rows.counted)
 
 
-def _peak(logits: Float[Array, "positions shard"]) -> Float[Array, "positions 1"]:
-    return shards.side_by_side(logits.max(-1, keepdims=True)).max(-1, keepdims=True)
+def total_loss(forward: DecoderForward, embedded: Stream, rows: LossBatch, tile: int) -> Array:
+    """The sum of `suffix_losses`, from the rows' embedded tokens."""
+    features = forward.run_blocks(embedded, rows.step, None, rows.keep)
+    return suffix_losses(forward.readout, features, rows, tile, forward.mesh)[0].sum()
 
 
 @jax.custom_vjp
@@ -90,7 +90,7 @@ def _cross_entropy(
 
 
 def _forward(logits: Array, targets: Array) -> tuple[Array, tuple[Array, Array, Array]]:
-    peak = _peak(logits)
+    peak = shards.peak(logits)
     mass = jnp.exp(logits - peak)
     total = shards.total(mass.sum(-1, keepdims=True))
     return peak - shards.take(logits, targets) + jnp.log(total), (mass, total, targets)

@@ -1,7 +1,6 @@
-"""Each target's place among its logits, which is all that triage needs of the model."""
+"""Each target's rank among its logits, which is all that triage needs of the model."""
 
 import functools
-from collections import deque
 from collections.abc import Iterator
 
 import jax
@@ -15,6 +14,7 @@ from jaxmem.models.cache import Step
 from jaxmem.models.forward import Forward, Readout
 from jaxmem.models.mesh import for_hosts, over_rows, place_rows
 from jaxmem.scoring.head import map_tiles
+from jaxmem.scoring.pipelining import launch_ahead
 from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_replica
 
 
@@ -38,14 +38,9 @@ def rank_tokens(
         tile = capacity.head_positions
         return for_hosts(_ranks(forward.readout, features, wanted, tile, forward.mesh))
 
-    # A step is launched before the last one is read, so the devices never wait for the host.
-    flying: deque[tuple[np.ndarray, Array]] = deque()
-    for first in range(0, len(indices) + height, height):
-        if len(batch := indices[first : first + height]):
-            flying.append((batch, launch(batch)))
-        if first:
-            batch, ranks = flying.popleft()
-            yield from zip(batch.tolist(), np.asarray(ranks).reshape(height, -1), strict=False)
+    batches = (indices[first : first + height] for first in range(0, len(indices), height))
+    for batch, ranks in launch_ahead(lambda _: next(batches, None), launch):
+        yield from zip(batch.tolist(), ranks.reshape(height, -1), strict=False)
 
 
 @functools.partial(jax.jit, static_argnames=("tile", "mesh"))
@@ -61,7 +56,7 @@ def _ranks(
             logits = readout.logits(features)
             own = shards.take(logits, targets[:, None])
             greater = shards.total((logits > own).sum(-1))
-            # Broken arithmetic rules nothing out: the exact scorer will mend it, or report it.
+            # After an overflow, rank 0 keeps the window for the exact scorer to redo or report.
             return jnp.where(jnp.isfinite(own[:, 0]), 1 + greater, 0)
 
         return map_tiles(count, tile, features, targets)

@@ -1,11 +1,42 @@
 """Sequences under way, and how a batch of them is laid out for the device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from jaxmem.models.cache import NOWHERE, Step
+
+_AnyRow = TypeVar("_AnyRow")
+
+
+def placed(by_replica: Sequence[Sequence[_AnyRow]], height: int) -> dict[int, _AnyRow]:
+    """Each row by its place in a step, in which every replica has `height` places."""
+    return {
+        replica * height + place: row
+        for replica, rows in enumerate(by_replica)
+        for place, row in enumerate(rows)
+    }
+
+
+def align_right(
+    rows: Mapping[int, tuple[np.ndarray, int]], height: int, width: int, keep: int
+) -> tuple[Step, np.ndarray]:
+    """A step that uses no cache, and the targets of its last `keep` columns.
+
+    `rows` maps a place to its tokens, of which the last is only a target, and their first position.
+    """
+    tokens = np.zeros((height, width + 1), np.int32)
+    positions = np.full((height, width), -1, np.int32)
+    for place, (own, first) in rows.items():
+        inputs = len(own) - 1
+        # Padding repeats the row's own data: masking would not hide another row's NaN.
+        tokens[place] = own[0]
+        tokens[place, -inputs - 1 :] = own
+        positions[place, -inputs:] = np.arange(first, first + inputs)
+    key_positions = np.where(positions < 0, np.int32(NOWHERE), positions)
+    return Step(tokens[:, :-1], positions.clip(0), key_positions), tokens[:, -keep:]
 
 
 @dataclass(slots=True)
@@ -15,7 +46,7 @@ class Row:
     prefix: int
     log_probs: np.ndarray  # (suffix, decodings), and -inf until scored
     slots: np.ndarray  # one for each input
-    fed: int = 0
+    fed: int = 0  # the inputs that have been run
 
     @property
     def inputs(self) -> int:
@@ -30,56 +61,36 @@ class Row:
 
     @property
     def alive(self) -> bool:
-        """Whether some decoding could still produce the suffix, and nothing has broken."""
+        """Whether some decoding could still produce the suffix, and no score is NaN."""
         so_far = self.log_probs[: self.fed + 1 - self.prefix].sum(0)
         return bool(so_far.max() > -np.inf)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """The next inputs of each device's rows, aligned at the right."""
+    """The next inputs of each replica's rows."""
 
-    rows: Sequence[Sequence[tuple[Row, int]]]  # for each device: (row, where its inputs end)
-    height: int  # rows on each device, with padding
+    rows: Sequence[Sequence[tuple[Row, int]]]  # for each replica: (row, where its inputs end)
+    height: int  # rows in each replica, with padding
     width: int
     keep: int  # the last columns, whose targets are scored
     context: int | None  # keys read from the cache, or None for rows that start here
 
-    def placed(self) -> list[tuple[int, int, Row, int]]:
-        """The device, the place in the batch, the row, and where its inputs end."""
-        return [
-            (device, device * self.height + place, row, end)
-            for device, rows in enumerate(self.rows)
-            for place, (row, end) in enumerate(rows)
-        ]
-
     def lay_out(self, *, cached: bool) -> tuple[Step, np.ndarray]:
         """The step, and its targets."""
-        count = len(self.rows) * self.height
-        tokens = np.zeros((count, self.width + 1), np.int32)
-        positions = np.full((count, self.width), -1, np.int32)
-        write = np.full((count, self.width), NOWHERE, np.int32)
-        read = np.zeros((count, self.context or 0), np.int32)
-        for _, place, row, end in self.placed():
-            fresh = end - row.fed
-            # Padding repeats the row's own data: masking would not hide a stranger's NaN.
-            tokens[place] = row.tokens[0]
-            tokens[place, -fresh - 1 :] = row.tokens[row.fed : end + 1]
-            positions[place, -fresh:] = np.arange(row.fed, end)
-            if cached:
-                write[place, -fresh:] = row.slots[row.fed : end]
-            if self.context:
-                read[place] = row.slots[0]
-                read[place, :end] = row.slots[:end]
+        rows, count = placed(self.rows, self.height).items(), len(self.rows) * self.height
+        fresh = {place: (row.tokens[row.fed : end + 1], row.fed) for place, (row, end) in rows}
+        step, targets = align_right(fresh, count, self.width, self.keep)
+        if cached:
+            write = np.full((count, self.width), NOWHERE, np.int32)
+            for place, (row, end) in rows:
+                write[place, row.fed - end :] = row.slots[row.fed : end]
+            step = step._replace(write=write)
         if self.context:
+            read = np.zeros((count, self.context), np.int32)
+            for place, (row, end) in rows:
+                read[place] = row.slots[0]  # as padding, for the same reason as in `align_right`
+                read[place, :end] = row.slots[:end]
             key_positions = np.tile(np.arange(self.context, dtype=np.int32), (count, 1))
-        else:
-            key_positions = np.where(positions < 0, np.int32(NOWHERE), positions)
-        step = Step(
-            tokens[:, :-1],
-            np.maximum(positions, 0),
-            key_positions,
-            write if cached else None,
-            read if self.context else None,
-        )
-        return step, tokens[:, -self.keep :].reshape(-1)
+            step = step._replace(read=read, key_positions=key_positions)
+        return step, targets

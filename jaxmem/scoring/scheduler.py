@@ -6,11 +6,13 @@ survivors wait, with their cache slots, until there are enough from any batches 
 
 import itertools
 from collections import deque
+from collections.abc import Iterator
 
 import numpy as np
 
+from jaxmem.core.decoding import Decoding
 from jaxmem.models.forward import Forward
-from jaxmem.scoring.rows import Batch, Row
+from jaxmem.scoring.rows import Batch, Row, placed
 from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_replica, shared_widths
 from jaxmem.scoring.slots import FreeSlots, cache_size
 from jaxmem.text.store import TokenStore
@@ -23,24 +25,25 @@ KEYS_PER_TOKEN = 16  # a step reads a row's whole cache, so longer rows take lon
 class Scheduler:
     def __init__(
         self,
-        store: TokenStore,
-        indices: np.ndarray,
         forward: Forward,
         capacity: Capacity,
-        *,
-        decodings: int,
-        early_exit: bool,
+        store: TokenStore,
+        indices: np.ndarray,
+        decodings: tuple[Decoding, ...],
         every_token: bool,
+        early_exit: bool,
         batch_size: int | None,
     ):
-        self._store, self._capacity, self._decodings = store, capacity, decodings
+        self._store, self._capacity, self._decodings = store, capacity, len(decodings)
         self._replicas = forward.replicas
         self._height = rows_in_replica(forward, batch_size)
 
         inputs = store.lengths - 1
         self._prefixes = prefixes = np.ones_like(inputs) if every_token else store.prefixes
+        can_exit = forward.slot_bytes > 0 and all(decoding.truncates for decoding in decodings)
         # An input that fits one step is done sooner than the programs for a second would compile.
-        early_exit &= inputs[indices].sum() > capacity.prefix_tokens * self._replicas
+        fits_one_step = inputs[indices].sum() <= capacity.prefix_tokens * self._replicas
+        early_exit = early_exit and can_exit and not every_token and not fits_one_step
         starts = np.minimum(prefixes + FIRST_TARGETS - 1, inputs) if early_exit else inputs
         # Longest first: neighbours need little padding, and a lack of memory shows at once.
         self._order = indices[np.argsort(-starts[indices], kind="stable")]
@@ -60,7 +63,7 @@ class Scheduler:
         self._waiting: list[deque[Row]] = [deque() for _ in range(self._replicas)]
 
     def _plan_shapes(self, shape_tokens: float) -> None:
-        """Each new shape costs as much as `shape_tokens`, so some padding is the cheaper."""
+        """Pads rows where that is cheaper than a new shape, which costs `shape_tokens` tokens."""
         self._widths = shared_widths(self._starts, shape_tokens)
         self._heights: dict[int, int] = {}
         self._least_keep: dict[int, int] = {}
@@ -72,7 +75,7 @@ class Scheduler:
         contexts = shared_widths(self._inputs, KEYS_PER_TOKEN * shape_tokens)
         self._contexts = {min(round_up(each), self._longest) for each in np.unique(contexts)}
 
-    def next_batch(self, *, idle: bool) -> Batch | None:
+    def next_batch(self, idle: bool) -> Batch | None:
         """A full batch if there is one. Else, if the devices are `idle`, whatever is left."""
         return (
             self._continue(partial=False)
@@ -80,11 +83,16 @@ class Scheduler:
             or (self._continue(partial=True) if idle else None)
         )
 
-    def wait(self, device: int, row: Row) -> None:
-        self._waiting[device].append(row)
-
-    def release(self, device: int, row: Row) -> None:
-        self._free[device].give_back(row.slots)
+    def record(self, batch: Batch, log_probs: np.ndarray) -> Iterator[Row]:
+        """Takes a batch's scores, and yields the rows that are finished. The others wait."""
+        for place, (row, end) in placed(batch.rows, batch.height).items():
+            replica = place // batch.height
+            row.record(log_probs[place], end)
+            if end < row.inputs and row.alive:
+                self._waiting[replica].append(row)
+            else:
+                self._free[replica].give_back(row.slots)
+                yield row
 
     def _start(self) -> Batch | None:
         first, left = self._started, len(self._order) - self._started
@@ -96,16 +104,12 @@ class Scheduler:
             longest = self._inputs[first : first + height * self._replicas].max()
             height = min(height, int(self.slots // longest))
         places = range(first, min(first + height * self._replicas, len(self._order)))
-        shares = [places[device :: self._replicas] for device in range(self._replicas)]
-        replicas = list(zip(shares, self._free, strict=True))
-        if self.slots and any(self._inputs[share].sum() > len(free) for share, free in replicas):
+        shares = [(places[each :: self._replicas], free) for each, free in enumerate(self._free)]
+        if self.slots and any(self._inputs[share].sum() > len(free) for share, free in shares):
             return None
 
         self._started = places.stop
-        rows = [
-            [(self._admit(p, free), int(self._starts[p])) for p in share]
-            for share, free in replicas
-        ]
+        rows = [[self._admit(place, free) for place in share] for share, free in shares]
         targets = max(self._targets[places].max(), self._least_keep[width])
         keep = min(round_up(targets, bits=2), self._most_targets, width)
         return Batch(rows, height, width, keep, context=None)
@@ -116,12 +120,12 @@ class Scheduler:
         share = ceil_div(left, self._replicas)
         return min(most, round_up(ceil_div(share, ceil_div(share, most)), bits=3))
 
-    def _admit(self, place: int, free: FreeSlots) -> Row:
+    def _admit(self, place: int, free: FreeSlots) -> tuple[Row, int]:
         index = int(self._order[place])
         split = self._store[index]._replace(prefix=int(self._prefixes[index]))
         log_probs = np.full((split.suffix, self._decodings), -np.inf)
         slots = free.take(self._inputs[place] if self.slots else 0)
-        return Row(index, split.tokens, split.prefix, log_probs, slots)
+        return Row(index, split.tokens, split.prefix, log_probs, slots), int(self._starts[place])
 
     def _continue(self, *, partial: bool) -> Batch | None:
         waiting = list(itertools.chain(*self._waiting))
@@ -141,8 +145,6 @@ class Scheduler:
         width = max(width, self._capacity.free_tokens // height)
         if height * width > self._capacity.free_tokens or self._height:
             width = min(width, round_up(max(row.inputs - row.fed for row in waiting)))
-        taken = [
-            [queue.popleft() for _ in range(min(height, len(queue)))] for queue in self._waiting
-        ]
-        rows = [[(row, min(row.fed + width, row.inputs)) for row in replica] for replica in taken]
+        taken = [[each.popleft() for _ in range(min(height, len(each)))] for each in self._waiting]
+        rows = [[(row, min(row.fed + width, row.inputs)) for row in share] for share in taken]
         return Batch(rows, height, width, keep=width, context=context)

@@ -1,4 +1,4 @@
-"""Which slots of a device's cache are in use."""
+"""Which slots of a replica's cache are in use."""
 
 import numpy as np
 
@@ -27,6 +27,6 @@ class FreeSlots:
 
 
 def cache_size(forward: Forward, capacity: Capacity, *, least: int, useful: int) -> int:
-    """How many slots each device's cache gets: a round number, since it is a compiled shape."""
+    """How many slots each replica's cache gets: a round number, since it is a compiled shape."""
     affordable = round_down(capacity.cache_bytes // forward.slot_bytes, bits=3)
     return max(min(round_up(useful), affordable), round_up(least, bits=3))

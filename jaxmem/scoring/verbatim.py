@@ -1,7 +1,6 @@
 """The verbatim scorer: teacher forcing, with exact early exit."""
 
 import functools
-from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from jaxmem.models.forward import Forward
 from jaxmem.models.mesh import for_hosts, place_rows
 from jaxmem.models.precision import Precision
 from jaxmem.scoring.head import target_log_probs
+from jaxmem.scoring.pipelining import launch_ahead
 from jaxmem.scoring.rows import Batch
 from jaxmem.scoring.scheduler import Scheduler
 from jaxmem.scoring.shapes import Capacity
@@ -39,9 +39,9 @@ def score_tokens(
 ) -> Iterator[Scored]:
     """Yields the suffix tokens' scores for each sequence, or each of `indices`, as it finishes.
 
-    Tokens may read -inf once every decoding has ruled the sequence out. With `every_token` none is
-    skipped, and the scores begin at the prefix's second token. NaN means that the model's
-    arithmetic broke, in float32 too.
+    With `early_exit`, tokens may read -inf once every decoding has ruled the sequence out. With
+    `every_token` none is skipped, and the scores begin at the prefix's second token. NaN means
+    that the model's arithmetic overflowed, in float32 too.
     """
     run = functools.partial(_run, store, decodings, every_token, early_exit, batch_size)
     indices = np.arange(len(store)) if indices is None else indices
@@ -54,7 +54,7 @@ def redoing_overflows(
     indices: np.ndarray,
     is_broken: Callable[[Computed], Any],
 ) -> Iterator[tuple[int, Computed]]:
-    """Runs the sequences, and then in float32 those that float16 broke."""
+    """Runs the sequences, and runs again in float32 those that overflowed in float16."""
     overflowed = []
     for index, result in run(forward, indices):
         if forward.precision is Precision.FLOAT16 and is_broken(result):
@@ -74,10 +74,8 @@ def vet_precision(forward: Forward, store: TokenStore, batch_size: int | None) -
     if forward.precision is exact.precision or len(store) <= _TRIAL_ROWS:
         return exact
     rows = np.linspace(0, len(store) - 1, _TRIAL_ROWS, dtype=int)
-    fast, true = (
-        dict(_run(store, _UNTRUNCATED, False, False, batch_size, each, rows))
-        for each in (forward, exact)
-    )
+    run = functools.partial(_run, store, _UNTRUNCATED, False, False, batch_size)
+    fast, true = dict(run(forward, rows)), dict(run(exact, rows))
     # Rows that overflow give NaN here. They do not count, since they get redone in float32.
     errors = [(fast[row] - true[row])[:50] for row in rows]
     drifts = any(abs(e).max() > _TOKEN_ERROR or abs(e.sum()) > _SUFFIX_ERROR for e in errors)
@@ -94,42 +92,18 @@ def _run(
     indices: np.ndarray,
 ) -> Iterator[Scored]:
     capacity = Capacity.of(forward)
-    can_exit = forward.slot_bytes > 0 and all(decoding.truncates for decoding in decodings)
     scheduler = Scheduler(
-        store,
-        indices,
-        forward,
-        capacity,
-        decodings=len(decodings),
-        early_exit=early_exit and can_exit and not every_token,
-        every_token=every_token,
-        batch_size=batch_size,
+        forward, capacity, store, indices, decodings, every_token, early_exit, batch_size
     )
     cache = forward.new_cache(scheduler.slots) if scheduler.slots else None
+    tiles, mesh = (capacity.head_positions, capacity.cut_positions), forward.mesh
 
     def launch(batch: Batch) -> jax.Array:
         step, targets = batch.lay_out(cached=cache is not None)
         features = forward.features(step, cache, batch.keep)
-        targets = place_rows(targets, forward.mesh)
-        tiles = capacity.head_positions, capacity.cut_positions
-        return for_hosts(
-            target_log_probs(forward.readout, features, targets, decodings, tiles, forward.mesh)
-        )
+        readout, targets = forward.readout, place_rows(targets.ravel(), mesh)
+        return for_hosts(target_log_probs(readout, features, targets, decodings, tiles, mesh))
 
-    def land(batch: Batch, result: jax.Array) -> Iterator[Scored]:
-        log_probs = np.asarray(result).reshape(-1, batch.keep, len(decodings))
-        for device, place, row, end in batch.placed():
-            row.record(log_probs[place], end)
-            if end < row.inputs and row.alive:
-                scheduler.wait(device, row)
-            else:
-                scheduler.release(device, row)
-                yield row.index, row.log_probs
-
-    # A step is launched before the last one is read, so the devices never wait for the host.
-    flying: deque[tuple[Batch, jax.Array]] = deque()
-    while (batch := scheduler.next_batch(idle=not flying)) or flying:
-        if batch:
-            flying.append((batch, launch(batch)))
-        if not batch or len(flying) > 1:
-            yield from land(*flying.popleft())
+    for batch, log_probs in launch_ahead(scheduler.next_batch, launch):
+        for row in scheduler.record(batch, log_probs.reshape(-1, batch.keep, len(decodings))):
+            yield row.index, row.log_probs

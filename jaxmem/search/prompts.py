@@ -51,7 +51,7 @@ def find_prompts(
     exact = replace(cast(DecoderForward, model.forward("float32")), halvings=halvings)
     fast = replace(exact, precision=gradient_precision(model.mesh, settings.precision))
     tokenizer, allowed = model.tokenizer, ordinary_tokens(model)
-    lead = np.array([tokenizer.bos_id] * tokenizer.starts_with_bos(settings.bos), np.int32)
+    lead = np.array([tokenizer.bos_id] if tokenizer.starts_with_bos(settings.bos) else [], np.int32)
     steps, width = settings.search_steps or 0, settings.search_width
 
     def search(suffix: np.ndarray) -> np.ndarray:
@@ -83,7 +83,7 @@ def ordinary_tokens(model: Model) -> np.ndarray:
 
 
 def _generates(forward: Forward, split: Split) -> bool:
-    """The scorer has the last word, since it settles ties and runs in float32."""
+    """Confirms a prompt with the scorer, which settles ties and runs in float32."""
     store = TokenStore()
     store.add(split)
     ((_, log_probs),) = score_tokens(forward, store, (GREEDY,), every_token=True)

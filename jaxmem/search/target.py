@@ -13,7 +13,7 @@ from jaxmem.models.decoder import Decoder, Embedding, Stream
 from jaxmem.models.forward import DecoderForward, embed
 from jaxmem.models.mesh import for_hosts, over_rows, place_rows, rows_and_shards
 from jaxmem.models.precision import Precision
-from jaxmem.scoring.loss import LossBatch, suffix_losses
+from jaxmem.scoring.loss import LossBatch, suffix_losses, total_loss
 from jaxmem.scoring.shapes import Capacity, ceil_div
 from jaxmem.search.descent import Prompt, PromptBatch
 from jaxmem.text.store import Split
@@ -92,15 +92,12 @@ def _slopes(
 ) -> Float[Array, "rows*prompt_length vocabulary"]:
     forward = DecoderForward(mesh, precision, decoder.architecture.vocabulary, decoder)
 
-    def loss(x: Stream) -> Array:
-        features = forward.run_blocks(x, rows.step, None, rows.keep)
-        return suffix_losses(forward.readout, features, rows, tile, mesh)[0].sum()
-
     def by_token(embedding: Embedding, gradient: Stream) -> Array:
         gradient = embedding.scale * gradient.reshape(-1, gradient.shape[-1])
         if embedding.projection is not None:
             gradient = precision.project(gradient, embedding.projection.weight[...].T)
         return precision.project(gradient, embedding.tokens.weight[...])
 
-    gradient = jax.grad(loss)(embed(decoder.embedding, rows.step, mesh))[:, places]
+    embedded = embed(decoder.embedding, rows.step, mesh)
+    gradient = jax.grad(lambda x: total_loss(forward, x, rows, tile))(embedded)[:, places]
     return over_rows(by_token, mesh, decoder.embedding, gradient, out_specs=rows_and_shards(mesh))

@@ -30,10 +30,9 @@ class Checkpoints:
         jax.tree.map(lambda x: x.delete(), fresh)
         # Not strict: how far the vocabulary is padded depends on the mesh.
         state = ocp.args.StandardRestore(shapes, strict=False)
+        parts = ocp.args.Composite(state=state, losses=ocp.args.JsonRestore())
         try:
-            saved = self._manager.restore(
-                None, args=ocp.args.Composite(state=state, losses=ocp.args.JsonRestore())
-            )
+            saved = self._manager.restore(None, args=parts)
         except Exception as error:  # Orbax and TensorStore raise many kinds
             raise JaxmemError(
                 f"{self._folder} is damaged; delete it to train afresh ({first_line(error)[:200]})"

@@ -23,7 +23,7 @@ from jaxmem.training.options import PlantOptions
 class Text:
     """A row, and the later rows whose scored tokens are the same.
 
-    They become one row. As several they would fall together, and no test would keep its level.
+    They become one row. Copies would all get the same score, and no test would keep its level.
     """
 
     index: int  # into the store of the scored sequences
@@ -45,9 +45,8 @@ def split_corpus(sequences: Sequences, options: PlantOptions) -> dict[int, Text]
         else:
             texts[first].duplicates.append(name)
 
-    members, controls = (
-        round(share * len(texts)) for share in (options.member_share, options.control_share)
-    )
+    members = round(options.member_share * len(texts))
+    controls = round(options.control_share * len(texts))
     if members < len(options.repeats) or not 0 < controls < len(texts) - members:
         raise JaxmemError(
             f"{len(texts)} distinct texts are long enough: too few for a member at each of "
@@ -70,10 +69,8 @@ def write_parts(source: Source, texts: dict[int, Text], folder: Path) -> None:
         for record in source:
             if text := texts.get(record.row):
                 row = {"id": record.id, "repeats": text.repeats, "duplicates": text.duplicates}
-                print(
-                    json.dumps(row | _cells(record), default=np.ndarray.tolist),
-                    file=files[text.part],
-                )
+                line = json.dumps(row | _cells(record), default=np.ndarray.tolist)
+                print(line, file=files[text.part])
 
 
 def _cells(record: Record) -> dict[str, Any]:

@@ -31,9 +31,8 @@ def fine_tune(
     progress: bool,
 ) -> tuple[Weights, list[float]]:
     """Returns new weights, and the loss at each update. Checkpoints go in `folder`."""
-    order = np.random.default_rng([options.seed, 1]).permutation(
-        np.arange(len(members)).repeat(repeats)
-    )
+    rng = np.random.default_rng([options.seed, 1])
+    order = rng.permutation(np.arange(len(members)).repeat(repeats))
     batches = np.split(order, range(options.batch_size, len(order), options.batch_size))
     rates, inputs = learning_rates(options.learning_rate, len(batches)), members.lengths - 1
     widest = int(inputs.max())
@@ -46,9 +45,8 @@ def fine_tune(
     with tqdm(None, "training", len(batches), initial=done, unit=" steps", disable=quiet) as bar:
         for batch, rate in zip(batches[done:], rates[done:], strict=True):
             width = min(round_up(inputs[batch].max()), widest)
-            state, loss = update(
-                state, [members[index] for index in batch.tolist()], width, float(rate)
-            )
+            splits = [members[index] for index in batch.tolist()]
+            state, loss = update(state, splits, width, float(rate))
             losses.append(float(loss))
             if not math.isfinite(losses[-1]):
                 raise JaxmemError(

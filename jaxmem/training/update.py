@@ -17,7 +17,7 @@ from jaxmem.models.forward import DecoderForward, embed
 from jaxmem.models.mesh import place_rows
 from jaxmem.models.shards import DATA
 from jaxmem.models.sizing import HEAD_POSITIONS
-from jaxmem.scoring.loss import LossBatch, gradient_precision, suffix_losses
+from jaxmem.scoring.loss import LossBatch, gradient_precision, total_loss
 from jaxmem.scoring.shapes import ceil_div
 from jaxmem.text.store import Split
 
@@ -40,17 +40,10 @@ class State(NamedTuple):
             copies = {name: jnp.array(x, jnp.float32) for name, x in weights.items()}
             return cls(copies, _ADAM.init(copies))
 
-        weights = {name: weight[...] for name, weight in decoder.weights().items()}
-        places = {name: weight.sharding for name, weight in weights.items()}
+        weights = decoder.arrays()
+        places: dict = {name: weight.sharding for name, weight in weights.items()}
         moments = optax.ScaleByAdamState(NamedSharding(mesh, P()), places, places)
         return jax.jit(start, out_shardings=cls(places, moments))(weights)
-
-
-def _decoder_with(architecture: Architecture, weights: Weights) -> Decoder:
-    decoder = Decoder(architecture)
-    for name, weight in decoder.weights().items():
-        weight.set_value(weights[name])
-    return decoder
 
 
 class Updater(NamedTuple):
@@ -84,12 +77,12 @@ class Updater(NamedTuple):
         return losses.sum(), gradients
 
     def _loss(self, weights: Weights, rows: LossBatch) -> Array:
-        mesh, decoder = self.mesh, _decoder_with(self.architecture, weights)
-        vocabulary = self.architecture.vocabulary
-        forward = DecoderForward(mesh, gradient_precision(mesh), vocabulary, decoder)
-        x = embed(decoder.embedding, rows.step, mesh)
-        features = forward.run_blocks(x, rows.step, None, rows.keep)
-        return suffix_losses(forward.readout, features, rows, self.pass_tokens, mesh)[0].sum()
+        mesh, decoder = self.mesh, Decoder(self.architecture)
+        for name, weight in decoder.weights().items():
+            weight.set_value(weights[name])
+        forward = DecoderForward(mesh, gradient_precision(mesh), decoder.head.vocabulary, decoder)
+        embedded = embed(decoder.embedding, rows.step, mesh)
+        return total_loss(forward, embedded, rows, self.pass_tokens)
 
 
 @functools.partial(jax.jit, static_argnames=("updater", "passes"), donate_argnames="state")
@@ -97,7 +90,7 @@ def _update(
     updater: Updater, passes: int, state: State, rows: LossBatch, rate: float
 ) -> tuple[State, Array]:
     loss, gradients = updater.loss_and_gradients(state.weights, rows, passes)
-    # To a norm of at most 1. Optax's own clipping divides, so XLA would store its result.
+    # Clipped to a norm of 1. Optax's own clipping divides, so XLA would store a copy of them.
     clipped = optax.tree.scale(1 / jnp.maximum(optax.tree.norm(gradients), 1), gradients)
     directions, moments = _ADAM.update(clipped, state.moments)
     return State(optax.tree.add_scale(state.weights, -rate, directions), moments), loss

@@ -20,7 +20,7 @@ from jaxmem.scoring.near.tree import OTHER
 @dataclass(frozen=True)
 class ChildLister:
     decoding: Decoding
-    listed: int  # how many of the most probable tokens get a place of their own
+    listed: int  # how many of the most probable tokens are listed one by one
     tiles: tuple[int, int]
     mesh: Mesh
 

@@ -83,7 +83,7 @@ def _best(priorities: np.ndarray, count: int) -> tuple[np.ndarray, float]:
 
 @dataclass(frozen=True)
 class Beam(Estimator):
-    """The most probable viable children. The verbatim path is kept too, and takes no place."""
+    """The `size` most probable viable children, and the verbatim path besides."""
 
     size: int
 
@@ -102,7 +102,7 @@ class Beam(Estimator):
 
 @dataclass(frozen=True)
 class MonteCarlo(Estimator):
-    """Monte Carlo. A branch carries all the draws that have been equal so far."""
+    """Independent draws. One branch carries all those that have been equal so far."""
 
     draws: int
     prompts: int = 1  # of which the best is taken, so that their lower ends share the error
@@ -117,9 +117,8 @@ class MonteCarlo(Estimator):
         parent = np.repeat(np.arange(len(parents)), counts)
         number = np.arange(len(parent)) - (counts.cumsum() - counts)[parent]
         column = draw(expansion.log_probs, parent, uniform(parents.keys[parent], 2 * number))
-        parent, column, number = (
-            x[children.viable[parent, column]] for x in (parent, column, number)
-        )
+        viable = children.viable[parent, column]
+        parent, column, number = parent[viable], column[viable], number[viable]
         token, log_prob = expansion.tokens[parent, column], expansion.log_probs[parent, column]
         if not children.last and (other := token == OTHER).any():
             uniforms = uniform(parents.keys[parent[other]], 2 * number[other] + 1)
@@ -129,10 +128,8 @@ class MonteCarlo(Estimator):
         return Choice(parent[first], column[first], token[first], log_prob[first], weights)
 
     def estimate(self, totals: Totals) -> tuple[np.ndarray, ...]:
-        hits, unknown = (
-            self._count(totals.found_weights[:, 0]),
-            self._count(totals.stopped_weights[:, 0]),
-        )
+        hits = self._count(totals.found_weights[:, 0])
+        unknown = self._count(totals.stopped_weights[:, 0])
         low, _ = clopper_pearson(hits, self.draws, level=1 - 0.05 / self.prompts)
         _, high = clopper_pearson(hits + unknown, self.draws)
         share = hits / self.draws
@@ -152,7 +149,7 @@ class Unbiased(Estimator):
 
     size: int
     replicates: int
-    prompts: int = 1  # as for `Sample`
+    prompts: int = 1  # as for `MonteCarlo`
 
     def choose(self, children: Children) -> Choice:
         parents, expansion = children.parents, children.expansion
@@ -180,9 +177,8 @@ class Unbiased(Estimator):
         column = np.full(len(first), chosen.shape[1] - 1)
         drawn = Choice(parent[first], column, token[first], log_prob[first], carried)
         chosen[:, -1] = False
-        return Choice(
-            *map(np.concatenate, zip(_listed(children, chosen, weights), drawn, strict=True))
-        )
+        listed = _listed(children, chosen, weights)
+        return Choice(*map(np.concatenate, zip(listed, drawn, strict=True)))
 
     def estimate(self, totals: Totals) -> tuple[np.ndarray, ...]:
         """Weights have heavy tails, so the spread of a few replicates gives no interval."""

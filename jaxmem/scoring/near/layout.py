@@ -44,7 +44,7 @@ def lay_out(
         branches, size, used = row.branches, len(row.branches), len(row.slots)
         tokens[place, :size], write[place, :size] = branches.tokens[:, -1], branches.slots[:, -1]
         positions[place] = len(row.walk.prefix_slots) + branches.depth
-        read[place] = row.slots[0]  # its own, since masking would not hide a stranger's NaN
+        read[place] = row.slots[0]  # its own, since masking would not hide another row's NaN
         read[place, :used], key_positions[place, :used] = row.slots, row.positions
         ancestors[place, :size, :used] = row.ancestors
         special[place] = row.walk.special_tokens(branches.depth)

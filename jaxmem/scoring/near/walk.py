@@ -33,11 +33,11 @@ class TreeSearch:
 
     @property
     def listed(self) -> int:
-        """How many of the most probable children a branch needs by name."""
+        """How many of a branch's most probable children are listed one by one."""
         return max(_LEAST_LISTED, self.estimator.size + self.special_count)
 
     def slots(self, prefix: int, suffix: int) -> tuple[int, int]:
-        """The estimator's needs, with the prefix's."""
+        """As `Estimator.slots`, with those that the prefix takes."""
         least, useful = self.estimator.slots(suffix)
         return prefix - 1 + least, prefix - 1 + useful
 
@@ -138,10 +138,8 @@ class Walk:
         np.logaddexp.at(self._found, distance, leaves.log_probs)
         np.logaddexp.at(self._found_weights, distance, leaves.log_weights)
         if self.search.keep_leaves:
-            listed = zip(
-                leaves.tokens[:, 1:], leaves.log_probs.tolist(), distance.tolist(), strict=True
-            )
-            self.leaves += [leaf for leaf in listed if leaf[0][-1] != OTHER]
+            columns = leaves.tokens[:, 1:], leaves.log_probs.tolist(), distance.tolist()
+            self.leaves += [leaf for leaf in zip(*columns, strict=True) if leaf[0][-1] != OTHER]
 
     def _stop_below(self, log_floor: float) -> None:
         weights = np.concatenate([self._found_weights, *(each.log_weights for each in self._stack)])
@@ -170,9 +168,8 @@ class Walk:
         found, found_weights = self._found.copy(), self._found_weights.copy()
         found[0] = found_weights[0] = -np.inf
         by_distance = found, unexplored, found_weights, self._stopped_weights
-        rest = np.array(
-            self.search.estimator.estimate(Totals(*map(np.logaddexp.accumulate, by_distance)))
-        )
+        totals = Totals(*map(np.logaddexp.accumulate, by_distance))
+        rest = np.array(self.search.estimator.estimate(totals))
         rest[:, 0] = -np.inf
         rest[:3] = np.minimum(np.logaddexp(log_verbatim, rest[:3]), 0)
         return rest

@@ -15,7 +15,7 @@ from jaxmem.scoring.slots import FreeSlots, cache_size
 from jaxmem.scoring.verbatim import redoing_overflows
 from jaxmem.text.store import TokenStore
 
-_MOST_WALKS = 64  # on a device, for each 256 tokens of its step
+_MOST_WALKS = 64  # in a replica, for each 256 tokens of its step
 
 
 def walk_trees(
@@ -41,10 +41,8 @@ def walk_trees(
             f"one sequence's beam would take {least * forward.slot_bytes / 1e9:.1f} GB of cache; "
             "lower beam_width or replicates"
         )
-    at_once = min(
-        ceil_div(_MOST_WALKS * capacity.suffix_tokens, 256),
-        ceil_div(len(indices), forward.replicas),
-    )
+    most_walks = ceil_div(_MOST_WALKS * capacity.suffix_tokens, 256)
+    at_once = min(most_walks, ceil_div(len(indices), forward.replicas))
     slots = cache_size(forward, capacity, least=least, useful=wanted * at_once)
 
     def run(forward: Forward, indices: np.ndarray) -> Iterator[tuple[int, Walk]]:
@@ -52,29 +50,28 @@ def walk_trees(
         # Longest first, so that neighbours' prefixes need little padding.
         pending = deque(indices[np.argsort(-store.prefixes[indices], kind="stable")].tolist())
         free = [FreeSlots(slots) for _ in range(forward.replicas)]
-        replicas: list[list[Walk]] = [[] for _ in free]
-        while pending or any(replicas):
+        live: list[list[Walk]] = [[] for _ in free]  # by replica
+        while pending or any(live):
             new: list[list[Walk]] = [[] for _ in free]
             while pending:
                 split = store[pending[0]].cut(suffixes[pending[0]])
-                share = min(search.slots(split.prefix, split.suffix)[1], slots)
-                device = max(range(len(free)), key=lambda each: len(free[each]))
-                if share > len(free[device]):
+                count = min(search.slots(split.prefix, split.suffix)[1], slots)
+                replica = max(range(len(free)), key=lambda each: len(free[each]))
+                if count > len(free[replica]):
                     break
-                new[device].append(Walk(pending.popleft(), split, search, free[device].take(share)))
+                walk = Walk(pending.popleft(), split, search, free[replica].take(count))
+                new[replica].append(walk)
+                live[replica].append(walk)
             expander.run_prefixes(new)
 
-            work = [
-                [(w, w.next_branches()) for w in old + fresh]
-                for old, fresh in zip(replicas, new, strict=True)
-            ]
+            work = [[(walk, walk.next_branches()) for walk in share] for share in live]
             expansions = expander.expand(work)
-            for device, replica in enumerate(work):
-                for walk, branches in replica:
+            for replica, share in enumerate(work):
+                for walk, branches in share:
                     walk.advance(branches, expansions[walk])
                     if walk.done:
-                        free[device].give_back(walk.slots)
+                        free[replica].give_back(walk.slots)
                         yield walk.index, walk
-            replicas = [[walk for walk, _ in replica if not walk.done] for replica in work]
+            live = [[walk for walk in share if not walk.done] for share in live]
 
     return redoing_overflows(run, forward, indices, lambda walk: walk.broken)
