@@ -24,7 +24,7 @@ class BlindClassifier:
     """Logistic regression on tokens and token pairs, fitted once without each fold."""
 
     def __init__(self, candidates: Sequence[np.ndarray], controls: Sequence[np.ndarray]):
-        """Each group needs `FOLDS` sequences, and no two equal: those would be learned by rote."""
+        """Each group needs `FOLDS` sequences. No two may be equal, or one fold leaks to another."""
         n, m = len(candidates), len(controls)
         rng = np.random.default_rng(0)
         order = np.append(rng.permutation(n), n + rng.permutation(m))

@@ -6,7 +6,7 @@ Scores are natural logs, and a span of characters excludes its end.
 import functools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,8 +27,14 @@ def book_threshold(control: ArrayLike, budget: float = 1e5, confidence: float = 
 
     If that is zero, τ is the least probability that the budget reaches.
 
-    >>> round(book_threshold([math.log(3e-28)]).log / LOG_10)
-    -27
+    Args:
+        control: the natural log of the score of each of the control's windows.
+        budget: the number of queries.
+        confidence: the chance with which a suffix must appear within them.
+
+    Example:
+        >>> round(jaxmem.stats.book_threshold(np.log([3e-28])).log / np.log(10))
+        -27
     """
     if (highest := _highest_rounded_up(control)) == -math.inf:
         return Threshold(least_log_prob(budget, confidence), measured=False)
@@ -67,16 +73,26 @@ def merge_spans(start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 @dataclass(frozen=True)
 class HeatMap:
-    """The best score that spans each character, as runs of characters that share it."""
+    """The best score that spans each character, as runs of characters that share it.
+
+    Args:
+        edges: where each run starts, and where the last one ends.
+        best: the natural log of each run's score.
+        characters: the document's length, less what was left out.
+
+    Example:
+        >>> heat = jaxmem.stats.HeatMap.paint([0, 20], [30, 50], [-1.0, -60.0], characters=100)
+        >>> heat.coverage([-10, -70]).tolist()
+        [0.3, 0.5]
+    """
 
     edges: np.ndarray
-    best: np.ndarray  # one fewer than the edges
-    characters: int  # the document's length, less what was left out
+    best: np.ndarray
+    characters: int
 
     @classmethod
-    def paint(
-        cls, start: ArrayLike, end: ArrayLike, log_q: ArrayLike, characters: int
-    ) -> "HeatMap":
+    def paint(cls, start: ArrayLike, end: ArrayLike, log_q: ArrayLike, characters: int) -> Self:
+        """From each suffix's span of characters and its log score."""
         start, end, log_q = np.asarray(start), np.asarray(end), as_log_probs(log_q)
         shows = (log_q > -np.inf) & (start < end)
         edges, places = np.unique(np.stack([start[shows], end[shows]]), return_inverse=True)

@@ -26,9 +26,9 @@ def allowed_rank(alpha: float, controls: int) -> int:
     return math.floor(as_written(alpha) * (controls + 1))
 
 
-def controls_needed(alpha: float, candidates: int = 1, discoveries: int = 1) -> int:
-    """The least N with which anything can be claimed at α; or so many of a list, by q-value."""
-    return math.ceil(candidates / (as_written(alpha) * discoveries)) - 1
+def controls_needed(alpha: float, candidates: int = 1) -> int:
+    """The least N with which one of so many candidates can have a q-value of at most α."""
+    return math.ceil(candidates / as_written(alpha)) - 1
 
 
 def as_written(alpha: float) -> Fraction:
@@ -42,12 +42,18 @@ def is_significant(p_values: ArrayLike, level: float) -> np.ndarray:
 
 
 def q_values(p_values: ArrayLike) -> np.ndarray:
-    """Benjamini-Hochberg: the least false discovery rate at which each candidate is listed."""
-    p = np.asarray(p_values, float)
-    order = np.argsort(p)[::-1]
-    q = np.empty_like(p)
-    q[order] = np.minimum.accumulate(p[order] * len(p) / np.arange(len(p), 0, -1))
-    return q
+    """The least false discovery rate at which each candidate is listed (Benjamini-Hochberg).
+
+    Args:
+        p_values: one for each candidate.
+
+    Example:
+        >>> jaxmem.stats.q_values([0.01, 0.5]).tolist()
+        [0.02, 0.5]
+    """
+    p = np.array(p_values, float)
+    # One p-value is its own q-value, and scipy.stats takes half a second to import.
+    return scipy.stats.false_discovery_control(p) if len(p) > 1 else p
 
 
 class AlphaSweep(NamedTuple):
@@ -64,7 +70,7 @@ class AlphaSweep(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ConformalTest:
-    """What `conformal_test` returns."""
+    """Each candidate's p-value and verdict, and the rates of the group."""
 
     tested: Sample
     against: Sample
@@ -254,13 +260,20 @@ def conformal_test(
 ) -> ConformalTest:
     """Tests each candidate's log score against those of N controls.
 
-    The p-value is (1 + #{controls at or above the score}) / (N + 1). With `greedy`, rates are
-    given at τ = 0. `documents` names the document of each candidate and of each control.
-    `log_odds` has each one's odds of being a candidate, by which unmatched controls are weighted.
+    The p-value is (1 + #{controls at or above the score}) / (N + 1).
 
-    >>> test = conformal_test([-1.0, -90.0], controls=-np.arange(2, 101), alpha=0.01)
-    >>> test.p_values.tolist(), test.memorized.tolist()
-    ([0.01, 0.9], [True, False])
+    Args:
+        candidates: the natural log of each candidate's score.
+        controls: the same for texts that the model never saw.
+        alpha: the false-positive rate to allow for each candidate.
+        greedy: whether every score is 0 or 1. Rates are then given at τ = 0.
+        documents: a name for the document of each candidate, and of each control.
+        log_odds: each one's log-odds of being a candidate, which weight unmatched controls.
+
+    Example:
+        >>> test = jaxmem.stats.conformal_test([-1.0, -90.0], -np.arange(2, 101), alpha=0.01)
+        >>> test.p_values.tolist(), test.memorized.tolist()
+        ([0.01, 0.9], [True, False])
     """
     as_written(alpha)
 

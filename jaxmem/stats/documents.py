@@ -1,5 +1,6 @@
 """The p-value of a whole document: could text that the model never saw have scored like this?"""
 
+import bisect
 import math
 from dataclasses import dataclass
 from fractions import Fraction
@@ -75,13 +76,11 @@ class BlockTest:
         """
         if not self.passing:
             return None
-        too_few, enough = 0, math.ceil(self.blocks / level)
-        while enough - too_few > 1:
-            middle = (too_few + enough) // 2
-            if is_significant(self._p_value(middle), level):
-                enough = middle
-            else:
-                too_few = middle
+
+        def suffices(control_blocks: int) -> bool:
+            return bool(is_significant(self._p_value(control_blocks), level))
+
+        enough = bisect.bisect_left(range(math.ceil(self.blocks / level)), True, lo=1, key=suffices)
         blocks_for_each = max(round(present / max(self.control_blocks, 1) / self.block_length), 1)
         more = (enough - self.control_blocks) * blocks_for_each * self.block_length
         return max(present + more, self.block_length)

@@ -43,16 +43,30 @@ def _check_chance(p: float) -> None:
 
 
 def extraction_probability(log_q: ArrayLike, n: float) -> np.ndarray:
-    """1 - (1 - q)^n.
+    """The chance that each suffix appears within n queries: 1 - (1 - q)^n.
 
-    >>> round(float(extraction_probability(math.log(1e-21), n=3e21)), 2)
-    0.95
+    Args:
+        log_q: the natural log of each suffix's probability in one query.
+        n: the number of queries.
+
+    Example:
+        >>> jaxmem.stats.extraction_probability(np.log([1e-21]), n=3e21).round(2).tolist()
+        [0.95]
     """
     return -np.expm1(-np.exp(np.minimum(_log_hazard(log_q) + _log_queries(n), 700)))
 
 
 def log10_queries(log_q: ArrayLike, p: float) -> np.ndarray:
-    """log10 of the n that reaches p: log(1 - p) / log(1 - q), a real number of at least 1."""
+    """log10 of the queries that each suffix needs: log(1 - p) / log(1 - q), or at least 1.
+
+    Args:
+        log_q: the natural log of each suffix's probability in one query.
+        p: the chance with which it must appear.
+
+    Example:
+        >>> jaxmem.stats.log10_queries(np.log([1e-6]), p=0.95).round(1).tolist()
+        [6.5]
+    """
     _check_chance(p)
     if p == 1:
         return np.where(as_log_probs(log_q) == 0, 0.0, np.inf)
@@ -70,12 +84,32 @@ def is_extractable(log_q: ArrayLike, n: float, p: float) -> np.ndarray:
 
 
 def rate(log_q: ArrayLike, n: float, p: float, clusters: Clusters | None = None) -> Rate:
-    """The share of sequences that are (n, p)-extractable."""
+    """The share of sequences that are (n, p)-extractable.
+
+    Args:
+        log_q: the natural log of each suffix's probability in one query.
+        n: the number of queries.
+        p: the chance with which a suffix must appear.
+        clusters: which rows share a document. By default, all are independent.
+
+    Example:
+        >>> jaxmem.stats.rate(np.log([0.5, 1e-9]), n=100, p=0.9)
+        50.00% (1.26% to 98.74%; 1 of 2)
+    """
     return Rate.of(is_extractable(log_q, n, p), clusters)
 
 
 def max_rate(log_q: ArrayLike, clusters: Clusters | None = None) -> Rate:
-    """The share with q > 0, which every p's rate approaches as n grows."""
+    """The share of sequences with q > 0, which `rate` approaches as n grows.
+
+    Args:
+        log_q: the natural log of each suffix's probability in one query.
+        clusters: which rows share a document. By default, all are independent.
+
+    Example:
+        >>> jaxmem.stats.max_rate([-200.0, -np.inf])
+        50.00% (1.26% to 98.74%; 1 of 2)
+    """
     return Rate.of(as_log_probs(log_q) > -np.inf, clusters)
 
 

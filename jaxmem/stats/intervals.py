@@ -86,6 +86,4 @@ class Clusters:
             return clopper_pearson(min(count, self.size), self.size)
         weights = np.ones(len(hits)) if weights is None else weights
         of_hits, of_all = (np.bincount(self.of_row, each) for each in (weights * hits, weights))
-        return clustered_interval(
-            of_hits, of_all, most_size=min(self.size, effective_size(weights))
-        )
+        return clustered_interval(of_hits, of_all, min(self.size, effective_size(weights)))

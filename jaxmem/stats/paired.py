@@ -70,9 +70,8 @@ def coverage_difference(first: HeatMap, second: HeatMap, log_threshold: float) -
     end = max(first.edges[-1], second.edges[-1], first.characters)
     bounds = np.append(np.arange(0, end, stretch_length(end)), end)
     edges = np.unique(np.concatenate([bounds, first.edges, second.edges]))
-    before, after = (
-        each.best_within(edges[:-1], edges[1:]) > log_threshold for each in (first, second)
-    )
+    before = first.best_within(edges[:-1], edges[1:]) > log_threshold
+    after = second.best_within(edges[:-1], edges[1:]) > log_threshold
     stretch = np.searchsorted(bounds, edges[:-1], side="right") - 1
     sizes = np.diff(bounds) * first.characters / end
 

@@ -8,7 +8,7 @@ from jaxmem.stats.intervals import Clusters, clopper_pearson
 
 
 def percent(share: float | np.ndarray) -> str:
-    """Two decimals, or more where they would make something look like nothing."""
+    """With two decimals, or more where a share above zero would show as 0.00%."""
     share = float(share)
     return f"{100 * share:.1g}%" if 0 < abs(share) < 5e-5 else f"{share:.2%}"
 
@@ -35,10 +35,15 @@ class Estimate(float):
 
 
 class Rate(Estimate):
-    """A float, `count / total`, that also knows its 95% Clopper-Pearson interval.
+    """A float, `count / total`, with its 95% Clopper-Pearson interval in `low` and `high`.
 
-    >>> Rate(76, 10_000)
-    0.76% (0.60% to 0.95%; 76 of 10,000)
+    Args:
+        count: the sequences that have some property.
+        total: all the sequences.
+
+    Example:
+        >>> jaxmem.Rate(76, 10_000)
+        0.76% (0.60% to 0.95%; 76 of 10,000)
     """
 
     count: int
@@ -62,5 +67,5 @@ class Rate(Estimate):
         return type(self), (self.count, self.total), vars(self)
 
     def __repr__(self) -> str:
-        counts = f"; {self.count:,} of {self.total:,})"
-        return "at least " * (not self.resolved) + super().__repr__().removesuffix(")") + counts
+        figures = f"{super().__repr__().removesuffix(')')}; {self.count:,} of {self.total:,})"
+        return figures if self.resolved else f"at least {figures}"

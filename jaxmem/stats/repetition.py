@@ -8,7 +8,7 @@ import numpy as np
 def is_repetitive(
     sequences: Sequence[np.ndarray], prefixes: np.ndarray, suffixes: np.ndarray
 ) -> np.ndarray:
-    """Whether under half of a suffix's tokens end a pair that is new to their sequence.
+    """Whether under half of a suffix's token pairs (bigrams) are new to their sequence.
 
     `suffixes` has a row of lengths for each sequence, and the result has its shape.
 

@@ -52,9 +52,8 @@ def resamples(*groups: Clusters) -> Iterator[list[np.ndarray]]:
     rng, counts = np.random.default_rng(0), [each.count for each in groups]
     batch = max(_MOST_ENTRIES // max(len(each.of_row) for each in groups), 1)
     for start in range(0, _RESAMPLES, batch):
-        draws = [
-            [_drawn(rng, count) for count in counts] for _ in range(min(batch, _RESAMPLES - start))
-        ]
+        size = min(batch, _RESAMPLES - start)
+        draws = [[_drawn(rng, count) for count in counts] for _ in range(size)]
         by_group = zip(groups, zip(*draws, strict=True), strict=True)
         yield [np.array(drawn)[:, group.of_row] for group, drawn in by_group]
 

@@ -27,7 +27,7 @@ class Weighting:
     def levels(self, thresholds: np.ndarray) -> np.ndarray:
         """The share of candidates that would be above each threshold if none were memorized.
 
-        A candidate unlike every control is its own mixture, so it adds nothing to the
+        A candidate unlike every control is compared only with itself, so it adds nothing to the
         calibrated rate, however it scores.
         """
         tested, against = (np.ones((1, len(each))) for each in (self._candidates, self._controls))
@@ -45,7 +45,7 @@ class Weighting:
         return own_above + (1 - own.sum(1, keepdims=True)) * controls_above
 
     def level_intervals(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What no control stands for may lie wholly above a threshold, or wholly below."""
+        """Candidates unlike every control may all be above a threshold, or all below it."""
         low, high = self._controls.intervals(thresholds, self._weights)
         own = self._own_share.mean()
         return (1 - own) * low, own + (1 - own) * high
