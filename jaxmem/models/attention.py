@@ -28,7 +28,7 @@ def attend(
     layer: Layer,
 ) -> Float[Array, "rows time heads size"]:
     rows, time, _, size = query.shape
-    # The queries that share a key head take their places along the time axis.
+    # The query heads that share a key head are laid end to end along the time axis.
     grouped = query.swapaxes(1, 2).reshape(rows, key.shape[2], -1, size)
     visible = jnp.tile(visible[:, None], (1, 1, grouped.shape[2] // time, 1))
     # Left to choose, XLA's CPU backend transposes keys element by element, which is slow.

@@ -1,6 +1,6 @@
 """The one decoder. A new module holds only the shapes of its weights, which a loader fills.
 
-Modules are called inside `shard_map`, so what they see of a weight with a `Split` is one shard.
+Modules are called inside `shard_map`, so they see only one shard of a weight with a `Partition`.
 """
 
 import functools
@@ -221,9 +221,7 @@ class Head(nnx.Module):
         self.cap, self.vocabulary = architecture.logit_cap, architecture.vocabulary
         self.norm = Norm(last.norm, last.width) if architecture.final_norm else None
         self.projection = _projection(last.width, architecture.token_width)
-        self.output = Linear(
-            architecture.token_width, architecture.vocabulary, _OUTPUTS, bias=False
-        )
+        self.output = Linear(architecture.token_width, self.vocabulary, _OUTPUTS, bias=False)
 
     def __call__(
         self, x: Float[Array, "... width"], precision: Precision
@@ -262,7 +260,7 @@ class Decoder(nnx.Module):
             self.head.output.weight = self.embedding.tokens.weight
 
     def weights(self) -> dict[str, nnx.Param]:
-        """By names such as `blocks.0.mlp.up.weight`. A tied head goes by the embedding's."""
+        """By names such as `blocks.0.mlp.up.weight`. A tied head is listed as the embedding."""
         nodes = nnx.iter_graph(self)
         return {".".join(map(str, path)): x for path, x in nodes if isinstance(x, nnx.Param)}
 

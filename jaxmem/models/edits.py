@@ -34,7 +34,7 @@ def _checksum(array: Any) -> int | None:
 def bytes_of(array: Any, rows: int | None = None) -> memoryview:
     """On the host: of the whole array, or of its first rows."""
     if isinstance(array, jax.Array):
-        # An array keeps its copy on the host, so that is taken from a passing one.
+        # JAX would keep the host's copy for as long as the array lives, so a temporary is read.
         array = for_hosts(array.copy())
     return np.ascontiguousarray(array)[:rows].reshape(-1).view(np.uint8).data
 
@@ -71,7 +71,8 @@ class Edits:
         }
         settings: Any = jax.tree.structure(decoder)
         if settings != self._settings:
-            digests["modules"] = hashlib.sha256(str(settings).encode()).hexdigest()
+            written = str(settings).replace("Partition(", "Split(")  # as stored runs hashed it
+            digests["modules"] = hashlib.sha256(written.encode()).hexdigest()
         return digests
 
     def _digest(self, name: str, weight: Any) -> str:

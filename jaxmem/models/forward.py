@@ -92,8 +92,8 @@ def apply_block(
     block: Block, x: Stream, pools: Pools, step: Step, keep: int, precision: Precision, mesh: Mesh
 ) -> tuple[Stream, Pools]:
     call = functools.partial(Block.__call__, keep=keep, precision=precision)
-    slots = rows_and_shards(mesh)
-    specs, out_specs = (ROWS, slots, ROWS), (ROWS, slots)
+    pool_spec = rows_and_shards(mesh)
+    specs, out_specs = (ROWS, pool_spec, ROWS), (ROWS, pool_spec)
     return over_rows(call, mesh, block, x, pools, step, specs=specs, out_specs=out_specs)
 
 
@@ -102,7 +102,7 @@ class DecoderForward(Forward):
     """The unit of compilation is one block, which the host calls once for each layer.
 
     Compile time is then the same at any depth, as with `lax.scan`, but no layer's weights are
-    copied out of a stack, and the last layer can skip the positions that nobody reads.
+    copied out of a stack, and the last layer can skip the positions that are not scored.
     """
 
     decoder: Decoder

@@ -30,7 +30,7 @@ def load_decoder(
 
     table, head = family.source(_TABLE)[0], family.source(_HEAD)[0]
     tied = architecture.tied_head and (table in tensors or head in tensors)
-    if tied:  # one may stand for both, so it must bear reading twice
+    if tied:  # one tensor may serve as both, and then it is read twice
         tensors |= {n: functools.cache(tensors[n]) for n in (table, head) if n in tensors}
         tensors.setdefault(head, tensors.get(table) or tensors[head])
         tensors.setdefault(table, tensors[head])
@@ -67,7 +67,7 @@ def _filled(decoder: Decoder, family: Family, tensors: Tensors, mesh: Mesh) -> D
                 )
             place_weight(weight, functools.partial(_heads if by_head else _slice, part), mesh)
 
-    # Largest first, so that their passing copies never come on top of a whole model.
+    # Largest first, so that their temporary copies are gone before the rest fill the memory.
     with ThreadPoolExecutor(_THREADS) as pool:
         list(pool.map(fill, sorted(uses, key=lambda name: -uses[name][0][0].size)))
     return decoder
@@ -86,7 +86,7 @@ def _heads(tensor: np.ndarray, axis: int, start: int, stop: int) -> np.ndarray:
 
 def _check_names(wanted: set[str], stored: set[str]) -> None:
     faults = [
-        f"{len(names)} {kind} ({', '.join(sorted(names)[:4])}{', ...' * (len(names) > 4)})"
+        f"{len(names)} {kind} ({', '.join(sorted(names)[:4])}{', ...' if len(names) > 4 else ''})"
         for kind, names in (("missing", wanted - stored), ("unexpected", stored - wanted))
         if names
     ]

@@ -31,7 +31,7 @@ def platform(mesh: Mesh) -> str:
 
 
 def rows_and_shards(mesh: Mesh) -> P:
-    """For what has rows, and then heads or vocabulary."""
+    """Splits the first axis among replicas, and the second (heads or vocabulary) among shards."""
     return P(DATA, MODEL) if mesh.shape[MODEL] > 1 else ROWS
 
 
@@ -66,7 +66,8 @@ def place_weight(
     def part(start: int, stop: int) -> np.ndarray:
         values = read(axis, start, stop)
         if missing := stop - start - values.shape[axis]:
-            values = np.pad(values, [(0, missing * (each == axis)) for each in range(values.ndim)])
+            padding = [(0, missing if each == axis else 0) for each in range(values.ndim)]
+            values = np.pad(values, padding)
         # A CPU has no 16-bit products, so it would convert the weights again at every step.
         return float32_copy(values) if platform(mesh) == "cpu" else np.asarray(values)
 
@@ -88,7 +89,7 @@ def new_pool(slots: int, shape: tuple[int, ...], dtype: Any, mesh: Mesh) -> jax.
 
 
 def place_rows(tree: Tree, mesh: Mesh) -> Tree:
-    """Takes all the rows, which every host has."""
+    """Splits the rows among the replicas. Every host must pass all of them."""
     sharding = NamedSharding(mesh, ROWS)
     if sharding.is_fully_addressable:
         return jax.device_put(tree, sharding)

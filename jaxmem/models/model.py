@@ -11,7 +11,20 @@ from jaxmem.text.tokenizer import Tokenizer
 
 
 class Model(abc.ABC):
-    """What `jaxmem.load` and `jaxmem.wrap` return."""
+    """A model on its devices, as `jaxmem.load` and `jaxmem.wrap` return it.
+
+    Attributes:
+        name: as the results record it.
+        mesh: its devices, as replicas × shards.
+        vocabulary: the number of token ids.
+        context: the most tokens that it can read.
+        end_tokens: the ids that end a text.
+
+    Example:
+        >>> model = jaxmem.load("EleutherAI/pythia-70m")
+        >>> model.vocabulary, model.end_tokens
+        (50304, (0,))
+    """
 
     name: str
     mesh: Mesh
@@ -31,5 +44,5 @@ class Model(abc.ABC):
         """As JSON: its `name`, its `revision`, a `fingerprint` of its weights, and their origin."""
 
     def unchanging(self) -> contextlib.AbstractContextManager[None]:
-        """Within this, it need not look for changes to its weights at each use."""
+        """A block in which the caller changes no weight, so that they are checked only once."""
         return contextlib.nullcontext()

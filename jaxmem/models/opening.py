@@ -1,4 +1,4 @@
-"""The ways in which users name a model, and save one."""
+"""Loading a model by its name, and saving one."""
 
 import os
 from collections.abc import Sequence
@@ -24,8 +24,14 @@ def load(
     """Loads a model from a folder, object storage or the Hugging Face hub.
 
     Args:
+        name: a folder, a URL such as `gs://bucket/model`, or a name on the hub.
+        revision: a branch, tag or commit on the hub.
         devices: by default all, of every host.
         model_shards: devices over which one copy is split. By default, the fewest that fit.
+
+    Example:
+        >>> jaxmem.load("EleutherAI/pythia-70m").context
+        2048
     """
     model = Pretrained(os.fspath(name), revision, devices, model_shards)
     _ = model.decoder
@@ -33,7 +39,15 @@ def load(
 
 
 def save(model: Model, folder: str | os.PathLike) -> None:
-    """Writes a loaded model to a new folder, with its present weights as an Orbax checkpoint."""
+    """Writes a model, with its present weights as an Orbax checkpoint, for `load` to read.
+
+    Args:
+        model: one from `load`.
+        folder: a new or empty folder, here or in object storage.
+
+    Example:
+        >>> jaxmem.save(jaxmem.load("EleutherAI/pythia-70m"), "saved-model")
+    """
     if not isinstance(model, Pretrained):
         raise JaxmemError("only a model from jaxmem.load can be saved")
     path = locate(folder)

@@ -1,7 +1,8 @@
 """Orbax checkpoints. Its import is slow, so it waits until one is met."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import jax
@@ -22,16 +23,12 @@ def open_orbax(folder: Path) -> Tensors:
     def read(path: tuple[str, ...]) -> np.ndarray:
         # As NumPy, since the devices that saved it may not be here.
         item = unflatten_dict({path: ocp.RestoreArgs(restore_type=np.ndarray)})
-        try:
+        with _reading(folder):
             tree = checkpointer.restore(folder, item, restore_args=item, partial_restore=True)
-        except Exception as error:
-            raise _unreadable(folder, error) from error
         return jax.tree.leaves(tree)[0]
 
-    try:
+    with _reading(folder):
         stored = checkpointer.metadata(folder).item_metadata.tree
-    except Exception as error:
-        raise _unreadable(folder, error) from error
     tensors = {}
     for keys, _ in jax.tree.leaves_with_path(stored):
         path = tuple(jax.tree_util.keystr((key,), simple=True) for key in keys)
@@ -41,11 +38,15 @@ def open_orbax(folder: Path) -> Tensors:
     return from_flax(tensors)
 
 
-def _unreadable(folder: Path, error: Exception) -> JaxmemError:
-    return JaxmemError(
-        f"{folder} is cut off, or is not one pytree from Orbax's StandardCheckpointer; "
-        f"copy or save it again ({first_line(error)})"
-    )
+@contextlib.contextmanager
+def _reading(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise JaxmemError(
+            f"{folder} is cut off, or is not one pytree from Orbax's StandardCheckpointer; "
+            f"copy or save it again ({first_line(error)})"
+        ) from error
 
 
 def write_orbax(folder: Path, weights: Mapping[str, jax.Array]) -> None:

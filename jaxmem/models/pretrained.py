@@ -69,9 +69,8 @@ class Pretrained(Model):
         devices = self._devices or jax.devices()
         weight_bytes = 4 if devices[0].platform == "cpu" else self.weight_bytes
         with self._reading("needs"):
-            shards = choose_shards(
-                self.architecture, weight_bytes, len(devices), free_bytes(devices), self._shards
-            )
+            count, free = len(devices), free_bytes(devices)
+            shards = choose_shards(self.architecture, weight_bytes, count, free, self._shards)
         return make_mesh(devices, shards)
 
     @functools.cached_property
@@ -106,7 +105,9 @@ class Pretrained(Model):
 
     @functools.cached_property
     def _digests(self) -> dict[str, str]:
-        checkpoints = [self._checkpoint, *([self._adapter.checkpoint] if self._adapter else [])]
+        checkpoints = [self._checkpoint]
+        if self._adapter:
+            checkpoints.append(self._adapter.checkpoint)
         with ThreadPoolExecutor() as pool:
             hashing = {f: pool.submit(c.repository.sha256, f) for c in checkpoints for f in c.files}
         return {file: digest.result() for file, digest in hashing.items()}
@@ -165,6 +166,5 @@ class Pretrained(Model):
         except JaxmemError as error:
             raise JaxmemError(f"{self.name}: {error}") from error
         except Exception as error:  # the hub and transformers raise dozens of kinds
-            raise JaxmemError(
-                f"{self.name}: cannot read its {part} ({first_line(error)})"
-            ) from error
+            reason = first_line(error)
+            raise JaxmemError(f"{self.name}: cannot read its {part} ({reason})") from error

@@ -1,7 +1,7 @@
 """A model's files, in a folder, in object storage or on the Hugging Face hub."""
 
 import contextlib
-import hashlib
+import functools
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +10,7 @@ import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
 from jaxmem.core.errors import JaxmemError, first_line
-from jaxmem.core.storage import is_remote, locate, mirror, on_disk
+from jaxmem.core.storage import is_remote, locate, mirror, on_disk, sha256
 from jaxmem.models.retries import is_network_error, retrying
 
 CONFIG, ADAPTER_CONFIG = "config.json", "adapter_config.json"
@@ -40,13 +40,9 @@ class Repository:
         if is_remote(name):
             raise JaxmemError(f"no folder at {name}")
         snapshot = _cached_snapshot(name, revision)
+        ask = functools.partial(huggingface_hub.model_info, timeout=_PATIENCE, files_metadata=True)
         try:
-            info = retrying(
-                lambda: huggingface_hub.model_info(
-                    name, revision=revision, timeout=_PATIENCE, files_metadata=True
-                ),
-                cached=snapshot is not None,
-            )
+            info = retrying(lambda: ask(name, revision=revision), cached=snapshot is not None)
         except Exception as error:  # network errors are those of whichever client the hub uses
             if snapshot:
                 return cls(name, snapshot.name, _listing(snapshot), offline=True)
@@ -102,8 +98,7 @@ class Repository:
         # The hub's cache names large files by this digest.
         if self.commit and path.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", path.name):
             return path.name
-        with path.open("rb") as stream:
-            return hashlib.file_digest(stream, "sha256").hexdigest()
+        return sha256(path)
 
 
 def _listing(folder: Path) -> frozenset[str]:
@@ -112,9 +107,8 @@ def _listing(folder: Path) -> frozenset[str]:
 
 def _download(name: str, file: str, revision: str | None) -> Path:
     try:
-        return Path(
-            retrying(lambda: huggingface_hub.hf_hub_download(name, file, revision=revision))
-        )
+        path = retrying(lambda: huggingface_hub.hf_hub_download(name, file, revision=revision))
+        return Path(path)
     except Exception as error:
         refused = isinstance(error, hub_errors.HfHubHTTPError | hub_errors.LocalEntryNotFoundError)
         if not (refused or is_network_error(error)):

@@ -1,4 +1,4 @@
-"""Asks the hub again after an error that may pass. Its client retries only some requests."""
+"""Asks the hub again after a transient error. Its client retries only some requests."""
 
 import time
 from collections.abc import Callable

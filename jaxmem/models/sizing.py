@@ -44,9 +44,8 @@ def possible_shards(architecture: Architecture) -> list[int]:
 
 def slot_bytes(architecture: Architecture, shards: int) -> int:
     """What one token's float32 keys and values take on a device."""
-    return sum(
-        8 * max(each.key_heads // shards, 1) * each.head_size for each in architecture.layers
-    )
+    sizes = (max(layer.key_heads // shards, 1) * layer.head_size for layer in architecture.layers)
+    return 2 * 4 * sum(sizes)
 
 
 def needs(architecture: Architecture, shards: int, weight_bytes: int) -> Needs:
@@ -59,10 +58,9 @@ def needs(architecture: Architecture, shards: int, weight_bytes: int) -> Needs:
     activations = STEP_TOKENS * (4 * layer.width + inner)
     logits = 3 * HEAD_POSITIONS * architecture.vocabulary // shards
     # The largest weight may be converted to float32 for its product.
-    passing = 4 * (max(activations, logits) + max(sizes))
-    return Needs(
-        weight_bytes * sum(sizes), passing + _CACHED_TOKENS * slot_bytes(architecture, shards)
-    )
+    temporary = 4 * (max(activations, logits) + max(sizes))
+    cache = _CACHED_TOKENS * slot_bytes(architecture, shards)
+    return Needs(weight_bytes * sum(sizes), temporary + cache)
 
 
 def free_bytes(devices: Iterable[Any]) -> int:

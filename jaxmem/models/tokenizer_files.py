@@ -106,11 +106,10 @@ def _published_pipeline(given: Any) -> tokenizers.Tokenizer | None:
         return None
     now = json.loads(given.backend_tokenizer.to_str())
     as_read = json.loads(type(given).from_pretrained(folder).backend_tokenizer.to_str())
-    changed = {
-        key: now[key] for key in ("added_tokens", "post_processor") if now[key] != as_read[key]
-    }
     if any(now[key] != as_read[key] for key in ("normalizer", "pre_tokenizer", "model")):
         return None
+    additions = "added_tokens", "post_processor"
+    changed = {key: now[key] for key in additions if now[key] != as_read[key]}
     _, published = _read(Repository.locate(str(folder), None))
     return tokenizers.Tokenizer.from_str(json.dumps(json.loads(published.to_str()) | changed))
 

@@ -29,9 +29,9 @@ def llama_layers(config: Config, *, slides: bool = False, **differences: Any) ->
         "mlp_bias": getattr(config, "mlp_bias", False),
     }
     layer = Layer(**usual | differences)
-    windows = {"full_attention": None} | (
-        {"sliding_attention": config.sliding_window} if slides else {}
-    )
+    windows = {"full_attention": None}
+    if slides:
+        windows["sliding_attention"] = config.sliding_window
     every = "sliding_attention" if slides else "full_attention"
     kinds = getattr(config, "layer_types", None) or [every] * config.num_hidden_layers
     if unknown := set(kinds) - set(windows):

@@ -45,9 +45,7 @@ def run_plain(function: Partial, step: Step, pools: None) -> tuple[Array, list[A
     return roll(function(roll(jnp.asarray(step.tokens), -padding)), padding), []
 
 
-def run_cached(
-    function: Partial, step: Step, pools: list[Array] | None
-) -> tuple[Array, list[Array]]:
+def run_cached(function: Partial, step: Step, pools: list | None) -> tuple[Array, list[Array]]:
     past = Past(step, pools)
     return function(jnp.asarray(step.tokens), past), past.stored
 
@@ -85,7 +83,7 @@ class OwnHead:
 class OwnForward(Forward):
     function: Partial
     head: OwnHead
-    slot: tuple[jax.ShapeDtypeStruct, ...]  # what one token leaves in the cache
+    slot: tuple[jax.ShapeDtypeStruct, ...]  # the arrays in one cache slot; none without a cache
 
     @property
     def slot_bytes(self) -> int:
@@ -98,6 +96,10 @@ class OwnForward(Forward):
     @property
     def readout(self) -> Readout:
         return Readout(self.head, self.precision)
+
+    @property
+    def runner(self) -> Callable[..., tuple[Array, list[Array]]]:
+        return run_cached if self.slot else run_plain
 
     def with_arrays(self, arrays: list[Array]) -> "OwnForward":
         """The same function and head, with other values for their params."""
@@ -114,8 +116,7 @@ class OwnForward(Forward):
         return [new_pool(slots, part.shape, part.dtype, self.mesh) for part in self.slot]
 
     def _run(self, step: Step, cache: list[Array] | None, keep: int) -> Array:
-        run = run_cached if self.slot else run_plain
-        features, pools = apply_function(run, self.function, step, cache, keep, self.mesh)
+        features, pools = apply_function(self.runner, self.function, step, cache, keep, self.mesh)
         if cache:
             cache[:] = pools
         return features

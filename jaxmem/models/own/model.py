@@ -3,11 +3,14 @@
 import contextlib
 import hashlib
 import numbers
+import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+import tokenizers
+import transformers as hf
 from jax.sharding import Mesh
 
 from jaxmem.core.errors import JaxmemError, first_line
@@ -17,29 +20,24 @@ from jaxmem.models.forward import Forward, Readout
 from jaxmem.models.mesh import make_mesh, platform, replicate
 from jaxmem.models.model import Model
 from jaxmem.models.own.checks import check
-from jaxmem.models.own.forward import (
-    OwnForward,
-    OwnHead,
-    bind,
-    is_array,
-    run_cached,
-    run_plain,
-)
+from jaxmem.models.own.forward import OwnForward, OwnHead, bind, is_array, run_cached
 from jaxmem.models.precision import Precision
 from jaxmem.models.tokenizer_files import as_tokenizer
 from jaxmem.text.tokenizer import Tokenizer
+
+Params = TypeVar("Params")
 
 _PROBE = Step(*[np.zeros((3, 2), np.int32)] * 3)
 
 
 def wrap(
     function: Callable[..., jax.Array],
-    params: Any,
-    tokenizer: Any = None,
+    params: Params,
+    tokenizer: "str | os.PathLike | tokenizers.Tokenizer | hf.TokenizersBackend | None" = None,
     *,
     context: int,
     cached: bool = False,
-    head: Callable[[Any, jax.Array], jax.Array] | None = None,
+    head: Callable[[Params, jax.Array], jax.Array] | None = None,
     name: str = "own model",
     devices: Sequence[jax.Device] | None = None,
 ) -> Model:
@@ -58,13 +56,18 @@ def wrap(
             With it, `function` returns features, and only the needed logits are computed.
         name: for the run's provenance.
         devices: by default, all, of every host. Each holds all the params.
+
+    Example:
+        >>> bigram_logits = np.zeros((10, 10))
+        >>> jaxmem.wrap(lambda table, tokens: table[tokens], bigram_logits, context=128).vocabulary
+        10
     """
     if not isinstance(context, numbers.Integral) or context < 2:
         raise JaxmemError(f"context must be a number of tokens, at least 2, not {context!r}")
     with _blaming(name):
         mesh = make_mesh(devices)
-        tokenizer = None if tokenizer is None else as_tokenizer(tokenizer)
-    return Own(name, _Definition(function, params, head, cached), mesh, int(context), tokenizer)
+        opened = None if tokenizer is None else as_tokenizer(tokenizer)
+    return Own(name, _Definition(function, params, head, cached), mesh, int(context), opened)
 
 
 class _Definition(NamedTuple):
@@ -77,7 +80,7 @@ class _Definition(NamedTuple):
 
 
 class Own(Model):
-    """Each use follows the function and its params as they are then."""
+    """A wrapped function. Each use picks up any change to the function or its params."""
 
     _forward: OwnForward
 
@@ -175,10 +178,9 @@ def _blaming(name: str) -> Iterator[None]:
 
 def _lowered(forward: OwnForward, *, keep_unused: bool) -> str:
     """The program's text. With `keep_unused`, it has an argument for every array of the params."""
-    run = run_cached if forward.slot else run_plain
 
     def logits(function: Any, readout: Readout) -> jax.Array:
-        return readout.logits(run(function, _PROBE, None)[0][0])
+        return readout.logits(forward.runner(function, _PROBE, None)[0][0])
 
     bound = forward.function, forward.readout
     # Bare shapes, so that the mesh leaves no mark on the program.

@@ -7,12 +7,22 @@ from jaxmem.models.cache import Step, fetch, store
 
 
 class Past:
-    """What a step's tokens attend to. The function of a `cached` model gets one.
+    """What a step's tokens attend to. jaxmem passes one to the function of a `cached` model.
+
+    Args:
+        step: the tokens' positions and cache slots.
+        pools: the cache, with an array for each call of `extend`.
 
     Attributes:
         positions: of each token in its sequence.
         key_positions: the same for each key, for windows and relative biases.
         mask: whether a token may attend to a key. It is causal, and hides padding.
+
+    Example:
+        >>> def mean_so_far(table, tokens, past):
+        ...     values = past.extend(table[tokens])
+        ...     return past.mask / past.mask.sum(-1, keepdims=True) @ values
+        >>> model = jaxmem.wrap(mean_so_far, np.eye(10), context=128, cached=True)
     """
 
     def __init__(self, step: Step, pools: list[Array] | None):
@@ -22,7 +32,7 @@ class Past:
         visible = step.visible(window=None)
         # Padding that saw no key at all would be NaN in a model that masks with -inf.
         self.mask: Bool[Array, "rows time keys"] = visible | ~visible.any(-1, keepdims=True)
-        self.stored: list[Array] = []  # the pools after this step; without pools, what it gave
+        self.stored: list[Array] = []  # the updated pools; with no cache, what `extend` was given
 
     def extend(self, fresh: Shaped[Array, "rows time ..."]) -> Shaped[Array, "rows keys ..."]:
         """Caches a layer's keys (or values) for these tokens, and returns all that they may see."""
