@@ -23,8 +23,9 @@ class Chunks:
         size = min(2 * options.length, language.context)
         bos = language.tokenizer.starts_with_bos(options.bos)
         self.targets = size // 2
-        self._lead = size - self.targets - bos  # the first tokens, which are only ever context
-        padded = np.pad(self._ids, (bos, size))
+        bos_length = 1 if bos else 0
+        self._lead = size - self.targets - bos_length  # the first tokens, which are only context
+        padded = np.pad(self._ids, (bos_length, size))
         firsts = np.arange(0, max(len(self._ids) - self._lead, 1), self.targets)
         self.rows = sliding_window_view(padded, size)[firsts]
         if bos:
@@ -33,7 +34,7 @@ class Chunks:
     def worst(self, ranks: np.ndarray, windows: Sequences, suffix: int) -> np.ndarray:
         """The greatest of the chunks' `ranks` over the first `suffix` targets of each window.
 
-        It is 0 for a window whose targets are still out of step with the document's tokens.
+        It is 0 for a window whose suffix is tokenised differently from the whole document.
         """
         by_token = np.pad(ranks.ravel(), (self._lead, suffix))
         from_token = sliding_window_view(by_token, suffix).max(1)

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +60,7 @@ class Wanted:
     def of(cls, layout: Layout, label: str | None = None, side: str | None = None) -> "Wanted":
         """`side` is PREFIX or SUFFIX for a table that holds only that half of each pair."""
         besides = (ID, label) if label else (ID,)
+        choices: tuple[tuple[str, ...], ...]
         prefix, suffix = layout.prefix_column, layout.suffix_column
         if side and (named := prefix if side == PREFIX else suffix):
             return cls(((named,),), repr(named), f"{side}_column", besides)
@@ -75,10 +76,8 @@ class Wanted:
             flag = "prefix_column and --suffix_column"
             return cls((pair,), " with ".join(map(repr, pair)), flag, besides)
         if suffix:
-            pairs = [] if fold(suffix) == PREFIX else [(PREFIX, suffix)]
-            return cls(
-                (*pairs, (suffix,)), repr(suffix), "suffix_column", besides, lone_suffix=suffix
-            )
+            choices = ((suffix,),) if fold(suffix) == PREFIX else ((PREFIX, suffix), (suffix,))
+            return cls(choices, repr(suffix), "suffix_column", besides, lone_suffix=suffix)
         flag = "text_column, or two with --prefix_column and --suffix_column"
         return cls(_USUAL, "text, tokens, messages, or prefix and suffix", flag, besides, SUFFIX)
 
@@ -90,8 +89,7 @@ class Wanted:
                 return Columns(content, available, bare=content == (self.lone_suffix,))
         return None
 
-    def require(self, names: Iterable[Any], where: object) -> Columns:
-        names = list(names)
+    def require(self, names: Collection[Any], where: object) -> Columns:
         if columns := self.find(names):
             return columns
         raise self.missing(names, where)

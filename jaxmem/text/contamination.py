@@ -3,9 +3,9 @@
 Of any six separate pieces of a probe, five edits leave at least one whole. So the corpus is scanned
 for the six rarest pieces of each, and edit distances are computed only around the hits.
 
-Probes that are mostly boilerplate share even those pieces, and a hit would make suspects of them
-all. There a hit only marks the place. The suspects are the probes of which two of the seven rarest
-short pieces stand there too, which five edits also guarantee.
+Probes that are mostly boilerplate share even those pieces, so one hit would make them all suspects.
+Such a hit therefore only marks a place. A probe is checked there if two of its seven rarest short
+pieces occur there too, as they must if it is within five edits.
 """
 
 from collections.abc import Iterator, Sequence
@@ -91,7 +91,7 @@ class _ShortPieces:
     """Seven short pieces of each probe that is mostly boilerplate, hashed with their offsets."""
 
     def __init__(self, splits: Sequence[Split], owners: np.ndarray):
-        offsets = np.fromiter((_last_offset(splits[each]) for each in owners), int, len(owners))
+        offsets = np.array([len(probe(splits[each])) - PROBE_TOKENS for each in owners], int)
         ends = (probe(splits[each])[-PROBE_TOKENS:] for each in owners)
         tokens = np.fromiter(ends, (np.int32, PROBE_TOKENS), len(owners))
         least = np.full(len(owners), np.inf)
@@ -125,14 +125,10 @@ class _ShortPieces:
         count, self._pieces = 0, self._pieces.where(~is_found[self._pieces.owners])
         for start, hit in marked.items():
             seen = by_size[sizes - 1, (start + shifted).clip(0, len(text) - 1)]
-            entries = [
-                entry for _, entry in _hits(np.unique(_placed(seen, offsets)), self._pieces.hashes)
-            ]
-            if not entries:
+            hits = _hits(np.unique(_placed(seen, offsets)), self._pieces.hashes)
+            if not (found := [self._pieces.owners[entry] for _, entry in hits]):
                 continue
-            owners, whole = np.unique(
-                self._pieces.owners[np.concatenate(entries)], return_counts=True
-            )
+            owners, whole = np.unique(np.concatenate(found), return_counts=True)
             owners = owners[(whole >= 2) & ~is_found[owners]]
             waiting.append(np.stack(np.broadcast_arrays(owners, start, hit)))
             if (count := count + len(owners)) >= _CHECKS_AT_ONCE:
@@ -140,10 +136,6 @@ class _ShortPieces:
                 waiting, count = [], 0
         if waiting:
             yield np.concatenate(waiting, axis=1)
-
-
-def _last_offset(split: Split) -> int:
-    return len(probe(split)) - PROBE_TOKENS
 
 
 def _counts(hashes: np.ndarray) -> np.ndarray:

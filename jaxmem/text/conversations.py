@@ -42,9 +42,8 @@ def _turn(message: Any, where: str) -> dict[str, Any]:
     if _is_list(given.get("content")):
         given["content"] = "".join(_text_of(part, where) for part in given["content"])
     turn = {"content": ""} | {key: value for key, value in given.items() if value is not None}
-    if "content" not in given or not all(
-        isinstance(turn.get(key), str) for key in ("role", "content")
-    ):
+    are_texts = all(isinstance(turn.get(key), str) for key in ("role", "content"))
+    if "content" not in given or not are_texts:
         raise JaxmemError(f"{where} needs a role and a content, or from and value, both texts")
     return turn
 

@@ -74,8 +74,8 @@ class Cuts(Sequence[Split]):
         self._groups, self.too_short = groups, 0
         places = []
         for number, sequences in enumerate(groups):
-            index, slot = np.nonzero(lengths := sequences.lengths)
-            suffix = lengths[index, slot]
+            index, column = np.nonzero(lengths := sequences.lengths)
+            suffix = lengths[index, column]
             enough = sequences.store.prefixes[index] + suffix >= least_tokens
             places.append(np.stack([np.full_like(index, number), index, suffix], 1)[enough])
             self.too_short += int(np.count_nonzero(~enough))

@@ -31,12 +31,27 @@ _NUMBERED = re.compile(rf"(?:chapter|part|book) (?:\d{{1,4}}|{ROMAN_NUMERAL})\b"
 
 @dataclass(frozen=True)
 class Document:
+    """A book or another long text, for a census. `Document.read` makes one from a file.
+
+    Args:
+        name: as the results show it.
+        text: kept with LF line ends and no byte-order mark. Character offsets refer to that form.
+        path: the file that it was read from.
+        chapters: the offset at which each starts, and its label.
+        format: the format in which its file was read.
+        columns: the columns that held it, if its file was a table.
+
+    Example:
+        >>> jaxmem.Document("Moby-Dick", "Call me Ishmael.").body
+        (0, 16)
+    """
+
     name: str
-    text: str  # with LF line ends and no BOM: every character offset refers to it
+    text: str
     path: str | None = None
-    chapters: tuple[tuple[int, str], ...] = ()  # where each starts, and its label
-    format: str | None = None  # that its file was read as
-    columns: tuple[str, ...] = ()  # that it came from, if in a table
+    chapters: tuple[tuple[int, str], ...] = ()
+    format: str | None = None
+    columns: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "text", re.sub(r"\r\n?", "\n", self.text.removeprefix("\ufeff")))
@@ -77,10 +92,9 @@ class Document:
         """The characters between Project Gutenberg's header and footer, if it has them."""
         header = _HEADER_END.search(self.text)
         start = header.end() if header else 0
-        footer = _FOOTER_START.search(self.text, start)
-        return start, max(start, len(self.text[: footer.start()].rstrip())) if footer else len(
-            self.text
-        )
+        if footer := _FOOTER_START.search(self.text, start):
+            return start, max(start, len(self.text[: footer.start()].rstrip()))
+        return start, len(self.text)
 
     def describe(self) -> DataRecord:
         (start, end), encoded = self.body, self.text.encode()

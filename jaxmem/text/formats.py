@@ -1,5 +1,6 @@
 """The formats of files, and the reader of each."""
 
+import functools
 import itertools
 import json
 import re
@@ -7,13 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from jaxmem.core.errors import JaxmemError
-from jaxmem.core.layout import Format
+from jaxmem.core.layout import DOCUMENT_FORMATS, Format
 from jaxmem.text.columns import Wanted
-from jaxmem.text.readers import DOCUMENT_FORMATS, read_document
+from jaxmem.text.readers import read_document
 from jaxmem.text.records import BLANK, RawRow
 from jaxmem.text.streams import CODECS, lines, open_binary, whole_text
 from jaxmem.text.tables.arrays import read_arrow, read_npy, read_parquet
-from jaxmem.text.tables.delimited import SEPARATORS, read_csv, read_tsv
+from jaxmem.text.tables.delimited import SEPARATORS, read_csv
 from jaxmem.text.tables.excel import read_xlsx
 from jaxmem.text.tables.json_rows import read_json
 
@@ -31,7 +32,7 @@ TABLE_READERS: dict[str, Callable[[Path, Wanted], Iterator[RawRow]]] = {
     "jsonl": read_json,
     "json": read_json,
     "csv": read_csv,
-    "tsv": read_tsv,
+    "tsv": functools.partial(read_csv, separators="\t,;|"),
     "parquet": read_parquet,
     "arrow": read_arrow,
     "xlsx": read_xlsx,
@@ -39,14 +40,15 @@ TABLE_READERS: dict[str, Callable[[Path, Wanted], Iterator[RawRow]]] = {
     "lines": _read_lines,
 }
 
-_BY_EXTENSION = {
-    **{f".{name}": name for name in TABLE_READERS if name != "lines"},
-    **dict.fromkeys((".ndjson", ".jsonlines", ".jl", ".ldjson", ".jsonls"), "jsonl"),
-    **dict.fromkeys((".arrows", ".feather", ".ipc"), "arrow"),
-    **dict.fromkeys((".pq", ".parq"), "parquet"),
-    ".tab": "tsv",
-    ".xlsm": "xlsx",
-    **{each: name for name, kind in DOCUMENT_FORMATS.items() for each in kind.extensions},
+_TABLE_EXTENSIONS = {
+    "jsonl": (".jsonl", ".ndjson", ".jsonlines", ".jl", ".ldjson", ".jsonls"),
+    "json": (".json",),
+    "csv": (".csv",),
+    "tsv": (".tsv", ".tab"),
+    "parquet": (".parquet", ".pq", ".parq"),
+    "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
+    "xlsx": (".xlsx", ".xlsm"),
+    "npy": (".npy",),
 }
 # What follows a file's real extension: compression, a shard's number, or the mark of a copy.
 _TAIL = re.compile(
@@ -58,7 +60,8 @@ def format_of(path: Path, given: Format = "auto") -> str:
     """The format that was given, or else the one that the file's extension names."""
     if given != "auto":
         return given
-    return _BY_EXTENSION.get(_extension(path), TEXT)
+    extension, known = _extension(path), _TABLE_EXTENSIONS | DOCUMENT_FORMATS
+    return next((name for name in known if extension in known[name]), TEXT)
 
 
 def _extension(path: Path) -> str:
@@ -115,11 +118,8 @@ def _table_in(text: str, wanted: Wanted) -> str | None:
         return "json" if wanted.find(keys) else None
     for separator in SEPARATORS:
         names = [name.strip('"') for name in head.partition("\n")[0].split(separator)]
-        if (
-            len(names) > 1
-            and not any(name.startswith(" ") for name in names)
-            and wanted.find(names)
-        ):
+        is_prose = any(name.startswith(" ") for name in names)
+        if len(names) > 1 and not is_prose and wanted.find(names):
             return "csv"
     return None
 

@@ -44,8 +44,9 @@ class PassageCutter:
         options = self._options
         if options.target:
             targets = self._targets(whole, where)
-            drawn = self._draw(whole, len(targets)) if options.offset == "random" else None
-            return targets if drawn is None else [targets[each] for each in drawn]
+            if options.offset == "random":
+                return [targets[each] for each in self._draw(whole, len(targets))]
+            return targets
         if options.offset == "start":
             return [whole]
         offsets = self._draw(whole, max(len(whole.tokens) - options.length + 1, 1))
@@ -56,13 +57,13 @@ class PassageCutter:
         if passage.prefix <= prefix:
             return passage
         head, suffix = np.split(passage.tokens, [passage.prefix])
-        head = self._opened(passage, head[len(head) - prefix + self.added_bos(passage) :])
+        head = self._opened(passage, head[len(head) - prefix + self.bos_length(passage) :])
         return replace(passage, tokens=np.concatenate([head, suffix]), prefix=len(head))
 
-    def added_bos(self, passage: Passage) -> bool:
-        return passage.text is not None and self._language.tokenizer.starts_with_bos(
-            self._options.bos
-        )
+    def bos_length(self, passage: Passage) -> int:
+        """1 if a BOS was put before its text, and otherwise 0."""
+        is_text = passage.text is not None
+        return 1 if is_text and self._language.tokenizer.starts_with_bos(self._options.bos) else 0
 
     def _opened(self, passage: Passage, tokens: Tokens) -> Tokens:
         if passage.text is None:
@@ -90,9 +91,8 @@ class PassageCutter:
         found = [find_targets(text, options.target, 0, self._limit) for text in contents]
         if options.target:
             ends = [max((each.end for each in targets), default=0) for targets in found]
-            tokenised = [
-                tokenizer.apply_bos(t, options.bos) for t in tokenizer.through(contents, ends)
-            ]
+            heads = tokenizer.through(contents, ends)
+            tokenised = [tokenizer.apply_bos(tokens, options.bos) for tokens in heads]
         elif options.offset == "random":
             tokenised = [tokenizer.apply_bos(t, options.bos) for t in tokenizer.whole(contents)]
         else:
@@ -107,7 +107,7 @@ class PassageCutter:
         return Passage(tokens, len(parts[0]) if len(parts) == 2 else self._options.prefixes[-1])
 
     def _draw(self, whole: Passage, places: int) -> list[int]:
-        """Only the document's tokens and the seed decide, not its group."""
+        """Random places. They depend on the text's tokens and the seed, and not on its group."""
         checksum = zlib.crc32(whole.tokens[:, ID].astype("<i4").tobytes())
         rng = np.random.default_rng([self._options.seed, checksum])
         count = min(self._options.per_document, places)
@@ -117,7 +117,7 @@ class PassageCutter:
         if not offset:
             return whole
         # Adding a BOS copies these, so they are cut first, with room for any BOS that it drops.
-        tokens = whole.tokens[offset + self.added_bos(whole) :][: 2 * self._options.length]
+        tokens = whole.tokens[offset + self.bos_length(whole) :][: 2 * self._options.length]
         return replace(whole, tokens=self._opened(whole, tokens), offset=offset)
 
     def _targets(self, whole: Passage, where: str) -> list[Passage]:

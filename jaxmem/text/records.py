@@ -82,11 +82,7 @@ def to_record(row: int, raw: RawRow, columns: Columns | None, label_column: str 
         cells = [_content_cell(value, column, columns, where) for column in columns.content]
         if label_column and has_column(value, label_column):
             label = _label(plain(cell(value, label_column, where)), f"{where}: {label_column!r}")
-    elif (
-        isinstance(value, tuple | list)
-        and len(value) == 2
-        and all(map(_is_half, map(plain, value)))
-    ):
+    elif isinstance(value, tuple | list) and len(value) == 2 and all(map(_is_half, value)):
         cells = list(map(plain, value))
     else:
         cells = [value]
@@ -127,6 +123,7 @@ def parse_json(text: str, where: str, expected: str) -> Any:
 
 def _is_half(value: Any) -> bool:
     """Whether it may be a prefix or a suffix, which one token id may not."""
+    value = plain(value)
     return value is None or isinstance(value, str | list | tuple) or np.ndim(value) > 0
 
 
@@ -178,9 +175,7 @@ def _text(value: str, where: str) -> str:
 
 
 def _token_ids(value: Any, where: str) -> np.ndarray:
-    if isinstance(
-        value, bytes | bytearray | memoryview | pa.Buffer
-    ):  # NumPy would read them as ids
+    if isinstance(value, bytes | bytearray | memoryview | pa.Buffer):  # NumPy would take them
         raise JaxmemError(f"{where}: expected a text or token ids, not bytes; decode them first")
     try:
         ids = np.asarray(value)

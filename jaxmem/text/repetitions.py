@@ -20,14 +20,9 @@ class TokenCounter:
         self._cuts = Cuts(groups)
         lengths = np.fromiter((each.suffix for each in self._cuts), int, len(self._cuts))
         self._lengths = np.unique(lengths).tolist()
-        pairs = np.fromiter(
-            (
-                (runs.at(0, self._lengths[0])[0], runs.at(0, len(runs))[0])
-                for runs in (_Runs(each.bare.tokens) for each in self._cuts)
-            ),
-            (np.uint64, 2),
-            len(self._cuts),
-        )
+        suffixes = (_Runs(each.bare.tokens) for each in self._cuts)
+        hashes = ((r.at(0, self._lengths[0])[0], r.at(0, len(r))[0]) for r in suffixes)
+        pairs = np.fromiter(hashes, (np.uint64, 2), len(self._cuts))  # of its opening, and of all
         self._openings = np.unique(pairs[:, 0])
         self._hashes, self._owners = np.unique(pairs[:, 1], return_inverse=True)
         self._counts = np.zeros(len(self._hashes), int)

@@ -22,26 +22,22 @@ class PromptRule:
         prefixes = self._options.prefixes
         several = len(prefixes) > 1  # a lone length does not apply to a pair
         cuts = [self._cutter.shortened(passage, n) for n in prefixes] if several else [passage]
-        return [
-            [self._split(cut, suffix) if suffix else None for suffix in suffixes] for cut in cuts
-        ]
+        return [[self._split(cut, n) if n else None for n in suffixes] for cut in cuts]
 
     def _split(self, passage: Passage, suffix: int) -> Split | None:
         split = Split(passage.tokens[:, ID], passage.prefix).cut(suffix)
-        if self._templated:
-            split = (
-                self._around_ids(split) if passage.text is None else self._around(passage, suffix)
-            )
+        if self._templated and passage.text is None:
+            split = self._around_ids(split)
+        elif self._templated:
+            split = self._around(passage, suffix)
         return split if split.prefix and split.suffix else None
 
     def _around(self, passage: Passage, suffix: int) -> Split:
         """The prompt and the suffix are tokenised joined, as a pair is."""
         text, tokens = passage.text or "", passage.tokens
-        first = tokens[int(self._cutter.added_bos(passage)), START]
-        start, end = passage.span or (
-            tokens[passage.prefix, START],
-            tokens[passage.prefix + suffix - 1, END],
-        )
+        first = tokens[self._cutter.bos_length(passage), START]
+        own = tokens[passage.prefix : passage.prefix + suffix]
+        start, end = passage.span or (own[0, START], own[-1, END])
         if self._options.chat and not passage.span and (words := text[start:end].lstrip()):
             start = end - len(words)  # a token may open with a space, but a reply does not
         prompt, trimmed = self._filled(text[first:start], text[start:end])

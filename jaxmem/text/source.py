@@ -20,7 +20,7 @@ from jaxmem.text.formats import check_fits_all
 from jaxmem.text.records import BLANK, Content, Pair, RawRow, Record, plain, to_record
 from jaxmem.text.tables.in_memory import read_object
 
-_BATCH_CHARACTERS = 2_000_000
+_BATCH_RECORDS, _BATCH_CHARACTERS = 256, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def paired(data: Any, suffixes: Data | None) -> Any:
     return data if suffixes is None else Paired(data, suffixes)
 
 
-class _Input:
+class _Records:
     """A file, a folder, a glob or a Python object, as records."""
 
     def __init__(self, data: Data, layout: Layout, label: str | None, side: str | None = None):
@@ -90,14 +90,14 @@ class Source:
     """
 
     def __init__(self, data: Data, layout: Layout = AUTOMATIC, label_column: str | None = None):
-        self._suffixes: _Input | None = None
+        self._suffixes: _Records | None = None
         if isinstance(data, Paired):
-            self._input = _Input(data.prefixes, layout, label_column, PREFIX)
-            self._suffixes = _Input(data.suffixes, layout, label_column, SUFFIX)
+            self._input = _Records(data.prefixes, layout, label_column, PREFIX)
+            self._suffixes = _Records(data.suffixes, layout, label_column, SUFFIX)
             halves = self._input.files, self._suffixes.files
             check_fits_all(layout.format, [each.paths for each in halves if each])
         else:
-            self._input = _Input(data, layout, label_column)
+            self._input = _Records(data, layout, label_column)
         self.name = self._input.name
         self._digest = hashlib.sha256()
         self._rows = self._empty = 0
@@ -130,7 +130,7 @@ class Source:
 
     @property
     def secret(self) -> bytes:
-        """Like the fingerprint, it takes every row to compute. Unlike it, it is never stored."""
+        """The key for the sequences' hashes. It depends on every row, and is never stored."""
         digest = self._digest.copy()
         digest.update(b"secret")
         return digest.digest()
@@ -149,7 +149,7 @@ class Source:
         return described
 
 
-def _pairs(prefixes: _Input, suffixes: _Input) -> Iterator[Record]:
+def _pairs(prefixes: _Records, suffixes: _Records) -> Iterator[Record]:
     both = itertools.zip_longest(prefixes, suffixes)
     unequal: list[tuple[str, str]] = []
     for row, (first, second) in enumerate(both):
@@ -163,9 +163,8 @@ def _pairs(prefixes: _Input, suffixes: _Input) -> Iterator[Record]:
         if first.id != second.id and prefixes.has_ids and suffixes.has_ids:
             unequal.append((first.id, second.id))
         pair = Pair.of(_half(first), _half(second), second.where)
-        yield replace(
-            first, content=pair, label=second.label if first.label is None else first.label
-        )
+        label = second.label if first.label is None else first.label
+        yield replace(first, content=pair, label=label)
     if unequal and sorted(a for a, _ in unequal) == sorted(b for _, b in unequal):
         raise JaxmemError(
             f"{prefixes.name} and {suffixes.name} have the same ids in different orders; "
@@ -185,14 +184,14 @@ def sample(records: Iterable[Record], size: int, seed: int) -> list[Record]:
     return sorted(heapq.nsmallest(size, records, key=lambda _: draw()), key=lambda r: r.row)
 
 
-def batched(records: Iterable[Record], most: int = 256) -> Iterator[list[Record]]:
+def batched(records: Iterable[Record]) -> Iterator[list[Record]]:
     """Enough records at a time to keep the tokenizer's threads busy, and fewer if they are long."""
     batch: list[Record] = []
     size = 0
     for record in records:
         batch.append(record)
         size += sum(map(len, record.parts))
-        if len(batch) == most or size > _BATCH_CHARACTERS:
+        if len(batch) == _BATCH_RECORDS or size > _BATCH_CHARACTERS:
             yield batch
             batch, size = [], 0
     if batch:

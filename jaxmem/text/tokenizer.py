@@ -1,4 +1,4 @@
-"""Text to tokens, with the characters that each one spans, and the BOS in the user's hands."""
+"""Text to tokens, with the characters that each one spans. The option `bos` decides on a BOS."""
 
 import functools
 import hashlib
@@ -81,7 +81,7 @@ class Tokenizer:
     def fingerprint(self) -> str:
         pipeline = self.backend.to_str()
         if self._rebuilt:
-            # Stored runs hashed transformers' spelling of it, which stands if its ids are the same.
+            # Stored runs hashed transformers' form of the pipeline. Keep that if the ids are equal.
             rebuilt = _bare(self._pretrained.backend_tokenizer).to_str()
             if encode_alike(rebuilt, pipeline):
                 pipeline = rebuilt
@@ -111,7 +111,7 @@ class Tokenizer:
     def heads(
         self, texts: Sequence[str], count: int, bos: str, starts: Sequence[int] | None = None
     ) -> list[Tokens]:
-        """The first `count` tokens of each `text[start:]`, from no more of it than settles them."""
+        """The first `count` tokens of each `text[start:]`, tokenising no more than is needed."""
         starts = starts or [0] * len(texts)
         heads: dict[int, Tokens] = {}
         size = count * _CHARACTERS_PER_TOKEN + self._margin
@@ -127,7 +127,7 @@ class Tokenizer:
         return [heads[index] for index in range(len(texts))]
 
     def through(self, texts: Sequence[str], ends: Sequence[int]) -> list[Tokens]:
-        """Each text's tokens that start before its end, from no more of it than settles them."""
+        """Each text's tokens that start before its `end`, tokenising no more than is needed."""
         found: dict[int, Tokens] = {}
         beyond = 4 * self._margin
         while todo := [index for index in range(len(texts)) if index not in found]:

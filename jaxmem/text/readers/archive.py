@@ -10,6 +10,8 @@ from lxml import etree
 
 from jaxmem.core.errors import JaxmemError, first_line
 
+MOST_MARKUP_BYTES = 50_000_000  # of HTML or XML, once unpacked
+
 # A missing part is a KeyError, a missing element an AttributeError, and a password a RuntimeError.
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),

@@ -9,11 +9,13 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import qn
 
 from jaxmem.core.errors import JaxmemError
-from jaxmem.text.readers.archive import check_unpacked_size, open_archive
-from jaxmem.text.readers.limits import MOST_FILE_BYTES, MOST_MARKUP_BYTES
-from jaxmem.text.readers.plain import join_paragraphs, tidy
+from jaxmem.text.readers.archive import MOST_MARKUP_BYTES, check_unpacked_size, open_archive
+from jaxmem.text.readers.plain import join_paragraphs
 
-_COMPOUND_FILE = bytes.fromhex("d0cf11e0")  # how Word starts both of the files in the message
+MOST_BYTES = 500_000_000  # with its pictures
+SIGNATURES = (b"PK", b"\xd0\xcf")
+
+_COMPOUND_FILE = bytes.fromhex("d0cf11e0")  # how an old .doc and an encrypted .docx both start
 
 _CHARACTERS = {"tab": " ", "ptab": " ", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _UNSEEN = {"pPr", "rPr", "sdtPr", "del", "moveFrom", "rt"}  # properties, deletions and ruby
@@ -31,7 +33,7 @@ def read(data: bytes) -> list[str]:
         raise JaxmemError("it has a password, or is an old .doc; save it as a plain DOCX")
     with open_archive(data, "DOCX") as archive:
         names = archive.namelist()
-        check_unpacked_size(archive, names, MOST_FILE_BYTES)
+        check_unpacked_size(archive, names, MOST_BYTES)
         check_unpacked_size(archive, (n for n in names if n.endswith(".xml")), MOST_MARKUP_BYTES)
         document = docx.Document(io.BytesIO(data))
         parts = [document.element.body] + [
@@ -41,7 +43,7 @@ def read(data: bytes) -> list[str]:
             if relation.reltype == kind
         ]
         text = _PARAGRAPH.join(_Story().read(part) for part in parts)
-    return [join_paragraphs(map(tidy, text.split(_PARAGRAPH)))]
+    return [join_paragraphs(text.split(_PARAGRAPH))]
 
 
 class _Story:

@@ -10,8 +10,10 @@ from lxml import etree
 
 from jaxmem.core.errors import JaxmemError
 from jaxmem.text.readers import html
-from jaxmem.text.readers.archive import check_unpacked_size, open_archive, unpack
-from jaxmem.text.readers.limits import MOST_MARKUP_BYTES
+from jaxmem.text.readers.archive import MOST_MARKUP_BYTES, check_unpacked_size, open_archive, unpack
+
+MOST_BYTES = 500_000_000  # with its pictures
+SIGNATURES = (b"PK",)
 
 _ENCRYPTION = "META-INF/encryption.xml"
 _NO_TEXT = re.compile("image/(?!svg)|audio/|video/")

@@ -10,8 +10,11 @@ from lxml import etree
 from w3lib.encoding import html_body_declared_encoding, read_bom
 
 from jaxmem.core.errors import JaxmemError
-from jaxmem.text.readers.limits import MOST_DEPTH
-from jaxmem.text.readers.plain import join_paragraphs, tidy
+from jaxmem.text.readers.plain import join_paragraphs
+
+MOST_BYTES = 50_000_000
+SIGNATURES = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+MOST_DEPTH = 10_000  # of elements that are open at once
 
 _BLOCKS = {
     *("p", "div", "h1", "h2", "h3", "h4", "h5", "h6", "li", "dt", "dd", "tr", "pre", "hr"),
@@ -29,7 +32,7 @@ _NOT_DISPLAYED = re.compile(r"display\s*:\s*none", re.I)
 _NOTE_ROLES = {"footnote", "endnote", "rearnote"}
 _MARK_ROLES = {"pagebreak", "noteref", "backlink"}
 _LONGEST_MARK = 40  # characters. An element with more was left open, or is no mark.
-# Older books only have habits. So these count only where the text looks like a mark, too.
+# Older books use class names instead. These count only where the text looks like a mark, too.
 _MARK_CLASS = re.compile(
     r"page[-_]?(num|no\b|break|mark)|line[-_]?num|fnanchor|noteref|fnref|footnote|headerlink", re.I
 )
@@ -49,7 +52,7 @@ _MARKUP = re.compile(
     re.S | re.I,
 )
 
-# Lone surrogates, which no parsed text holds, stand in for what must survive `tidy`.
+# Lone surrogates, which no parsed text holds, stand in for what must survive `join_paragraphs`.
 _PARAGRAPH, _SPACE, _TAB = "\ud800", "\ud801", "\ud802"
 
 
@@ -61,12 +64,11 @@ def text_of(data: bytes, encoding: str | None = None) -> str:
     """`encoding` overrides the page's declaration, but not a byte-order mark."""
     markup = _MARKUP.sub(_for_libxml2, _decode(data, encoding).replace("\r\n", "\n"))
     # A target gets events, so that libxml2 builds no tree and cuts none short.
-    parser = etree.HTMLParser(target=_Page(), encoding="utf-8", huge_tree=True)
+    parser = etree.HTMLParser(target=_TextCollector(), encoding="utf-8", huge_tree=True)
     text = etree.fromstring(markup.encode(), parser) if markup.strip() else ""
     if fatal := parser.error_log.filter_from_fatals():
         raise JaxmemError(f"line {fatal[0].line}: not readable HTML ({fatal[0].type_name})")
-    paragraphs = join_paragraphs(map(tidy, text.split(_PARAGRAPH)))
-    return paragraphs.replace(_SPACE, " ").replace(_TAB, "\t")
+    return join_paragraphs(text.split(_PARAGRAPH)).replace(_SPACE, " ").replace(_TAB, "\t")
 
 
 def _for_libxml2(match: re.Match[str]) -> str:
@@ -106,7 +108,7 @@ class _Element:
     first_character: int = 0
 
 
-class _Page:
+class _TextCollector:
     """Collects text from the events of lxml's parser."""
 
     def __init__(self) -> None:
@@ -199,8 +201,7 @@ def _mark_pattern(
         return _ANYTHING
     if element.tag in ("a", "sup") and element.linked and element.raised:
         return _MARK
-    if element.tag in ("a", "sup", "span", "div") and _MARK_CLASS.search(
-        attributes.get("class", "")
-    ):
+    classes = attributes.get("class", "")
+    if element.tag in ("a", "sup", "span", "div") and _MARK_CLASS.search(classes):
         return _MARK
     return _LINKED_MARK if element.tag == "a" and element.linked else None

@@ -9,11 +9,12 @@ ROMAN_NUMERAL = r"(?=[ivxlc])c{0,3}(?:xc|xl|l?x{0,3})(?:ix|iv|v?i{0,3})(?<=[ivxl
 _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")
 
 
-def tidy(paragraph: str) -> str:
+def _tidy(paragraph: str) -> str:
     """Makes each run of spaces and tabs one space, and leaves none at the ends of a line."""
     collapsed = re.sub("  +", " ", _INVISIBLE.sub("", paragraph).replace("\t", " "))
     return collapsed.replace(" \n", "\n").replace("\n ", "\n").strip(" \n")
 
 
 def join_paragraphs(paragraphs: Iterable[str]) -> str:
-    return "\n\n".join(text for text in paragraphs if text.strip()).strip()
+    """Tidies the spaces in each, and puts an empty line between those that have any text."""
+    return "\n\n".join(text for text in map(_tidy, paragraphs) if text.strip()).strip()

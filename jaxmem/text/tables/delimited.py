@@ -32,10 +32,6 @@ def read_csv(path: Path, wanted: Wanted, separators: str = SEPARATORS) -> Iterat
         raise header.no_header(possible, wanted, path)
 
 
-def read_tsv(path: Path, wanted: Wanted) -> Iterator[RawRow]:
-    return read_csv(path, wanted, "\t,;|")
-
-
 def _first_rows(head: str, separator: str) -> header.SheetRows:
     reader, rows, line = _reader(io.StringIO(head), separator, head, strict=False), [], 0
     for cells in itertools.islice(reader, 2 * header.WITHIN):
@@ -45,8 +41,7 @@ def _first_rows(head: str, separator: str) -> header.SheetRows:
 
 
 def _rows(path: Path, found: header.Header) -> Iterator[RawRow]:
-    separator, where = found.separator, f"{path}, line {found.line + 1}"
-    names = found.names
+    separator, names, where = found.separator, found.names, f"{path}, line {found.line + 1}"
     rest = itertools.islice(lines(path), found.line, None)
     top = next(rest)
     reader = _reader(itertools.chain([top], rest), separator, top, strict=True)

@@ -12,7 +12,7 @@ WITHIN = 50  # lines from the top
 
 SheetRows = list[tuple[int, list[str]]]  # each row's line, counted from 0, and its cells
 
-# A row of short words may be a header, or secrets. These show that it is a header.
+# A row of short words may be a header, or private data. These names show that it is a header.
 _COMMON_NAMES = re.compile(
     "id|index|name|title|label|source|url|date|text|body|content|message|sentence|passage|document"
     "|article|question|answer|prompt|response|completion|instruction|input|output|prefix|suffix"
@@ -53,7 +53,7 @@ class Header:
 
     @property
     def is_prose(self) -> bool:
-        """As "images, text, and audio" is, although one of its cells names a column."""
+        """Whether it is a sentence, such as "images, text, and audio", split at its commas."""
         is_spaced = any(each.startswith(" ") for each in self.cells[1:]) and self.separator != "|"
         has_phrase = any(" " in name for name in self.names)
         return self.names[0].isdecimal() or (is_spaced and has_phrase)
@@ -86,9 +86,7 @@ def find_header(possible: list[Header], wanted: Wanted, where: object) -> Header
     if not headers:
         return None
     first = headers[0]
-    later = next(
-        (each for each in headers[1:] if each.width > 1 and each.below and each.fits), None
-    )
+    later = next((row for row in headers[1:] if row.width > 1 and row.below and row.fits), None)
     if later is None or (first.fits and first.width > 1):
         return first
     if first.fits and first.line + 1 < later.line and not _stands_apart(later, possible):

@@ -9,7 +9,10 @@ from jaxmem.text.readers.pdf.notes import split_notes
 from jaxmem.text.readers.pdf.paragraphs import find_paragraphs
 from jaxmem.text.readers.pdf.style import Style
 from jaxmem.text.readers.pdf.words import Vocabulary
-from jaxmem.text.readers.plain import join_paragraphs, tidy
+from jaxmem.text.readers.plain import join_paragraphs
+
+MOST_BYTES = 500_000_000  # with its pictures
+SIGNATURES = (b"%PDF",)
 
 _MOST_UNREADABLE = 0.05  # of the characters. A formula's large brackets are often among them.
 
@@ -29,7 +32,7 @@ def read(data: bytes) -> list[str]:
     vocabulary = Vocabulary(line.text for line in body + notes)
     body = with_initials_joined(body, style, vocabulary)
     paragraphs = find_paragraphs(body, style) + find_paragraphs(notes, style)
-    text = join_paragraphs(tidy(vocabulary.join(lines)) for lines in paragraphs)
+    text = join_paragraphs(map(vocabulary.join, paragraphs))
     if text.count(UNREADABLE) > _MOST_UNREADABLE * len(text):
         raise JaxmemError("this PDF's fonts do not say which letters they draw; run OCR on it")
     return [text]

@@ -12,8 +12,9 @@ import pypdfium2 as pdfium
 import pypdfium2.raw as pdfium_c
 
 from jaxmem.core.errors import JaxmemError
-from jaxmem.text.readers.limits import MOST_PAGES, MOST_PDF_CHARACTERS
 from jaxmem.text.readers.pdf.letters import UNREADABLE, plain_letters
+
+MOST_PAGES, MOST_PDF_CHARACTERS = 5_000, 20_000_000
 
 _LOCKED = (pdfium_c.FPDF_ERR_PASSWORD, pdfium_c.FPDF_ERR_SECURITY)
 _LEAST_SIZE = 0.01  # others' lengths are divided by it
@@ -41,7 +42,7 @@ class Line:
     first_word: float  # its width
     angle: int
     marked: bool  # it began with a raised mark, as a footnote does
-    artifact: bool  # a tagged PDF's word for what is not content
+    artifact: bool  # the PDF tags it as not being content
 
 
 @dataclass
@@ -55,7 +56,7 @@ class PdfPage:
 def read_pages(data: bytes) -> list[PdfPage]:
     try:
         with closing(pdfium.PdfDocument(data)) as pdf:
-            # PDFium mends what it can, and would give a download that broke off in part.
+            # PDFium repairs what it can, so a truncated download would lose pages silently.
             mended = not pdfium_c.FPDF_DocumentHasValidCrossReferenceTable(pdf)
             if mended and b"%%EOF" not in data[-1024:]:
                 raise JaxmemError("not a readable PDF: its end is missing")
@@ -177,9 +178,8 @@ class _PageReader:
         size = pdfium_c.FPDFText_GetFontSize(self._raw, index) * math.hypot(matrix.c, matrix.d)
         left, down = _turned(x.value, y.value, angle)
         right = max(_turned(box.left, box.top, angle)[0], _turned(box.right, box.bottom, angle)[0])
-        return _Glyph(
-            left, right, down - self._extent(angle)[0], max(abs(size), _LEAST_SIZE), angle
-        )
+        baseline = down - self._extent(angle)[0]
+        return _Glyph(left, right, baseline, max(abs(size), _LEAST_SIZE), angle)
 
     def _extent(self, angle: int) -> list[float]:
         """The page's top and bottom, for text at this angle."""

@@ -25,7 +25,7 @@ def without_running_heads(pages: list[PdfPage], style: Style) -> list[PdfPage]:
     """Leaves out the lines at a page's edges that recur, number it, or are tagged as no content."""
     pages = [replace(page, lines=_without_line_numbers(page.lines)) for page in pages]
     outer = [line for page in pages for line in _outer_lines(page, style)]
-    fellows = _count_fellows(outer, pages)
+    repeats = _count_repeats(outer, pages)
     least = 2 if len(pages) < 6 else 3
     # A head's words change with the chapter, but its height on the page does not.
     rows = defaultdict(list)
@@ -35,14 +35,14 @@ def without_running_heads(pages: list[PdfPage], style: Style) -> list[PdfPage]:
     heads = {
         row
         for row, lines in rows.items()
-        if sum(fellows[id(line)] >= least for line in lines) >= len(lines) / 2
+        if sum(repeats[id(line)] >= least for line in lines) >= len(lines) / 2
     }
     running = {
         id(line)
         for line in outer
         if _row(line) in heads
         or (line.artifact and not all(each.artifact for each in pages[line.page].lines))
-        or fellows[id(line)] >= _SURELY_RUNNING
+        or repeats[id(line)] >= _SURELY_RUNNING
         or _is_page_number(line, pages[line.page])
     }
     return [
@@ -73,25 +73,25 @@ def _outer_lines(page: PdfPage, style: Style) -> Iterator[Line]:
         yield from (line for line in inwards[:apart] if not line.marked)
 
 
-def _count_fellows(outer: list[Line], pages: list[PdfPage]) -> Counter[int]:
-    """By a line's id, the number of pages that have its like at about the same height."""
+def _count_repeats(outer: list[Line], pages: list[PdfPage]) -> Counter[int]:
+    """By a line's id, the number of pages that have a similar line at about the same height."""
     alike = defaultdict(list)
     for line in outer:
         at_top = line.baseline < pages[line.page].height / 2
         for key in _keys(line, at_top):
             alike[at_top, line.angle, key].append(line)
-    fellows: Counter[int] = Counter()
+    repeats: Counter[int] = Counter()
     for lines in alike.values():
         usual = statistics.median_low(line.baseline for line in lines)
         level = [line for line in lines if abs(line.baseline - usual) < line.size]
         count = len({line.page for line in level})
         for line in level:
-            fellows[id(line)] = max(fellows[id(line)], count)
-    return fellows
+            repeats[id(line)] = max(repeats[id(line)], count)
+    return repeats
 
 
 def _keys(line: Line, at_top: bool) -> Iterator[Hashable]:
-    """What a running head shares with its fellows: its words, or a number that follows the page."""
+    """What a running head keeps from page to page: its words, or a number less the page's."""
     yield line.text
     words = _NUMBER.sub("", line.text)
     for number in _NUMBER.finditer(line.text):
@@ -120,7 +120,7 @@ def _row(line: Line) -> tuple[int, int]:
 
 
 def _is_page_number(line: Line, page: PdfPage) -> bool:
-    """A number that opens the body is a chapter's."""
+    """Whether it is a lone number in the margin. One at the top of the body is a chapter's."""
     if not _PAGE_NUMBER.fullmatch(line.text):
         return False
     lowest = max(each.baseline for each in page.lines if each.angle == line.angle)

@@ -1,4 +1,4 @@
-"""How most of a PDF is set."""
+"""The usual font size, line width and line spacing of a PDF."""
 
 import itertools
 from collections import defaultdict
@@ -35,9 +35,7 @@ class Style:
         steps = defaultdict(list)
         for a, b in wrapped:
             steps[round(a.size)].append(b.baseline - a.baseline)
-        leadings = {
-            size: float(np.quantile(each, 0.4, method="lower")) for size, each in steps.items()
-        }
+        leadings = {font: float(np.quantile(steps[font], 0.4, method="lower")) for font in steps}
         long = [(a, b) for a, b in wrapped if not ends_sentence(b)]
         justified = sum(is_flush(a, b) for a, b in long) > max(2, 0.6 * len(long))
         return cls(size, width, justified, leadings)

@@ -66,7 +66,8 @@ class Vocabulary:
         if not (head + tail).isalpha() or (tail[0].isupper() != head[-1].isupper()):
             return True
         words = sum(len(half) > 2 and half.lower() in self._counts for half in (head, tail))
-        return head.lower() in _ALWAYS_HYPHENATED or words + chained >= self._halves_needed
+        evidence = words + 1 if chained else words
+        return head.lower() in _ALWAYS_HYPHENATED or evidence >= self._halves_needed
 
     def _is_known_compound(self, head: str, tail: str) -> bool | None:
         """Which way the document more often spells the word within a line, if it ever does."""
