@@ -19,7 +19,7 @@ from jaxmem.cli import console, flags
 from jaxmem.commands import COMMANDS, command_named
 from jaxmem.core import hosts
 from jaxmem.core.errors import JaxmemError
-from jaxmem.core.fields import item_type, option
+from jaxmem.core.fields import option
 from jaxmem.core.names import escaped
 from jaxmem.core.storage import cache_folder, is_storage_error
 
@@ -92,7 +92,7 @@ def _dispatch(arguments: Sequence[str], hide_torch: bool) -> None:
 
     command = command_named(name)
     host_fields = dataclasses.fields(_Hosts) if command.uses_model else ()
-    fields = [each for each in (*command.flags, *host_fields) if item_type(each)]
+    fields = [*command.flags, *host_fields]
     if {"-h", "--help"} & set(rest):
         needed = [command.positional, *(f"--{flag}=..." for flag in command.required), "[flags]"]
         usage = f"usage: jaxmem {name} {' '.join(filter(None, needed))}"

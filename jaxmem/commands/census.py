@@ -1,7 +1,7 @@
 """`jaxmem census`."""
 
 import functools
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 
 from jaxmem.commands.command import Command, described_fields, showing, takes
 from jaxmem.core.columns import CANDIDATE, CONTROL
@@ -25,27 +25,20 @@ Documents = Data | Document | RunResult
 
 
 @dataclass
-class CensusCall(StudyCall, CensusOptions):
-    data: Documents | None = field(
-        default=None,
-        metadata=argument(
-            "A text, EPUB, PDF, DOCX or HTML file, a folder or glob of them, or a finished census. "
-            "In Python, also a Document, or a list of Paths and Documents."
-        ),
+class CensusCall(CensusOptions, StudyCall):
+    data: Documents | None = argument(
+        "A text, EPUB, PDF, DOCX or HTML file, a folder or glob of them, or a finished census. "
+        "In Python, also a Document, or a list of Paths and Documents."
     )
-    controls: Documents | None = field(
-        default=None,
-        metadata=argument(
-            "A matched document that the model never saw, or a pool of them, in the same forms. "
-            "Without any, nothing is claimed."
-        ),
+    controls: Documents | None = argument(
+        "A matched document that the model never saw, or a pool of them, in the same forms. "
+        "Without any, nothing is claimed."
     )
     _: KW_ONLY
-    pairs: Data | None = field(
-        default=None,
-        metadata=argument("In place of those two, a table with the columns data and controls."),
+    pairs: Data | None = argument(
+        "In place of those two, a table with the columns data and controls."
     )
-    exclude: Data | None = field(default=None, metadata=EXCLUDE)
+    exclude: Data | None = argument(EXCLUDE)
 
 
 @takes(CensusCall, checked=False)
@@ -65,7 +58,7 @@ def census(call: CensusCall) -> Census:
         call.pairs is not None and call.controls is not None
     ):
         raise JaxmemError("census needs either data, with or without controls, or pairs")
-    inputs, pairs = pair_up(call.data, call.controls, call.pairs, call.out, call.progress)
+    inputs, pairs, table = pair_up(call.data, call.controls, call.pairs, call.out)
     if call.training_corpus is not None and all(each.role == CANDIDATE for each in inputs):
         raise JaxmemError("training_corpus is searched for controls, and there are none")
     call = settled(call, inputs)
@@ -81,7 +74,8 @@ def census(call: CensusCall) -> Census:
         return result.with_texts(lambda group: original_document(group.scores, given[group]).text)
 
     with running(call.out) as run:
-        study = Study(call, inputs, functools.partial(NewDocument, options=call), exclusions)
+        read = functools.partial(NewDocument, options=call)
+        study = Study(call, inputs, read, exclusions, pairs=table)
         if call.rules == GUARDED:
             check_documents_differ(study.members, pairs)
         census_support(lengths(study, pairs), call).announce(call.progress)

@@ -2,12 +2,14 @@
 
 import abc
 import contextlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jax.sharding import Mesh
-
-from jaxmem.models.forward import Forward
 from jaxmem.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:  # commands name this class before they need JAX
+    from jax.sharding import Mesh
+
+    from jaxmem.models.forward import Forward
 
 
 class Model(abc.ABC):
@@ -27,7 +29,7 @@ class Model(abc.ABC):
     """
 
     name: str
-    mesh: Mesh
+    mesh: "Mesh"
     vocabulary: int
     context: int
     end_tokens: tuple[int, ...]
@@ -37,7 +39,7 @@ class Model(abc.ABC):
     def tokenizer(self) -> Tokenizer: ...
 
     @abc.abstractmethod
-    def forward(self, precision: str) -> Forward: ...
+    def forward(self, precision: str) -> "Forward": ...
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:
