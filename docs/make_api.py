@@ -24,8 +24,7 @@ The names on this page are jaxmem's public interface. The launcher's flags have 
 keywords: `decoding="top_p=0.9"` is `--decoding=top_p=0.9`. `help(jaxmem.score)` and
 `jaxmem score --help` list all that one function takes.
 
-The examples assume `import math, jaxmem, numpy as np` and `from jaxmem.stats import *`, and small
-files with the names that they use."""
+The examples assume `import jaxmem`, `import numpy as np`, and that the files they name exist."""
 
 # The members that are meant for users. The others serve the reports, and may change.
 MEMBERS = {
