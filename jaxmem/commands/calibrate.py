@@ -45,8 +45,9 @@ def calibrate(call: CalibrateCall) -> Calibration:
 
     Example:
         >>> model, files = "EleutherAI/pythia-70m", ["candidates.jsonl", "controls.jsonl"]
-        >>> jaxmem.calibrate(model, *files, prefix=16, suffix=8, alpha=0.05).rate()
-        X
+        >>> result = jaxmem.calibrate(model, *files, prefix=16, suffix=8, alpha=0.05)
+        >>> round(result.rate(), 1)
+        0.3
     """
     given: Sequence[Any] = call.data, call.suffixes, call.controls, call.control_suffixes
     if exclusions := read_exclusions(call.exclude):  # an id that is not scored is looked up again

@@ -51,7 +51,7 @@ def census(call: CensusCall) -> Census:
         >>> model, windows = "EleutherAI/pythia-70m", {"prefix": 16, "suffix": 16, "stride": 100}
         >>> result = jaxmem.census(model, "book.txt", "control.txt", **windows)
         >>> result.verdict(), round(result.p_value(), 3)
-        X
+        ('inconclusive', 0.217)
     """
     named = call.given & {"data", "controls", "pairs"}
     if named not in ({"data"}, {"data", "controls"}, {"pairs"}):
