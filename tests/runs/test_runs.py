@@ -87,7 +87,7 @@ def test_a_run_is_never_overwritten(run, model, tmp_path):
 def test_a_saved_run_opens_without_jax(run):
     script = (
         "import sys, jaxmem; scores = jaxmem.open_run(sys.argv[1]); print(scores); scores.plot();"
-        "assert not {'jax', 'transformers'} & set(sys.modules)"
+        "assert not {'jax', 'tokenizers', 'transformers'} & set(sys.modules)"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, run], text=True)
     assert "top_p=0.9, 12-token suffix: 3 scored, 2 distinct, 2 too short" in printed
