@@ -195,6 +195,7 @@ def write_the_files_that_examples_name():
         **dict.fromkeys(["later_book.txt", "later.txt", "later_books/one.txt"], texts[4]),
         "licences/Apache-2.0": tiny.LICENCE[:3000],
         "licences/GPL-2": tiny.LICENCE[3000:6000],
+        "alpaca.json": json.dumps([{"instruction": texts[0][:60], "output": texts[1][:60]}]),
         "library.csv": "data,controls\nbook.txt,later.txt\n",
         "quotes.csv": "id,reason\n0,a quotation\n",
     }
@@ -242,7 +243,8 @@ def test_the_commands_run_on_a_tiny_model(page, folder, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "configs", "configs")
     shutil.copytree(ROOT / "jaxmem/data", "jaxmem/data")
     Path("M/chat_template.jinja").write_text("{% for m in messages %}{{ m.content }}{% endfor %}")
-    np.save("enron.npy", np.arange(200).reshape(2, 100))
+    for name, length in {"enron": 100, "prefixes": 50, "suffixes": 50}.items():
+        np.save(f"{name}.npy", np.arange(2 * length).reshape(2, length))
     variables = {}
     for kind, step in steps_in(page):
         code = re.sub(r'(?:EleutherAI|HuggingFaceTB)/[^\s"]+', "M", step)
