@@ -20,18 +20,22 @@ class Planting(Shown):
 
     @property
     def model(self) -> Path:
+        """The fine-tuned model's folder, for `jaxmem.load`."""
         return self.folder / MODEL_FOLDER
 
     @property
     def members(self) -> Path:
+        """The file of the texts that it was trained on."""
         return self.folder / FILES[MEMBERS]
 
     @property
     def controls(self) -> Path:
+        """The file of unseen texts to test them against."""
         return self.folder / FILES[CONTROLS]
 
     @property
     def held_out(self) -> Path:
+        """The file of other unseen texts, with which to check the test's level."""
         return self.folder / FILES[HELD_OUT]
 
     @property
