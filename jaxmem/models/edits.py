@@ -71,8 +71,7 @@ class Edits:
         }
         settings: Any = jax.tree.structure(decoder)
         if settings != self._settings:
-            written = str(settings).replace("Partition(", "Split(")  # as stored runs hashed it
-            digests["modules"] = hashlib.sha256(written.encode()).hexdigest()
+            digests["modules"] = hashlib.sha256(str(settings).encode()).hexdigest()
         return digests
 
     def _digest(self, name: str, weight: Any) -> str:
