@@ -129,7 +129,7 @@ def test_the_added_metric_matches_transformers(extended, folder, twin, tmp_path)
         "print(*scores.metric('weakest'))",
     ]
     from_the_api = float(extended("-c", "\n".join(script)).splitlines()[-1])
-    from_the_launcher = pq.read_table(out / "scores.parquet")["weakest"].to_numpy()
+    from_the_launcher = pq.read_table(out / "scores.parquet")["metric_weakest"].to_numpy()
 
     tokens = hf.AutoTokenizer.from_pretrained(folder)(text)["input_ids"][:16]
     expected = oracle.token_log_probs(twin, tokens, 8, "temperature=1").min()

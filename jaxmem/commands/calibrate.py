@@ -15,8 +15,8 @@ from jaxmem.results.result import RunResult
 from jaxmem.runs.run import running
 from jaxmem.study.arguments import EXCLUDE, SUFFIXES, StudyCall, rereadable
 from jaxmem.study.matching import Matching, check_overlap
-from jaxmem.study.members import Input, NewRows, inputs_of
-from jaxmem.study.study import Study, settled
+from jaxmem.study.pending import Input, NewRows, inputs_of
+from jaxmem.study.study import Study, checked_call
 from jaxmem.text.lists import read_exclusions
 from jaxmem.text.source import Data, paired
 
@@ -53,14 +53,14 @@ def calibrate(call: CalibrateCall) -> Calibration:
     if exclusions := read_exclusions(call.exclude):  # an id that is not scored is looked up again
         given = list(map(rereadable, given))
     inputs = [*inputs_of(CANDIDATE, paired(*given[:2])), *inputs_of(CONTROL, paired(*given[2:]))]
-    call = settled(call, inputs)
+    call = checked_call(call, inputs)
     counts = call.training_corpus is not None and call.group_by == REPETITIONS
     read = functools.partial(NewRows, options=call, counts=counts)
     with running(call.out) as run:
         study = Study(call, inputs, read, exclusions, counts=counts)
         groups = study.unscored()
         matching = Matching(
-            groups, lambda: [each.sequences() for each in study.members], _common_run(*inputs)
+            groups, lambda: [each.sequences() for each in study.pending], _common_run(*inputs)
         )
         unscored = matching.calibration(groups, call.alpha)
         check_overlap(unscored)

@@ -13,10 +13,10 @@ from jaxmem.results.census import Census
 from jaxmem.results.result import RunResult
 from jaxmem.runs.run import running
 from jaxmem.study.arguments import EXCLUDE, StudyCall
-from jaxmem.study.members import Input, NewDocument
 from jaxmem.study.originals import original_document
 from jaxmem.study.pairing import check_documents_differ, lengths, pair_up
-from jaxmem.study.study import Study, settled
+from jaxmem.study.pending import Input, NewDocument
+from jaxmem.study.study import Study, checked_call
 from jaxmem.text.documents import Document, path_of
 from jaxmem.text.lists import read_exclusions
 from jaxmem.text.source import Data
@@ -53,13 +53,13 @@ def census(call: CensusCall) -> Census:
         >>> result.verdict(), round(result.p_value(), 3)
         ('inconclusive', 0.217)
     """
-    named = call.given & {"data", "controls", "pairs"}
+    named = set(filter(call.has, ("data", "controls", "pairs")))
     if named not in ({"data"}, {"data", "controls"}, {"pairs"}):
         raise JaxmemError("census needs either data, with or without controls, or pairs")
     inputs, pairs, table = pair_up(call.data, call.controls, call.pairs, call.out)
     if call.training_corpus is not None and all(each.role == CANDIDATE for each in inputs):
         raise JaxmemError("training_corpus is searched for controls, and there are none")
-    call = settled(call, inputs)
+    call = checked_call(call, inputs)
     if call.triage:
         _check_triage(call)
     inputs = [_ready(each, number, call) for number, each in enumerate(inputs, 1)]
@@ -75,7 +75,7 @@ def census(call: CensusCall) -> Census:
         read = functools.partial(NewDocument, options=call)
         study = Study(call, inputs, read, exclusions, pairs=table)
         if call.rules == GUARDED:
-            check_documents_differ(study.members, pairs)
+            check_documents_differ(study.pending, pairs)
         census_support(lengths(study, pairs), call).announce(call.progress)
         return run.complete(
             study.request(Census.command, pairs),

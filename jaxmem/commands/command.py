@@ -63,13 +63,13 @@ def takes(
         public.__signature__ = signature  # type: ignore[attr-defined]
         public.__annotations__ = {each.name: each.annotation for each in shown}
         public.__annotations__["return"] = signature.return_annotation
-        document(public, fields)
+        add_help(public, fields)
         return public
 
     return decorate
 
 
-def document(function: Callable[..., Any], fields: Iterable[Field]) -> None:
+def add_help(function: Callable[..., Any], fields: Iterable[Field]) -> None:
     """Adds each field's help to the arguments in a docstring, which stand before its example."""
     about, heading, example = (inspect.getdoc(function) or "").partition("\n\nExample:")
     lines = [about if "Args:" in about else f"{about}\n\nArgs:"]

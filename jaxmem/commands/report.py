@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from jaxmem.commands.command import Command, document, show, unused_folder
+from jaxmem.commands.command import Command, add_help, show, unused_folder
 from jaxmem.core.columns import CONTROL
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import Changes, argument
@@ -57,8 +57,8 @@ def reanalyse(
 ) -> RunResult | Comparison:
     """Analyses finished runs again, without the weights. Several give a `Comparison`.
 
-    An option that is left out keeps the run's value. The original files are read for `show_text`,
-    for a new `group_by`, and for what guarded rules need and a run lacks.
+    An option that is None keeps the run's value. The original files are read for `show_text`, for
+    a new `group_by`, and for what guarded rules need and a run lacks.
 
     Args:
         runs: Results, or their folders.
@@ -74,7 +74,7 @@ def reanalyse(
         >>> again.options.budget
         100.0
     """
-    keywords = dict(locals())
+    keywords = locals() | {"show_text": bool(show_text)}
     given = {name: keywords[name] for name in _ANALYSIS if keywords[name] is not None}
     if not runs:
         raise JaxmemError("name at least one run")
@@ -99,7 +99,7 @@ def reanalyse(
         return result
 
 
-document(reanalyse, _ANALYSIS.values())
+add_help(reanalyse, _ANALYSIS.values())
 
 
 def _report(*runs: str, out: str = "", **given: Any) -> None:

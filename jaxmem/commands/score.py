@@ -10,8 +10,8 @@ from jaxmem.core.options import ScoreOptions
 from jaxmem.results.scores import Scores
 from jaxmem.runs.run import running
 from jaxmem.study.arguments import ANY_ROWS, SUFFIXES, StudyCall
-from jaxmem.study.members import Input, NewRows
-from jaxmem.study.study import Study, settled
+from jaxmem.study.pending import Input, NewRows
+from jaxmem.study.study import Study, checked_call
 from jaxmem.text.lists import Exclusions
 from jaxmem.text.source import Data, paired
 
@@ -38,7 +38,7 @@ def score(call: ScoreCall) -> Scores:
         100.00% (2.50% to 100.00%; 1 of 1)
     """
     inputs = [Input("data", paired(call.data, call.suffixes))]
-    call = settled(call, inputs)
+    call = checked_call(call, inputs)
     if counts := call.training_corpus is not None:
         call = replace(call, group_by=call.group_by or REPETITIONS)
     read = functools.partial(NewRows, options=call, counts=counts)

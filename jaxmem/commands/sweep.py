@@ -120,7 +120,8 @@ def _run_cell(cell: Cell, models: dict[int | None, "Pretrained"], progress: bool
         run = _FUNCTIONS[task.command](
             models[shards], **task.inputs, out=cell.folder, progress=progress, **task.keywords
         )
-        return Outcome.of(cell, run.summary(), parameters(models[shards].architecture))
+        headlines, provenance = run.summary()
+        return Outcome(cell, headlines, parameters(models[shards].architecture), provenance)
     except Exception as error:
         if hosts.count() > 1 and not _is_refusal(error):
             raise  # the others may be in the middle of a step, and cannot be told to leave it

@@ -11,5 +11,6 @@ REPETITIONS = "repetitions"  # of the suffix in the training corpus
 CONTAMINATED = "contaminated"  # where in that corpus a near-duplicate is
 SHARED = "shared"  # numbers the sequences that both groups have
 LOG_ODDS = "log_odds"  # of being a candidate, by the blind baseline
+METRIC_PREFIX = "metric_"  # with its name, the column of a metric other than q
 
 CANDIDATE, CONTROL = "candidate", "control"  # the values of the column `group`

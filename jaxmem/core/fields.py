@@ -90,7 +90,8 @@ def listed(value: Any) -> list[Any]:
     """A lone value stands for a list of one, and None for an empty one."""
     if value is None:
         return []
-    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    is_many = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
+    return list(value) if is_many else [value]
 
 
 @dataclass(kw_only=True)
@@ -114,13 +115,11 @@ class Options:
         """From a user's keywords. Each is checked alone, but not yet against the others."""
         names = [field.name for field in dataclasses.fields(cls) if field.init]
         for name in sorted(keywords.keys() - names):
-            if any(name in group.fields() for group in _subclasses(Options)):
-                raise JaxmemError(f"{cls.subject} takes no {name}")
-            similar = difflib.get_close_matches(name, names, n=1) or cls.fields()
-            raise JaxmemError(f"there is no option {name}; try {', '.join(similar)}")
+            if similar := difflib.get_close_matches(name, names, n=1, cutoff=0.75):
+                raise JaxmemError(f"there is no option {name}; try {similar[0]}")
+            raise JaxmemError(f"{cls.subject} takes no {name}")
         options = cls(**keywords)
-        given = frozenset(name for name, value in keywords.items() if value is not None)
-        options.given = given
+        options.given = frozenset(keywords)
         return options
 
     @classmethod
@@ -143,9 +142,13 @@ class Options:
         """Refuses options that conflict, and any that was given and can have no effect."""
         self.check()
         for name, field in self.fields().items():
-            if name in self.given and (lacking := self.lacks(field)):
+            if self.has(name) and (lacking := self.lacks(field)):
                 raise JaxmemError(f"{name} needs {lacking}")
         return self
+
+    def has(self, name: str) -> bool:
+        """Whether the user gave it a value."""
+        return name in self.given and getattr(self, name) is not None
 
     def check(self) -> None:
         """Each group adds its own conflicts."""
@@ -169,10 +172,6 @@ class Options:
             elif value is not None or field.default is not None:
                 value = _checked(field, value)
             setattr(self, name, value)
-
-
-def _subclasses(group: type[Options]) -> list[type[Options]]:
-    return [group, *(each for child in group.__subclasses__() for each in _subclasses(child))]
 
 
 def _checked(field: Field, value: Any) -> Any:

@@ -204,7 +204,7 @@ class RunOptions(NearOptions):
         0.95, "The chance p with which it must then appear.", PROBABILITY, changes=ANALYSIS
     )
     metric: Several[str] = option(
-        (), "Another score of each suffix. It gets a column of its own name.", changes=EXTRAS
+        (), "Another score of each suffix. It gets the column metric_NAME.", changes=EXTRAS
     )
     per_token: bool = option(
         False, "Keep every token's score. Turns early exit off.", changes=EXTRAS
@@ -301,7 +301,7 @@ class CensusOptions(WindowOptions, VerdictOptions, RunOptions):
 
     def check(self) -> None:
         super().check()
-        if self.rules == PUBLISHED and "alpha" in self.given:
+        if self.rules == PUBLISHED and self.has("alpha"):
             raise JaxmemError("alpha needs rules=guarded: a published census has no error rate")
 
 
@@ -312,6 +312,16 @@ class Settings(WindowOptions, VerdictOptions, ScoreOptions):
     @classmethod
     def recorded(cls, settings: Mapping[str, Any]) -> Self:
         return super().recorded({"rules": PUBLISHED, **settings})  # early runs name none
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._is_sealed = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A result would otherwise disagree with its own provenance."""
+        if name != "given" and hasattr(self, "_is_sealed"):
+            raise AttributeError(f"a run's {name} cannot be set; use jaxmem.reanalyse")
+        super().__setattr__(name, value)
 
 
 def _check_template(template: str, *, several_prefixes: bool) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxmem.core.decoding import Decoding
+from jaxmem.core.errors import JaxmemError
 
 
 class Metric(NamedTuple):
@@ -18,26 +19,30 @@ class Metric(NamedTuple):
 
 
 class MetricSet:
-    """Lays out side by side the decodings that some metrics need."""
+    """Metrics that share one pass. Each has a column for each of the decodings that it needs."""
 
     def __init__(self, metrics: Mapping[str, Metric], own: tuple[Decoding, ...]):
         """`own` are the run's decodings."""
         self._metrics = metrics
         self.early_exit = all(each.early_exit for each in metrics.values())
-        self.decodings: tuple[Decoding, ...] = ()
+        needed: list[Decoding] = []
         self.columns: dict[str, slice] = {}
         for name, metric in metrics.items():
-            start = len(self.decodings)
-            self.decodings += (Decoding.parse(metric.decoding),) if metric.decoding else own
-            self.columns[name] = slice(start, len(self.decodings))
+            start = len(needed)
+            needed += [Decoding.parse(metric.decoding)] if metric.decoding else own
+            self.columns[name] = slice(start, len(needed))
+        self.decodings = tuple(dict.fromkeys(needed))  # the model computes each once
+        self.sources = [self.decodings.index(each) for each in needed]  # of each column
 
     def score(
-        self, log_probs: Float[np.ndarray, "tokens decodings"], lengths: np.ndarray
-    ) -> Float[np.ndarray, "lengths decodings"]:
+        self, log_probs: Float[np.ndarray, "tokens columns"], lengths: np.ndarray
+    ) -> Float[np.ndarray, "lengths columns"]:
         """Each metric at each suffix length. A length of 0 is not scored."""
-        scores = np.zeros((len(lengths), len(self.decodings)))
+        scores = np.zeros((len(lengths), len(self.sources)))
         for name, columns in self.columns.items():
             for place in np.flatnonzero(lengths):
-                suffix = log_probs[: lengths[place], columns]
-                scores[place, columns] = self._metrics[name].score(suffix)
+                suffix = log_probs[: lengths[place], columns].copy()  # a metric may sort it
+                if np.shape(values := self._metrics[name].score(suffix)) != suffix.shape[1:]:
+                    raise JaxmemError(f"the metric {name} must give a number for each decoding")
+                scores[place, columns] = values
         return scores

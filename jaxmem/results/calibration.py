@@ -1,6 +1,7 @@
 """The result of `jaxmem.calibrate`."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from jaxmem.core.columns import CONTAINS_TARGET
 from jaxmem.core.errors import JaxmemError
+from jaxmem.results.differences import Pairable, pairable_stratum
 from jaxmem.results.groups import TOP_CONTROLS, Findings, Group, stack
 from jaxmem.results.rates import gives_away, prompt_figures
 from jaxmem.results.result import RunResult
@@ -26,6 +28,7 @@ class Calibration(RunResult):
     """Candidates tested against controls. Methods choose a measure as those of `Scores` do."""
 
     command, kind = "calibrate", "calibration"
+    quantity = "calibrated rate"
     candidates: Group
     controls: Group
     alpha: float
@@ -183,6 +186,9 @@ class Calibration(RunResult):
             raise JaxmemError("this run has no calibrated rates by group")
         return self._report("plots").calibrated_by_group(self)
 
+    def compared(self) -> Iterator[tuple[Headline, Pairable]]:
+        return ((each.headline(), pairable_stratum(each)) for each in self.strata)
+
     def summary(self) -> Summary:
         scores, headlines = self.candidates.scores, list[Headline]()
         is_unmatched = bool(self.blind_baseline.get("distinguishable"))
@@ -192,7 +198,7 @@ class Calibration(RunResult):
                 "gives_away": gives_away(scores, stratum.measure),
             }
             headlines += [replace(stratum.headline(g), **doubts) for g in (None, *stratum.by_group)]
-        return Summary("calibrated rate", headlines, scores.provenance)
+        return Summary(headlines, scores.provenance)
 
     @classmethod
     def restore(cls, table: pa.Table, summary: dict[str, Any]) -> Self:

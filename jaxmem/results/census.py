@@ -1,7 +1,7 @@
 """The result of `jaxmem.census`."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, Self, Unpack
@@ -13,6 +13,7 @@ from jaxmem.core.columns import CONTAMINATED
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.names import public_names
 from jaxmem.core.options import GUARDED, PUBLISHED
+from jaxmem.results.differences import Pairable, pairable_document
 from jaxmem.results.document import (
     DocumentResult,
     Significance,
@@ -57,6 +58,7 @@ class Census(RunResult):
     """Documents beside their controls. Methods take `document=`, and a measure as `Scores` do."""
 
     command = kind = "census"
+    quantity = "coverage"
     groups: tuple[Group, ...]
     pairs: tuple[Pairing, ...]
     texts: Mapping[str, str] = field(default_factory=dict)  # by name, if they may be shown
@@ -260,12 +262,17 @@ class Census(RunResult):
         """The heat map along a document."""
         return self._report("plots").heat_map([self.document(**which)])
 
+    def compared(self) -> Iterator[tuple[Headline, Pairable]]:
+        return ((self._titled(each), pairable_document(each)) for each in self.documents)
+
     def summary(self) -> Summary:
-        headlines: list[Headline] = [
-            replace(each.headline, document=self.titles[each.book.group.name])
-            for each in self.documents
-        ]
-        return Summary("coverage", headlines, self.groups[0].scores.provenance, len(self.pairs))
+        several = len(self.pairs) > 1
+        headlines = [self._titled(each) if several else each.headline for each in self.documents]
+        return Summary(headlines, self.groups[0].scores.provenance)
+
+    def _titled(self, result: DocumentResult) -> Headline:
+        title = self.titles[result.book.group.name]
+        return replace(result.headline, label=f"{title}: {result.headline.label}")
 
     @classmethod
     def restore(cls, table: pa.Table, summary: dict[str, Any]) -> Self:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.names import public_names
+from jaxmem.results.differences import Pairable
 from jaxmem.results.result import Result, RunResult
 from jaxmem.results.scores import Scores
-from jaxmem.results.summary import Basis, Summary
 from jaxmem.stats.rates import Estimate
 
 
@@ -52,34 +52,29 @@ class Comparison(Result):
 
     @property
     def quantity(self) -> str:
-        return next(iter(self._summaries.values())).quantity
+        return next(iter(self.runs.values())).quantity
 
     @property
     def scores(self) -> dict[str, Scores]:
         return {name: run.groups[0].scores for name, run in self.runs.items()}
 
     @functools.cached_property
-    def _summaries(self) -> dict[str, Summary]:
-        return {name: run.summary() for name, run in self.runs.items()}
-
-    @functools.cached_property
     def entries(self) -> list[ComparedFigure]:
         """A figure for each run and measure, with its difference from the first run's."""
-        firsts: dict[tuple[Any, ...], Basis] = {}
+        firsts: dict[tuple[Any, ...], Pairable] = {}
         entries = []
-        for number, (name, summary) in enumerate(self._summaries.items()):
-            for each in summary.headlines:
-                if (basis := each.basis_for_pairing) is None or each.value is None:
+        for number, (name, run) in enumerate(self.runs.items()):
+            for each, own in run.compared():
+                if each.value is None:
                     continue
                 difference = level = None
                 # What triage lost would pass for a change in the model.
                 if number == 0 and not each.triaged:
-                    firsts[basis.key] = basis
-                elif basis.key in firsts and not each.triaged:
-                    difference, level = basis.difference(firsts[basis.key].rows, basis.rows)
-                label = f"{each.document}: {each.label}" if each.document else each.label
+                    firsts[own.key] = own
+                elif own.key in firsts and not each.triaged:
+                    difference, level = own.difference(firsts[own.key].rows, own.rows)
                 figures = each.value, difference, each.triaged, each.verdict, level
-                entries.append(ComparedFigure(name, label, *figures))
+                entries.append(ComparedFigure(name, each.label, *figures))
         return entries
 
     def stored(self) -> tuple[None, dict[str, Any]]:

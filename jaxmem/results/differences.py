@@ -1,6 +1,7 @@
 """How two runs' figures are paired, and the difference between them."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from jaxmem.core.columns import CANDIDATE
 from jaxmem.core.decoding import Decoding
 from jaxmem.core.options import PUBLISHED
 from jaxmem.results.groups import Group, Selection
-from jaxmem.results.summary import Basis, Measure
+from jaxmem.results.summary import Measure
 from jaxmem.runs.procedure import procedure
 from jaxmem.stats.extraction import is_extractable
 from jaxmem.stats.paired import calibrated_difference, coverage_difference, paired_difference
@@ -22,20 +23,28 @@ if TYPE_CHECKING:
 Difference = tuple[Estimate | None, float | None]  # with the common log τ, for censuses
 
 
-def rate_basis(scores: "Scores", measure: Measure) -> Basis:
+class Pairable(NamedTuple):
+    """What a figure rests on, so that it can be paired with another run's."""
+
+    key: tuple[Any, ...]  # equal for the same sequences, scored by the same procedure
+    rows: Any
+    difference: Callable[[Any, Any], Difference]
+
+
+def pairable_rate(scores: "Scores", measure: Measure) -> Pairable:
     rows = Group(CANDIDATE, scores.revised(rules=PUBLISHED)).select(measure)  # the raw scores
-    return Basis(_key(scores, measure), rows, _rate_difference)
+    return Pairable(_key(scores, measure), rows, _rate_difference)
 
 
-def stratum_basis(stratum: "Stratum") -> Basis:
+def pairable_stratum(stratum: "Stratum") -> Pairable:
     key = (*_key(stratum.groups[0].scores, stratum.measure), stratum.lengths)
-    return Basis(key, stratum, _calibrated_difference)
+    return Pairable(key, stratum, _calibrated_difference)
 
 
-def document_basis(document: "DocumentResult") -> Basis:
+def pairable_document(document: "DocumentResult") -> Pairable:
     group = document.book.group
     key = (*_key(group.scores, document.book.measure), group.exclusions)
-    return Basis(key, document, _coverage_difference)
+    return Pairable(key, document, _coverage_difference)
 
 
 def _coverage_difference(first: "DocumentResult", second: "DocumentResult") -> Difference:

@@ -12,7 +12,6 @@ import pyarrow as pa
 
 from jaxmem.core.columns import REPETITIVE
 from jaxmem.core.errors import JaxmemError
-from jaxmem.results.differences import document_basis
 from jaxmem.results.pool import Pool
 from jaxmem.results.summary import CensusHeadline
 from jaxmem.results.survey import Survey
@@ -195,7 +194,6 @@ class DocumentResult:
             return known
         return replace(
             known,
-            basis_for_pairing=document_basis(self),
             coverage=self.coverage(),
             extractable=self.coverage(budget=self.budget) if self.is_finding else 0.0,
             log10_threshold=round(self.threshold.log / LOG_10, 9),

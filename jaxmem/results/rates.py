@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxmem.core.columns import COMPRESSION, CONTAINS_TARGET, REPETITIVE
-from jaxmem.results.differences import rate_basis
 from jaxmem.results.summary import LOG10_N, Measure, RateHeadline
 from jaxmem.stats import extraction
 from jaxmem.stats.rates import Rate
@@ -98,7 +97,6 @@ def rate_headline(
         label=str(measure),
         part=part,
         gives_away=gives_away(scores, measure),
-        basis_for_pairing=None if part else rate_basis(scores, measure),
         rate=rate,
         greedy=scores.greedy_rate(**which),
         maximum=scores.max_rate(**which),

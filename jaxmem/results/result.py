@@ -3,18 +3,17 @@
 import abc
 import importlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import pyarrow as pa
 
-from jaxmem.results.summary import Summary
+from jaxmem.results.differences import Pairable
+from jaxmem.results.groups import Group
+from jaxmem.results.summary import Headline, Summary
 from jaxmem.runs.folder import read_run, reserve, write_run
 from jaxmem.runs.outputs import publishing
-
-if TYPE_CHECKING:
-    from jaxmem.results.groups import Group
 
 
 class Shown:
@@ -31,10 +30,6 @@ class Shown:
     def __repr__(self) -> str:
         return self._report("text").text(self)
 
-    def page(self) -> Any:
-        """The contents of `report.html`."""
-        return self._report("page").page(self)
-
 
 class Result(Shown, abc.ABC):
     command: ClassVar[str]
@@ -42,6 +37,10 @@ class Result(Shown, abc.ABC):
     @abc.abstractmethod
     def stored(self) -> tuple[pa.Table | None, dict[str, Any]]:
         """The contents of `scores.parquet` and `summary.json`."""
+
+    def page(self) -> Any:
+        """The contents of `report.html`."""
+        return self._report("page").page(self)
 
     def save(self, out: str | os.PathLike) -> None:
         """Writes a run folder, which `jaxmem.open_run` reads. Never replaces a file."""
@@ -58,10 +57,12 @@ class Result(Shown, abc.ABC):
 class RunResult(Result):
     """The result of a command that scores: groups of rows, their provenance, and a summary."""
 
+    quantity: ClassVar[str]  # what its main figure is called
+
     if TYPE_CHECKING:  # each kind has it as a field or as a property
 
         @property
-        def groups(self) -> Sequence["Group"]: ...
+        def groups(self) -> Sequence[Group]: ...
 
     @property
     def rules(self) -> str | None:
@@ -71,6 +72,10 @@ class RunResult(Result):
     @abc.abstractmethod
     def summary(self) -> Summary:
         """Its headline figures under each measure."""
+
+    @abc.abstractmethod
+    def compared(self) -> Iterator[tuple[Headline, Pairable]]:
+        """Each measure's headline, with what pairs it with another run's."""
 
     @classmethod
     @abc.abstractmethod

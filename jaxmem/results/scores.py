@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
@@ -10,13 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxmem.core.columns import CANDIDATE, REPETITIVE, TEXT_COLUMNS
+from jaxmem.core.columns import CANDIDATE, METRIC_PREFIX, REPETITIVE, TEXT_COLUMNS
 from jaxmem.core.decoding import GREEDY, Decoding
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.names import public_name
 from jaxmem.core.options import Settings
 from jaxmem.core.provenance import DataRecord, Provenance
 from jaxmem.metrics import EXTRACTION
+from jaxmem.results.differences import Pairable, pairable_rate
 from jaxmem.results.groups import Group
 from jaxmem.results.labels import Grouping, grouping
 from jaxmem.results.rates import rate_figures, rate_headline, rates_of_parts
@@ -52,6 +53,7 @@ class Scores(RunResult):
     """
 
     command = kind = "score"
+    quantity = "extraction rate"
     table: pa.Table
     provenance: Provenance
 
@@ -222,7 +224,7 @@ class Scores(RunResult):
             return self.log_probs(**which)
         if name not in self.options.metric:
             raise JaxmemError(f"this run has no {name!r}; score it with metric={name!r}")
-        return self.rows(**which)[name].to_numpy()
+        return self.rows(**which)[METRIC_PREFIX + name].to_numpy()
 
     def log10_queries(self, p: float, **which: Unpack[ScoreChoice]) -> np.ndarray:
         """log10 of the queries that each sequence needs to appear with probability p."""
@@ -246,8 +248,9 @@ class Scores(RunResult):
 
     def log_resolution(self, **which: Unpack[ScoreChoice]) -> float:
         """log of the least probability that the run can be trusted to have seen."""
-        measure = self.measure(which.get("decoding"), which.get("suffix"), which.get("epsilon"))
-        options = self.options
+        within = ScoreChoice.__optional_keys__ - MeasureChoice.__optional_keys__
+        choice: Any = {name: value for name, value in which.items() if name not in within}
+        measure, options = self.measure(**choice), self.options
         if not measure.epsilon or measure.greedy:
             return -math.inf
         unseen = Rate(0, options.samples).high if options.estimator == "sample" else 0
@@ -273,14 +276,18 @@ class Scores(RunResult):
         """The rates of each measure, as `summary.json` lists them."""
         return {measure: rate_figures(self, measure) for measure in self.measures}
 
+    def compared(self) -> Iterator[tuple[Headline, Pairable]]:
+        return ((rate_headline(self, each), pairable_rate(self, each)) for each in self.measures)
+
     def summary(self) -> Summary:
+        """Greedy's rate stands beside each other decoding's, so it has no headline of its own."""
         headlines: list[Headline] = []
-        for measure in self.measures:
+        for measure in self.headline_measures:
             headlines.append(rate_headline(self, measure))
-            for name, values in self.parts.items() if measure in self.headline_measures else ():
+            for name, values in self.parts.items():
                 parts = (rate_headline(self, measure, (name, value)) for value in values)
                 headlines += [each for each in parts if each.sequences]
-        return Summary("extraction rate", headlines, self.provenance)
+        return Summary(headlines, self.provenance)
 
     @property
     def parts(self) -> dict[str, Sequence[Any]]:

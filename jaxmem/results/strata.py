@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from jaxmem.core.columns import KIND, LOG_ODDS, REPETITIVE, SHARED
-from jaxmem.results.differences import stratum_basis
 from jaxmem.results.groups import Group, Selection
 from jaxmem.results.summary import CalibrationHeadline, Measure
 from jaxmem.stats.conformal import ConformalTest, controls_needed, is_significant, q_values
@@ -180,7 +179,6 @@ class Stratum:
             return known
         return replace(
             known,
-            basis_for_pairing=stratum_basis(self) if group is None else None,
             alpha=self.alpha,
             calibrated_rate=test.calibrated_rate,
             raw_rate=test.raw_rate,

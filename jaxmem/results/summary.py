@@ -1,6 +1,6 @@
 """A run's headline figures. Its report, a comparison and a sweep's table all read these."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, TypedDict
 
@@ -38,14 +38,6 @@ class MeasureChoice(TypedDict, total=False):
     epsilon: int | None
 
 
-class Basis(NamedTuple):
-    """What a figure rests on, so that it can be paired with another run's."""
-
-    key: tuple[Any, ...]  # equal for the same sequences, scored by the same procedure
-    rows: Any
-    difference: Callable[[Any, Any], tuple[Estimate | None, float | None]]  # with a common log τ
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Headline:
     """The figures under one measure. `shares` and `details` name a sweep's columns."""
@@ -56,14 +48,12 @@ class Headline:
     measure: Measure
     label: str
     part: tuple[str, Any] | None = None  # if it is for one "group" or "prefix" alone
-    document: str | None = None
     rules: str | None = None
     verdict: str | None = None
     alpha: float | None = None
     gives_away: bool = False  # whether some prompts contain their targets
     triaged: bool = False
     is_lower_bound: bool = False
-    basis_for_pairing: Basis | None = None
 
     def figures(self, names: Sequence[str]) -> dict[str, Any]:
         """Those of these that it has."""
@@ -159,7 +149,7 @@ class CensusHeadline(Headline):
 
 
 class Summary(NamedTuple):
-    quantity: str  # what the main figure is called
+    """It holds no scores, so a sweep can keep one for each of its cells."""
+
     headlines: list[Headline]
     provenance: Provenance
-    documents: int = 1

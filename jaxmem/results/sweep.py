@@ -11,7 +11,7 @@ from jaxmem.core.provenance import Provenance
 from jaxmem.core.run_files import SWEEP, TABLE
 from jaxmem.results.cells import Cell
 from jaxmem.results.result import Shown
-from jaxmem.results.summary import Headline, Summary
+from jaxmem.results.summary import Headline
 from jaxmem.runs.folder import locked
 from jaxmem.runs.outputs import publishing
 
@@ -26,16 +26,6 @@ class Outcome:
     parameters: int | None = None
     provenance: Provenance | None = None
     error: str | None = None
-
-    @classmethod
-    def of(cls, cell: Cell, summary: Summary, parameters: int) -> "Outcome":
-        """Keeps no scores. Greedy's rate stands beside each other decoding's, and needs no row."""
-        lines = [replace(each, basis_for_pairing=None) for each in summary.headlines]
-        if cell.task.command == "score":
-            lines = [each for each in lines if not each.measure.greedy] or lines
-        if summary.documents == 1:
-            lines = [replace(each, document=None) for each in lines]
-        return cls(cell, lines, parameters, summary.provenance)
 
     @property
     def fingerprint(self) -> str | None:
@@ -96,6 +86,9 @@ class Sweep(Shown):
         data = public_names(each.cell.task.data for each in self.outcomes)
         outcomes = list(map(Outcome.public, self.outcomes, models, data))
         return Sweep(self.out, outcomes, public_names(self.left_out))
+
+    def page(self) -> Any:
+        return self._report("page").page(self.public())
 
     def write(self) -> None:
         with locked(self.out, _PATIENCE), publishing(self.out, SWEEP) as scratch:

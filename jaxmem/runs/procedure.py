@@ -8,6 +8,7 @@ from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import Changes, listed
 from jaxmem.core.options import RunOptions, Settings, WindowOptions
 from jaxmem.core.provenance import Provenance
+from jaxmem.metrics import EXTRACTION
 
 
 def procedure(settings: Settings, *, near: bool) -> dict[str, Any]:
@@ -26,6 +27,8 @@ def check_same_settings(name: str, earlier: Provenance, options: RunOptions) -> 
     if was_census != isinstance(options, WindowOptions):
         raise JaxmemError(f"the run of {name} is {'a' if was_census else 'no'} census")
     then, now = Settings.recorded(earlier["settings"]), Settings.recorded(options.settings())
+    if missing := set(options.metric) - {EXTRACTION, *then.metric}:
+        raise JaxmemError(f"{name} was scored without the metric {min(missing)}")
     before, after = (procedure(each, near=bool(options.epsilon)) for each in (then, now))
     for setting in after:
         if before.get(setting) != after[setting]:

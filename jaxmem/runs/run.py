@@ -77,7 +77,7 @@ class StoredRun(Run):
     ) -> Product:
         check_hosts_agree(plan := request.plan())
         if self.is_finished():
-            return self._reopened(request, reopen)
+            return self._reopened(request, plan, reopen)
         claimed = hosts.on_first(lambda: self._claim(plan))
         self._check(claimed, plan)
         hosts.on_first(lambda: self.check_free(request.command))
@@ -92,7 +92,7 @@ class StoredRun(Run):
         except JaxmemError:
             if not self.is_finished():
                 raise
-        return self._reopened(request, reopen)
+        return self._reopened(request, plan, reopen)
 
     def is_finished(self) -> bool:
         return hosts.on_first((self.folder / SUMMARY).exists)
@@ -120,8 +120,8 @@ class StoredRun(Run):
             path.unlink(missing_ok=True)
         remove_if_empty(self.progress)
 
-    def _reopened(self, request: Request, reopen: Callable[[Path], Product]) -> Product:
-        summary, plan = hosts.on_first(lambda: read_summary(self.folder)), request.plan()
+    def _reopened(self, request: Request, plan: Plan, reopen: Callable[[Path], Product]) -> Product:
+        summary = hosts.on_first(lambda: read_summary(self.folder))
         self._check({COMMAND: summary["command"]}, plan)
         self._check(request.as_stored(summary).plan(), plan)
         result = hosts.on_first(lambda: reopen(self.folder))

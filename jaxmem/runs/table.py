@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from jaxmem.core.columns import COMPRESSION, CONTAINS_TARGET, REPETITIVE
+from jaxmem.core.columns import COMPRESSION, CONTAINS_TARGET, METRIC_PREFIX, REPETITIVE
 from jaxmem.core.decoding import GREEDY
 from jaxmem.core.options import RunOptions
 from jaxmem.stats.repetition import is_repetitive
@@ -78,7 +78,8 @@ class TableRows:
             if walked is not None:
                 columns["log_verbatim_by_prefix"] = _lists(verbatim)
         for name, values in found.metrics.items():
-            columns[name] = self._gather(np.broadcast_to(values, found.log_q.shape), prompts).max(1)
+            by_decoding = np.broadcast_to(values, found.log_q.shape)
+            columns[METRIC_PREFIX + name] = self._gather(by_decoding, prompts)[best]
         if self._sequences.own_prompts:
             contain = self._prompts.contain_target(decode)[self._sequence, self._length]
             columns[CONTAINS_TARGET] = contain & (prefix > 0)

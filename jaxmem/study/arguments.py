@@ -47,9 +47,9 @@ class StudyCall(RunOptions):
 
     def check(self) -> None:
         super().check()
-        for name in self.metric if "metric" in self.given else ():
+        for name in self.metric if self.has("metric") else ():
             metric_named(name)
-        for name in sorted(self.given & {"corpus_column", "corpus_format"}):
+        for name in filter(self.has, ("corpus_column", "corpus_format")):
             if self.training_corpus is None and getattr(self, name) != "auto":
                 raise JaxmemError(f"{name} needs training_corpus")
 

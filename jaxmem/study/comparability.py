@@ -8,13 +8,13 @@ from jaxmem.models.model import Model
 from jaxmem.results.groups import Group
 from jaxmem.runs.procedure import check_same_model
 from jaxmem.runs.provenance import provenance, tokenizer_record
-from jaxmem.study.members import Member
+from jaxmem.study.pending import PendingGroup
 
 
 def check_comparable(
-    new: Sequence[Member], finished: Sequence[Group], model: Model | None, options: RunOptions
+    new: Sequence[PendingGroup], finished: Sequence[Group], model: Model | None, options: RunOptions
 ) -> None:
-    described = [member.described for member in new] + [group.scores.data for group in finished]
+    described = [group.described for group in new] + [group.scores.data for group in finished]
     if len(units := {data["unit"] for data in described}) > 1:
         raise JaxmemError(f"one group is made of {'s, another of '.join(sorted(units))}s")
     if len({data.get("chat_template") for data in described}) > 1:
@@ -24,14 +24,14 @@ def check_comparable(
 
     records = [(group.name, group.scores.provenance) for group in finished]
     tokenizers = [record["tokenizer"] for _, record in records if record["tokenizer"]]
-    is_tokenised = any(member.tokenised for member in new)
+    is_tokenised = any(group.tokenised for group in new)
     if model and is_tokenised:
         tokenizers.append(tokenizer_record(model, options))
     # Token ids get no BOS, so beside texts that do, they must bring their own.
     cut_off = len(options.prefixes) > 1  # a shorter prefix of ids loses its first token
     for bos in {each.get("bos_added") for each in tokenizers} - {None}:
-        for member in (each for each in new if not each.tokenised):
-            if cut_off or member.sequences().store[0].tokens[0] != bos:
+        for group in (each for each in new if not each.tokenised):
+            if cut_off or group.sequences().store[0].tokens[0] != bos:
                 raise JaxmemError("one group's texts get a BOS, which the other's token ids lack")
     if model and finished:
         records.insert(0, (model.name, provenance(model, described[0], is_tokenised, options)))

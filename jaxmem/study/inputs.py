@@ -53,7 +53,7 @@ def check_as_recorded(options: Options, runs: Sequence[Settings]) -> None:
     """Where every input is a finished run, nothing is read or drawn again."""
     for name, value in options.settings(Changes.ROWS).items():
         recorded = [getattr(each, name) for each in runs]
-        if name in options.given and value not in recorded:
+        if options.has(name) and value not in recorded:
             raise JaxmemError(
                 f"{name} has no effect on finished runs: it was {recorded[0]}, and is {value} here"
             )

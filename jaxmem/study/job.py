@@ -78,11 +78,11 @@ def score_sequences(
             batch_size=options.batch_size,
         ):
             # The journal gets no token's own score unasked: those would spell out the text.
-            lengths = prompts.lengths[index]
+            log_probs, lengths = log_probs.take(metrics.sources, axis=1), prompts.lengths[index]
             scores = metrics.score(checked(index, log_probs)[-lengths.max() :], lengths)
             yield index, np.concatenate([scores, log_probs]) if options.per_token else scores
 
-    values, per_token = np.zeros((*prompts.lengths.shape, len(metrics.decodings))), {}
+    values, per_token = np.zeros((*prompts.lengths.shape, len(metrics.sources))), {}
     by_metric = {name: values[..., columns] for name, columns in metrics.columns.items()}
     log_q, count = by_metric.pop(EXTRACTION), prompts.lengths.shape[1]
     # The trees are set up first, so that a request that cannot be met fails before any scoring.

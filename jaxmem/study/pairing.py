@@ -10,7 +10,7 @@ from jaxmem.core.provenance import DataRecord
 from jaxmem.results.census import Pairing, controls_of
 from jaxmem.results.survey import characters_kept, identity, left_out
 from jaxmem.runs.folder import is_run
-from jaxmem.study.members import Input, Member, inputs_of
+from jaxmem.study.pending import Input, PendingGroup, inputs_of
 from jaxmem.study.study import Study
 from jaxmem.text.documents import find_documents, path_of
 from jaxmem.text.lists import describe_list, read_pairs
@@ -62,16 +62,16 @@ def _expanded(data: Any, controls: Any, out: Any) -> tuple[list[Any], list[Any]]
     return find(data, pool), pool
 
 
-def check_documents_differ(members: Sequence[Member], pairings: Sequence[Pairing]) -> None:
+def check_documents_differ(pending: Sequence[PendingGroup], pairings: Sequence[Pairing]) -> None:
     """Refuses documents and controls that are largely the same texts."""
-    texts = [identity(each.described) for each in members]
+    texts = [identity(each.described) for each in pending]
     tested: dict[tuple[int, ...], set[str]] = {}
     for pairing in pairings:
         tested.setdefault(controls_of(pairing), set()).add(texts[pairing[0]])
     for pool, documents in tested.items():
         controls = {texts[index] for index in pool}
         if 2 * len(shared := documents & controls) > min(len(documents), len(controls)):
-            name = members[texts.index(min(shared))].described["name"]
+            name = pending[texts.index(min(shared))].described["name"]
             raise JaxmemError(
                 f"{len(shared):,} of {len(documents):,} documents, such as {name}, are also among "
                 f"their {len(controls):,} controls; controls must be other text"
@@ -80,10 +80,10 @@ def check_documents_differ(members: Sequence[Member], pairings: Sequence[Pairing
 
 def lengths(study: Study, pairings: Sequence[Pairing]) -> list[tuple[int, list[int]]]:
     """The characters of each document, with those of each of its distinct controls."""
-    texts = [identity(each.described) for each in study.members]
+    texts = [identity(each.described) for each in study.pending]
     kept = [
         int(characters_kept(each.described, left_out(each.described, exclusions)))
-        for each, exclusions in zip(study.members, study.exclusions, strict=True)
+        for each, exclusions in zip(study.pending, study.exclusions, strict=True)
     ]
     pools = {
         pool: list({texts[index]: kept[index] for index in pool if kept[index]}.values())

@@ -20,17 +20,17 @@ from jaxmem.runs.procedure import check_same_settings
 from jaxmem.study.arguments import StudyCall, open_model
 from jaxmem.study.comparability import check_comparable
 from jaxmem.study.corpus import CorpusFindings
-from jaxmem.study.exclusions import assign
+from jaxmem.study.exclusions import Outline, assign
 from jaxmem.study.inputs import check_as_recorded, check_format_fits, review_inputs
-from jaxmem.study.members import Finished, Input, Member
 from jaxmem.study.notices import announce_list, announce_run, say
+from jaxmem.study.pending import Finished, Input, NewGroup, PendingGroup
 from jaxmem.study.recovery import Recovery
 from jaxmem.text.lists import Exclusion, Exclusions
 
 Call = TypeVar("Call", bound=StudyCall)
 
 
-def settled(call: Call, inputs: Sequence[Input]) -> Call:
+def checked_call(call: Call, inputs: Sequence[Input]) -> Call:
     """The checked call. Where there is nothing to score, it need not repeat the runs' settings."""
     finished = [each.group for each in inputs if each.group]
     if has_nothing_new := len(finished) == len(inputs):
@@ -58,7 +58,7 @@ class Study:
         self,
         call: StudyCall,
         inputs: Sequence[Input],
-        read: Callable[[Input, Model], Member],
+        read: Callable[[Input, Model], NewGroup],
         exclusions: Exclusions,
         *,
         counts: bool = False,
@@ -72,7 +72,7 @@ class Study:
             new = {place: read(each, model) for place, each in enumerate(inputs) if not each.group}
         finished = {place: each.group for place, each in enumerate(inputs) if each.group}
         # A wrapped model would otherwise be traced again for each of many documents.
-        self._one_model = model.unchanging if model else contextlib.nullcontext
+        self._one_model = model.unchanging if model and new else contextlib.nullcontext
         described = [(each.role, each.described, each.tokenised) for each in new.values()]
         review_inputs(described, call, call.progress, are_all=not finished)
         for each in {(each.role, id(each.run)): each for each in inputs}.values():
@@ -82,10 +82,14 @@ class Study:
         announce_list("exclude", exclusions.described, call.progress)
         check_comparable(list(new.values()), list(finished.values()), model, call)
 
+        outlines = [
+            Outline.of(each.group) if each.group else new[n].outline()
+            for n, each in enumerate(inputs)
+        ]
+        assigned = assign(exclusions, outlines)
         recovery = Recovery(model=model)
         old = {place: Finished(g, call, recovery, counts) for place, g in finished.items()}
-        self.members: list[Member] = [member for _, member in sorted((new | old).items())]
-        assigned = assign(exclusions, [member.outline() for member in self.members])
+        self.pending: list[PendingGroup] = [group for _, group in sorted((new | old).items())]
         self.exclusions = [
             tuple(dict.fromkeys((*each.group.exclusions, *own))) if each.group else own
             for each, own in zip(inputs, assigned, strict=True)
@@ -95,46 +99,46 @@ class Study:
         if call.training_corpus is not None:
             self._corpus = CorpusFindings(
                 call.training_corpus,
-                model or _recorded_model(self.members[0].provenance()),
+                model or _recorded_model(self.pending[0].provenance()),
                 Settings.recorded(call.settings()),
-                counted=[m.sequences() for m in self.members if counts and m.role != CONTROL],
-                controls=[m.sequences() for m in self.members if m.role == CONTROL],
+                counted=[m.sequences() for m in self.pending if counts and m.role != CONTROL],
+                controls=[m.sequences() for m in self.pending if m.role == CONTROL],
                 progress=call.progress,
             )
 
     def request(self, command: str, pairs: Any = None) -> Request:
         """The groups as they will be, less their scores."""
 
-        def subject(member: Member, exclusions: tuple[Exclusion, ...]) -> Subject:
-            record = member.provenance()
+        def subject(group: PendingGroup, exclusions: tuple[Exclusion, ...]) -> Subject:
+            record = group.provenance()
             if self._corpus:
-                record = self._corpus.noted_in(record, member.role)
+                record = self._corpus.noted_in(record, group.role)
             listed = list(map(dataclasses.asdict, exclusions))
-            return Subject(role=member.role, provenance=record, exclusions=listed)
+            return Subject(role=group.role, provenance=record, exclusions=listed)
 
         with self._one_model():
-            return Request(command, list(map(subject, self.members, self.exclusions)), pairs)
+            return Request(command, list(map(subject, self.pending, self.exclusions)), pairs)
 
     def unscored(self) -> list[Group]:
-        return self._groups(member.unscored(self._call) for member in self.members)
+        return self._groups(group.unscored(self._call) for group in self.pending)
 
     def scored(self, journal: Journal) -> list[Group]:
         progress = self._call.progress
 
-        def scores(place: int, member: Member) -> Scores:
-            if len(self.members) > 2 and not isinstance(member, Finished):
-                say(f"{place:,} of {len(self.members):,}: {member.described['name']}", progress)
-            return member.scores(replace(journal, earlier_launches=[]), progress)
+        def scores(place: int, group: PendingGroup) -> Scores:
+            if len(self.pending) > 2 and not isinstance(group, Finished):
+                say(f"{place:,} of {len(self.pending):,}: {group.described['name']}", progress)
+            return group.scores(replace(journal, earlier_launches=[]), progress)
 
-        return self._groups(itertools.starmap(scores, enumerate(self.members, 1)))
+        return self._groups(itertools.starmap(scores, enumerate(self.pending, 1)))
 
     def _groups(self, scored: Iterable[Scores]) -> list[Group]:
         groups = []
         with self._one_model():
-            for member, scores, excluded in zip(self.members, scored, self.exclusions, strict=True):
+            for group, scores, excluded in zip(self.pending, scored, self.exclusions, strict=True):
                 if self._corpus:
-                    scores = self._corpus.added_to(scores, member.role)
-                groups.append(Group(member.role, scores, excluded))
+                    scores = self._corpus.added_to(scores, group.role)
+                groups.append(Group(group.role, scores, excluded))
         return groups
 
 

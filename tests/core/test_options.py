@@ -63,3 +63,19 @@ def test_a_new_option_must_agree_unless_it_says_otherwise():
 
     assert procedure_of(Newer) != procedure_of(Newer, penalty=2)
     assert procedure_of(Newer) == procedure_of(Newer, colour="blue")
+
+
+def test_an_explicit_none_is_not_inherited_over():
+    earlier = {"group_by": "source", "epsilon": 1, "seed": 3}
+    options = Settings.unchecked({"group_by": None}).inheriting(earlier)
+    assert (options.group_by, options.epsilon, options.seed) == (None, 1, 3)
+
+
+def test_a_runs_settings_cannot_be_changed():
+    with pytest.raises(AttributeError, match="cannot be set"):
+        Settings.recorded({}).confidence = 0.1
+
+
+def test_a_mapping_is_not_taken_for_its_keys():
+    with pytest.raises(JaxmemError, match="decoding must be of type str"):
+        Settings.of({"decoding": {"greedy": True}})

@@ -190,8 +190,8 @@ def _document_sections(documents: list[DocumentResult], census: Census, tag: str
     return [replace(each, heading=f"{each.heading}: {title}") for each in sections]
 
 
-def _library_sections(census: Census, headline: list[dict[str, Any]]) -> list[Section]:
-    ranked = [census.ranked(**which) for which in headline]
+def _library_sections(census: Census, measures: list[dict[str, Any]]) -> list[Section]:
+    ranked = [census.ranked(**which) for which in measures]
     sections = [Section("The leading documents", figure=("library", library_chart(ranked[0])))]
     for documents in ranked:
         note = "Highest first."
@@ -218,14 +218,14 @@ def _by_control(documents: list[DocumentResult]) -> dict[Pool | None, list[Docum
     return sharing
 
 
-def _sections(census: Census, headline: list[dict[str, Any]]) -> list[Section]:
+def _sections(census: Census, measures: list[dict[str, Any]]) -> list[Section]:
     several, sections = len(census.pairs) > 1, []
     for first in census.featured:
-        place = census.across(**headline[0]).index(first)
-        documents = [census.across(**which)[place] for which in headline]
+        place = census.across(**measures[0]).index(first)
+        documents = [census.across(**which)[place] for which in measures]
         sections += _document_sections(documents, census, f"_{place + 1}" if several else "")
     if census.is_library:
-        sections = _library_sections(census, headline) + sections
+        sections = _library_sections(census, measures) + sections
     else:
         sections.insert(0 if several else 1, _every_measure(census))
     sections += [_top_controls(pool, census) for pool in _by_control(census.featured) if pool]
@@ -264,8 +264,8 @@ def _tiles(census: Census, documents: list[DocumentResult]) -> list[tuple[str, s
     return [*tiles, (probability(first.threshold.log), "threshold τ")]
 
 
-def _findings(census: Census, headline: list[dict[str, Any]]) -> list[str]:
-    leading = headline[: 2 if headline[0]["epsilon"] else 1]  # near-verbatim, then verbatim
+def _findings(census: Census, measures: list[dict[str, Any]]) -> list[str]:
+    leading = measures[: 2 if measures[0]["epsilon"] else 1]  # near-verbatim, then verbatim
     by_measure = [census.across(**which) for which in leading]
     if census.is_library:
         findings = [*map(library_finding, by_measure)]
@@ -291,8 +291,8 @@ def _limits(census: Census, documents: list[DocumentResult]) -> list[str]:
 
 def page(census: Census) -> Page:
     scores, several = census.groups[0].scores, len(census.pairs) > 1
-    headline = [each._asdict() for each in scores.headline_measures[: plots.MOST_PANELS]]
-    documents = census.across(**headline[0])
+    measures = [each._asdict() for each in scores.headline_measures[: plots.MOST_PANELS]]
+    documents = census.across(**measures[0])
     sharing, first = _by_control(documents), census.featured[0]
 
     compared_with = [_comparison(sharing[control]) for control in _by_control(census.featured)]
@@ -306,11 +306,11 @@ def page(census: Census) -> Page:
     subject = "these documents" if several else first.book.group.title
     return Page(
         f"How much of {subject} has {scores.model_name} memorized?",
-        finding=_findings(census, headline),
+        finding=_findings(census, measures),
         tiles=_tiles(census, documents),
         compared_with=compared_with,
         limits=_limits(census, documents),
-        sections=_sections(census, headline),
+        sections=_sections(census, measures),
         provenance={
             f"{g.role.title()}: {census.titles[g.name]}": g.scores.provenance for g in census.shown
         },

@@ -175,12 +175,12 @@ def _library_summary(census: Census, ranked: Sequence[DocumentResult]) -> str:
 
 
 def text(census: Census) -> str:
-    headline = [each._asdict() for each in census.groups[0].scores.headline_measures]
+    measures = [each._asdict() for each in census.groups[0].scores.headline_measures]
     if census.is_library:
-        parts = [_library_summary(census, census.ranked(**which)) for which in headline]
+        parts = [_library_summary(census, census.ranked(**which)) for which in measures]
     else:
         parts = [_document_summary(census, each) for each in census.documents]
-    documents, options, notes = census.across(**headline[0]), census.groups[0].scores.options, []
+    documents, options, notes = census.across(**measures[0]), census.groups[0].scores.options, []
     if any(group.triaged for group in census.groups):
         notes.append(triage_statement(documents))
     if any(group.scores.data["sampled"] for group in census.groups):

@@ -27,7 +27,6 @@ def _finding(title: str, entries: list[tuple[Outcome, Headline]]) -> str:
 
 
 def page(sweep: Sweep) -> Page:
-    sweep = sweep.public()
     done = [each for each in sweep.outcomes if each.provenance]
     findings = [_finding(*panel) for panel in list(panels_of(done).items())[:4]]
     header, *rows = shown_rows(sweep.outcomes)

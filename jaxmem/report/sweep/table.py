@@ -17,11 +17,10 @@ _GIVEN_AWAY = "prompts contain their targets"
 
 
 def line_name(outcome: Outcome, line: Headline) -> str:
-    name = f"{line.document}: {line.label}" if line.document else line.label
     if line.part is None:
-        return name
+        return line.label
     part, value = line.part
-    return f"{name}, {part_name(part, outcome.cell.task.options)} {shown_label(str(value))}"
+    return f"{line.label}, {part_name(part, outcome.cell.task.options)} {shown_label(str(value))}"
 
 
 @functools.singledispatch

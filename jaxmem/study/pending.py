@@ -1,6 +1,7 @@
 """The groups of a study on their way to scores: new rows, new documents and finished runs."""
 
 import abc
+import functools
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -52,15 +53,12 @@ def inputs_of(role: str, data: Any, *, several: bool = False) -> list[Input]:
     return [Input(role, data, run, replace(each, role=role)) for each in fitting]
 
 
-class Member(abc.ABC):
+class PendingGroup(abc.ABC):
     """Making one checks its input, and needs no weights."""
 
     role: str
     described: DataRecord
     tokenised: bool
-
-    @abc.abstractmethod
-    def outline(self) -> Outline: ...
 
     @abc.abstractmethod
     def sequences(self) -> Sequences: ...
@@ -79,26 +77,40 @@ class Member(abc.ABC):
         return Scores(table, record).with_columns(log_prob=np.full(len(table), -np.inf))
 
 
-class NewRows(Member):
-    def __init__(self, given: Input, model: Model, options: ScoreOptions, counts: bool):
-        """With `counts`, a corpus will supply the column of repetitions."""
+class NewGroup(PendingGroup):
+    def __init__(self, given: Input, model: Model, options: RunOptions):
         self.role, self._data, self._model, self._options = given.role, given.data, model, options
-        if self.role == CONTROL:  # they need not have the candidates' column
-            options = replace(options, group_by=None)
-        self._sequences = split_rows(given.data, model, options, [REPETITIONS] if counts else [])
-        self.described, self.tokenised = self._sequences.data, self._sequences.tokenised
+
+    def ids(self) -> set[str]:
+        """Those of the rows that are scored."""
+        return set()
 
     def outline(self) -> Outline:
         def look_up(names: Collection[str]) -> set[str]:
             return ids_among(names, self._data, self._options.layout)[0]
 
-        return Outline(self.role, set(self._sequences.ids), self.described, look_up)
-
-    def sequences(self) -> Sequences:
-        return self._sequences
+        return Outline(self.role, self.ids(), self.described, look_up)
 
     def provenance(self) -> Provenance:
         return provenance(self._model, self.described, self.tokenised, self._options)
+
+
+class NewRows(NewGroup):
+    _options: ScoreOptions
+
+    def __init__(self, given: Input, model: Model, options: ScoreOptions, counts: bool):
+        """With `counts`, a corpus will supply the column of repetitions."""
+        super().__init__(given, model, options)
+        if self.role == CONTROL:  # they need not have the candidates' column
+            options = replace(options, group_by=None)
+        self._sequences = split_rows(given.data, model, options, [REPETITIONS] if counts else [])
+        self.described, self.tokenised = self._sequences.data, self._sequences.tokenised
+
+    def ids(self) -> set[str]:
+        return set(self._sequences.ids)
+
+    def sequences(self) -> Sequences:
+        return self._sequences
 
     def scores(self, journal: Journal, progress: bool) -> Scores:
         from jaxmem.study.job import score_sequences
@@ -111,34 +123,31 @@ class NewRows(Member):
         return score_sequences(model, sequences, options, journal, progress=progress)
 
 
-class NewDocument(Member):
+class NewDocument(NewGroup):
     """A file is read whenever it is needed, so that only the one at hand takes any memory."""
 
+    _options: CensusOptions
+    _searched: Sequences | None = None  # its windows, if a corpus needed them beforehand
     tokenised = True
 
     def __init__(self, given: Input, model: Model, options: CensusOptions):
-        self.role, self._data, self._model, self._options = given.role, given.data, model, options
+        super().__init__(given, model, options)
         # A control is never sampled or triaged: that would lower τ, and so inflate every claim.
         self._sample = options.sample if self.role == CANDIDATE else None
         self._is_triaged = options.triage and self.role == CANDIDATE
         document = Document.read(self._data, options.layout, self.role)
         self.described = describe_windows(document, model, options, self._sample)
 
-    def outline(self) -> Outline:
-        return Outline(self.role, set(), self.described, lambda names: set())
-
     def sequences(self) -> Sequences:
-        return cut_windows(self._document(), self._model, self._options, self._sample)
-
-    def provenance(self) -> Provenance:
-        return provenance(self._model, self.described, self.tokenised, self._options)
+        self._searched = cut_windows(self._document(), self._model, self._options, self._sample)
+        return self._searched
 
     def scores(self, journal: Journal, progress: bool) -> Scores:
         from jaxmem.study.job import score_sequences
         from jaxmem.study.triage import score_triaged
 
         model, document, options = self._model, self._document(), self._options
-        windows = cut_windows(document, model, options, self._sample)
+        windows = self._searched or cut_windows(document, model, options, self._sample)
         if self._is_triaged:
             scores = score_triaged(model, document, windows, options, journal, progress=progress)
         else:
@@ -157,7 +166,7 @@ class NewDocument(Member):
         return document
 
 
-class Finished(Member):
+class Finished(PendingGroup):
     """A stored group under today's analysis. Its tokens come from its original files."""
 
     def __init__(self, group: Group, options: RunOptions, recovery: Recovery, counts: bool):
@@ -169,15 +178,12 @@ class Finished(Member):
         self._scores = group.scores.reanalysed(
             decoding=options.decoding, suffix=options.suffix, **settings
         )
-        self._group, self._recovery = group, recovery
+        self._recovered = functools.cache(lambda: recovery.sequences(group.scores))
         self.role, self.described = group.role, group.scores.data
         self.tokenised = group.scores.provenance["tokenizer"] is not None
 
-    def outline(self) -> Outline:
-        return Outline.of(self._group)
-
     def sequences(self) -> Sequences:
-        return self._recovery.sequences(self._group.scores)
+        return self._recovered()
 
     def provenance(self) -> Provenance:
         return self._scores.provenance
