@@ -42,8 +42,8 @@ def plant(call: PlantCall) -> Planting:
     """Fine-tunes a copy of the model on a random part of the data, so that membership is known.
 
     Example:
-        >>> model, lengths = "EleutherAI/pythia-70m", {"prefix": 8, "suffix": 8}
-        >>> planting = jaxmem.plant(model, "controls.jsonl", out="planted", repeats=1, **lengths)
+        >>> model, small = "EleutherAI/pythia-70m", {"prefix": 4, "suffix": 4, "sample": 6}
+        >>> planting = jaxmem.plant(model, "controls.jsonl", out="new", repeats=1, **small)
         >>> planting.members.name
         'members.jsonl'
     """
