@@ -4,6 +4,7 @@ import doctest
 import importlib
 import inspect
 import json
+import os
 import pkgutil
 import re
 import socket
@@ -63,6 +64,14 @@ def test_the_example_of_joining_runs_in_a_process_of_its_own():
     joined = example.source.replace("localhost:8476", address)
     script = f"import jax, jaxmem\n{joined}assert jax.distributed.is_initialized()"
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_nothing_is_said_of_a_missing_pytorch():
+    script = "import sys; sys.modules['torch'] = None; import jaxmem.models.tokenizer_files"
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("TRANSFORMERS_")}
+    command = [sys.executable, "-c", script]
+    ended = subprocess.run(command, check=True, capture_output=True, text=True, env=environment)
+    assert "PyTorch" not in ended.stderr
 
 
 def test_the_examples_of_internal_functions():

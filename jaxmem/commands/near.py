@@ -89,7 +89,8 @@ def continuations(call: ContinuationsCall) -> pa.Table:
 def check_sampling(call: SamplingCall) -> SamplingCheck:
     """Really samples continuations of each text, to set beside its score.
 
-    It takes one decoding and one suffix length.
+    It takes one decoding and one suffix length, and returns a `SamplingCheck`, which has each
+    text's score and how often its suffix was drawn.
 
     Example:
         >>> texts = ["Permission is hereby granted, free of charge, to any person obtaining a copy"]

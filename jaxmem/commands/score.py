@@ -28,6 +28,8 @@ class ScoreCall(StudyCall, ScoreOptions):
 def score(call: ScoreCall) -> Scores:
     """The probability that the model continues each prefix with its suffix.
 
+    Returns `Scores`, which has each sequence's score and the extraction rates.
+
     With `training_corpus`, the rates are also given by repetitions, unless `group_by` names
     another column.
 

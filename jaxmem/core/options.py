@@ -100,7 +100,7 @@ class SequenceOptions(InputOptions):
     suffix: Several[int] = option((50,), "Tokens that the model must produce.", POSITIVE)
     precision: Literal["auto", "float32", "float16"] = option(
         "auto",
-        "The operands of products with weights. auto is the fastest that is accurate.",
+        "The arithmetic of the model's matrix products. auto is the fastest that is accurate.",
         changes=ROWS,
     )
     batch_size: int | None = option(
@@ -174,10 +174,15 @@ class NearOptions(SequenceOptions):
     beam_width: int = option(
         20, "Branches kept at each step by beam and unbiased.", POSITIVE, needs=[_EPSILON, _BEAM]
     )
-    samples: int = option(1000, "Draws for sample.", DRAWS, needs=[_EPSILON, _SAMPLE])
+    samples: int = option(
+        1000,
+        "Continuations drawn for each sequence by estimator=sample.",
+        DRAWS,
+        needs=[_EPSILON, _SAMPLE],
+    )
     replicates: int = option(
         5,
-        "Independent beams for unbiased.",
+        "Independent beams that estimator=unbiased averages. More give a narrower interval.",
         Rule(lambda value: value >= 2, "at least 2"),
         needs=[_EPSILON, _UNBIASED],
     )
@@ -195,16 +200,20 @@ class RunOptions(NearOptions):
 
     budget: float = option(
         1e5,
-        "The queries n for each passage, prompted with its own words, within which it is "
-        "extractable.",
+        "The number n of queries allowed for each passage, prompted with its own words.",
         POSITIVE,
         changes=ANALYSIS,
     )
     confidence: float = option(
-        0.95, "The chance p with which it must then appear.", PROBABILITY, changes=ANALYSIS
+        0.95,
+        "A passage is extractable if it appears within the budget with this chance, p.",
+        PROBABILITY,
+        changes=ANALYSIS,
     )
     metric: Several[str] = option(
-        (), "Another score of each suffix. It gets the column metric_NAME.", changes=EXTRAS
+        (),
+        "The name of a registered metric, which scores each suffix in the column metric_NAME.",
+        changes=EXTRAS,
     )
     per_token: bool = option(
         False, "Keep every token's score. Turns early exit off.", changes=EXTRAS

@@ -47,11 +47,14 @@ def add_legend(figure: Figure) -> Figure:
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
     names = [shortened(label, 36) for label in entries]
-    columns = 3 if max(map(len, names), default=0) > 22 else 6
     style: dict[str, Any] = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
-    legend = figure.legend(list(entries.values()), names, ncols=columns, **style)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    for columns in (6, 3, 2, 1):
+        figure.legends.clear()
+        legend = figure.legend(list(entries.values()), names, ncols=columns, **style)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+        if legend.get_window_extent().width <= figure.bbox.width:
+            break
     return figure
 
 

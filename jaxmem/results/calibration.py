@@ -89,7 +89,7 @@ class Calibration(RunResult):
         return tests[str(group)]
 
     def rate(self, *, group: str | int | None = None, **which: Unpack[MeasureChoice]) -> Estimate:
-        """The calibrated rate M, with its interval."""
+        """The share of candidates flagged, less the share that chance alone would flag."""
         return self.test(group=group, **which).calibrated_rate
 
     @functools.cached_property

@@ -39,8 +39,8 @@ class StudyCall(RunOptions):
     _: KW_ONLY
     revision: str | None = argument(REVISION)
     training_corpus: Data | None = argument(
-        "Texts in which each suffix's repetitions are counted, and in which a near-duplicate "
-        "removes a control."
+        "The model's training texts, or a part of them. Each suffix's repetitions are counted "
+        "there, and a control with a near-duplicate there is removed."
     )
     out: Folder | None = argument(OUT)
     progress: bool = argument(PROGRESS_BAR, False, flag=None)

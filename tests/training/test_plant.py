@@ -1,7 +1,9 @@
 """Planting: updates against PyTorch, the split, resume, and a tiny version of the tutorial."""
 
 import copy
+import dataclasses
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -121,6 +123,15 @@ def test_the_folder_and_the_next_command(planted):
     assert {path.name for path in planted.folder.iterdir()} == names
     words = shlex.split(str(planted).splitlines()[-3])
     assert {f"--data={planted.members}", "--suffix=6", "--group_by=repeats"} < set(words)
+
+
+@pytest.mark.parametrize(
+    ("controls", "alphas"), [(99, []), (98, ["0.05"] * 2), (19, ["0.05"] * 2), (18, ["0.1"] * 2)]
+)
+def test_the_next_commands_have_a_level_that_the_controls_can_reach(planted, controls, alphas):
+    texts = planted.summary["texts"] | {"controls": controls}
+    fewer = dataclasses.replace(planted, summary=planted.summary | {"texts": texts})
+    assert re.findall(r"--alpha=(\S+)", str(fewer)) == alphas
 
 
 def test_a_killed_run_goes_on_to_the_same_weights(model, planted, tmp_path, monkeypatch):

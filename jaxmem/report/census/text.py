@@ -75,7 +75,7 @@ def repetitive_statement(documents: Sequence[DocumentResult]) -> str:
     ours, theirs = [each.book.repetitive for each in documents], [c.repetitive for c in controls]
     if None in ours + theirs:
         return ""
-    stated = f"{sum(filter(None, ours)):,} tested"
+    stated = f"{sum(filter(None, ours)):,} in the documents"
     if controls:
         stated += f", and {sum(filter(None, theirs)):,} in the controls"
     zero = ", counted as zero" if documents[0].book.group.guarded else ""

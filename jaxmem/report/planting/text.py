@@ -3,9 +3,10 @@
 import shlex
 from pathlib import Path
 
-from jaxmem.core.options import ScoreOptions
+from jaxmem.core.options import ScoreOptions, VerdictOptions
 from jaxmem.core.run_files import CONTROLS, HELD_OUT, MEMBERS
 from jaxmem.results.planting import Planting
+from jaxmem.stats.conformal import controls_needed
 
 
 def text(planting: Planting) -> str:
@@ -31,5 +32,13 @@ def _calibrate(planting: Planting, data: Path, controls: Path, out: Path, **more
     usual = ScoreOptions()
     scoring = {k: v for k, v in planting.scoring.items() if getattr(usual, k) not in (v, (v,))}
     flags = {"model": planting.model, "data": data, "controls": controls, **scoring, **more}
+    flags |= _workable_alpha(planting.summary["texts"][CONTROLS])
     words = (f"--{name}={value}" for name, value in (flags | {"out": out}).items())
     return f"  jaxmem calibrate {shlex.join(words)}"
+
+
+def _workable_alpha(controls: int) -> dict[str, float]:
+    """The flag, if there are too few controls for any verdict at the default α."""
+    if controls >= controls_needed(VerdictOptions().alpha):
+        return {}
+    return {"alpha": next((a for a in (0.05, 0.1, 0.2) if controls >= controls_needed(a)), 0.5)}
