@@ -78,20 +78,20 @@ def test_every_mesh_of_up_to_eight_devices(saved, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("estimator", "count", "samples"),
+    ("estimator", "count", "more"),
     [
-        ("sample", 1, 40),
-        pytest.param("sample", 5, 1000, marks=pytest.mark.slow),
-        pytest.param("beam", 5, 1000, marks=pytest.mark.slow),
+        ("sample", 1, {"samples": 40}),
+        pytest.param("sample", 5, {"samples": 1000}, marks=pytest.mark.slow),
+        pytest.param("beam", 5, {}, marks=pytest.mark.slow),
     ],
 )
-def test_trees_do_not_depend_on_the_mesh(saved, estimator, count, samples):
+def test_trees_do_not_depend_on_the_mesh(saved, estimator, count, more):
     """Over the whole vocabulary, so that draws fall outside the listed tokens too."""
     twin, folder = saved(**AWKWARD)
     rows = rows_for(twin, 5)[-count:, : PREFIX + 2]
     options = {"prefix": PREFIX, "suffix": 2, "epsilon": 2, "decoding": "temperature=1"}
     whole, split = (
-        jaxmem.score(model, rows, estimator=estimator, samples=samples, **options)
+        jaxmem.score(model, rows, estimator=estimator, **options, **more)
         for model in (
             jaxmem.load(folder, devices=jax.devices()[:1]),
             jaxmem.load(folder, model_shards=2),
