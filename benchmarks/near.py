@@ -39,7 +39,7 @@ def speed(model, twin, inputs, arguments):
             score = functools.partial(jaxmem.score, model, epsilon=EPSILON, estimator=estimator)
             seconds = timed(score, rows[:count])[0] / count
             cost = seconds * max(rates.values())
-            gain = f", {1000 / cost:.0f}x as fast for 1,000 draws" * (estimator == "sample")
+            gain = f", {1000 / cost:.0f}x as fast for 1,000 draws" if estimator == "sample" else ""
             print(
                 f"{name}, {estimator}, {count} rows: {seconds:.2f} s each, "
                 f"the cost of {cost:.1f} generate samples{gain}"
