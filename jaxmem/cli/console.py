@@ -46,7 +46,7 @@ def escaping() -> Iterator[None]:
 
 
 def quieten_libraries() -> None:
-    # transformers would otherwise announce that PyTorch is absent, and the hub every request.
+    # transformers would otherwise give advice meant for its own users, and the hub every request.
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     # Each of Orbax's threads would log the traceback of an error that is then raised anyway.

@@ -81,7 +81,11 @@ def prompt_figures(scores: "Scores", suffix: int | None = None) -> dict[str, Any
 
 
 def gives_away(scores: "Scores", measure: Measure) -> bool:
-    return bool(prompt_figures(scores, measure.suffix).get(CONTAINS_TARGET, {}).get("count"))
+    """Whether any prompt contains its own target."""
+    if CONTAINS_TARGET not in scores.table.column_names:
+        return False
+    places = scores.places(suffix=measure.suffix)
+    return bool(scores.table[CONTAINS_TARGET].take(places).to_numpy().any())
 
 
 def rate_headline(
