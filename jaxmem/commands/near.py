@@ -19,7 +19,8 @@ from jaxmem.scoring.near.walk import Walk
 from jaxmem.scoring.near.walker import walk_trees
 from jaxmem.study.arguments import ANY_MODEL, ANY_ROWS, SUFFIXES, ModelLike
 from jaxmem.study.inputs import review_inputs
-from jaxmem.study.job import forward_for, score_sequences, search_for
+from jaxmem.study.job import score_sequences, search_for
+from jaxmem.study.precision import forward_for
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Data, paired
 from jaxmem.text.splitting import split_rows

@@ -98,7 +98,7 @@ class SequenceOptions(InputOptions):
         POSITIVE,
     )
     suffix: Several[int] = option((50,), "Tokens that the model must produce.", POSITIVE)
-    precision: Literal["auto", "float32", "float16"] = option(
+    precision: Literal["auto", "float32", "split", "float16"] = option(
         "auto",
         "The arithmetic of the model's matrix products. auto is the fastest that is accurate.",
         changes=ROWS,

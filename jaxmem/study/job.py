@@ -4,43 +4,27 @@ import functools
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from importlib import metadata
 
 import numpy as np
 
 from jaxmem.core.decoding import Decoding
 from jaxmem.core.errors import JaxmemError
-from jaxmem.core.options import NearOptions, RunOptions, SequenceOptions
-from jaxmem.metrics import EXTRACTION, metric_named
-from jaxmem.metrics.metric import MetricSet
+from jaxmem.core.options import NearOptions, RunOptions
+from jaxmem.metrics import EXTRACTION, metrics_for
 from jaxmem.models.forward import Forward
 from jaxmem.models.model import Model
 from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Entry, Journal
-from jaxmem.runs.plan import check_hosts_agree
 from jaxmem.runs.provenance import launch_record, provenance
 from jaxmem.runs.table import PromptScores, TableRows
 from jaxmem.scoring.near.estimators import estimator_for
 from jaxmem.scoring.near.walk import TreeSearch
 from jaxmem.scoring.near.walker import walk_trees
-from jaxmem.scoring.verbatim import score_tokens, vet_precision
-from jaxmem.study.stage import STEP_ERRORS, Compute, run_stage, smaller
+from jaxmem.scoring.verbatim import score_tokens
+from jaxmem.study.precision import forward_for
+from jaxmem.study.stage import Compute, run_stage
 from jaxmem.text.prompts import Prompts
 from jaxmem.text.sequences import Sequences
-from jaxmem.text.store import TokenStore
-
-
-def forward_for(model: Model, store: TokenStore, options: SequenceOptions) -> Forward:
-    forward = model.forward(options.precision)
-    # With any of these unequal, hosts would wait for each other in steps of different shapes.
-    shapes = {"batch_size": options.batch_size, "the mesh": forward.mesh.devices.shape}
-    check_hosts_agree(shapes | {"the version of jaxmem": metadata.version("jaxmem")})
-    while options.precision == "auto":
-        try:
-            return vet_precision(forward, store, options.batch_size)
-        except STEP_ERRORS as error:
-            forward = smaller(forward, error, "trial", Journal())
-    return forward
 
 
 def search_for(model: Model, options: NearOptions, decoding: Decoding) -> TreeSearch:
@@ -55,7 +39,7 @@ def score_sequences(
 ) -> Scores:
     prompts = sequences.prompts
     others = [name for name in options.metric if name != EXTRACTION]
-    metrics = MetricSet({n: metric_named(n) for n in (EXTRACTION, *others)}, options.decodings)
+    metrics = metrics_for(options)
     forward = forward_for(model, prompts.store, options)
     launch = launch_record(forward)
     journal = replace(journal, launch=launch).within(prompts.store.fingerprint)
@@ -76,6 +60,7 @@ def score_sequences(
             every_token=options.per_token,
             early_exit=metrics.early_exit,
             batch_size=options.batch_size,
+            shortest=min(options.suffix) if len(options.suffix) > 1 else None,
         ):
             # The journal gets no token's own score unasked: those would spell out the text.
             log_probs, lengths = log_probs.take(metrics.sources, axis=1), prompts.lengths[index]
