@@ -36,7 +36,7 @@ def score_tokens(
     every_token: bool = False,
     early_exit: bool = True,
     batch_size: int | None = None,
-    shortest: int | None = None,
+    shortest: np.ndarray | None = None,
 ) -> Iterator[Scored]:
     """Yields the suffix tokens' scores for each sequence, or each of `indices`, as it finishes.
 

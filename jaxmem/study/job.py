@@ -60,7 +60,7 @@ def score_sequences(
             every_token=options.per_token,
             early_exit=metrics.early_exit,
             batch_size=options.batch_size,
-            shortest=min(options.suffix) if len(options.suffix) > 1 else None,
+            shortest=prompts.shortest,
         ):
             # The journal gets no token's own score unasked: those would spell out the text.
             log_probs, lengths = log_probs.take(metrics.sources, axis=1), prompts.lengths[index]
