@@ -2,6 +2,8 @@
 
 import transformers as hf
 
+from jaxmem.models.families import FAMILIES
+
 
 def _pythia(layers, width, heads, vocabulary=50_304):
     return hf.GPTNeoXConfig(
@@ -50,3 +52,7 @@ CONFIGS = {
     "Llama-3.1-8B": _llama(32, 4096, 32, 8, 14_336, 128_256),
     "Llama-3.1-70B": _llama(80, 8192, 64, 8, 28_672, 128_256),
 }
+
+
+def architecture_of(name):
+    return FAMILIES[CONFIGS[name].model_type].architecture(CONFIGS[name])

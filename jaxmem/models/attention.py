@@ -32,13 +32,16 @@ def attend(
     grouped = query.swapaxes(1, 2).reshape(rows, key.shape[2], -1, size)
     visible = jnp.tile(visible[:, None], (1, 1, grouped.shape[2] // time, 1))
     # Left to choose, XLA's CPU backend transposes keys element by element, which is slow.
-    key, value = jax.lax.optimization_barrier((key.swapaxes(1, 2), value.swapaxes(1, 2)))
+    by_head = key.swapaxes(1, 2), value.swapaxes(1, 2)
+    key, value = jax.lax.platform_dependent(
+        by_head, cpu=jax.lax.optimization_barrier, default=lambda unchanged: unchanged
+    )
 
-    affinity = _exact_einsum("bhtd,bhsd->bhts", grouped, key) * layer.attention_scale
-    affinity = capped(affinity, layer.attention_cap)
+    affinity = _exact_einsum("bhtd,bhsd->bhts", grouped, key, preferred_element_type=jnp.float32)
+    affinity = capped(affinity * layer.attention_scale, layer.attention_cap)
     # Not -inf: padding may see no key at all, and must stay finite.
     weights = jax.nn.softmax(jnp.where(visible, affinity, jnp.finfo(jnp.float32).min))
-    mixed = _exact_einsum("bhts,bhsd->bhtd", weights, value)
+    mixed = _exact_einsum("bhts,bhsd->bhtd", weights.astype(value.dtype), value)
     return mixed.reshape(rows, -1, time, size).swapaxes(1, 2)
 
 

@@ -5,6 +5,7 @@ Modules are called inside `shard_map`, so they see only one shard of a weight wi
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -54,8 +55,8 @@ class Linear(nnx.Module):
         self.weight = _weight(outputs, inputs, split=split)
         self.bias = _weight(outputs, split=None if split == _INPUTS else split) if bias else None
 
-    def __call__(self, x: Array, precision: Precision) -> Array:
-        y = precision.project(x, _own(self.weight))
+    def __call__(self, x: Array, precision: Precision, stored: Any = jnp.float32) -> Array:
+        y = precision.project(x, _own(self.weight), stored)
         if self.weight.split == _INPUTS:
             y = shards.total(y)
         return y if self.bias is None else y + _float32(self.bias)
@@ -94,7 +95,7 @@ def _normed(norm: Norm | None, x: Array) -> Array:
     return x if norm is None else norm(x)
 
 
-def _rotate(
+def rotate(
     x: Float[Array, "rows time heads size"],
     positions: Int[Array, "rows time"],
     rotary: Rotary | None,
@@ -131,15 +132,17 @@ class Attention(nnx.Module):
         layer, positions = self.layer, jnp.asarray(step.positions)
 
         def heads(projection: Linear, x: Stream, norm: Norm | None = None) -> Array:
-            y, shape = projection(x, precision), (*x.shape[:2], -1, layer.head_size)
+            y = projection(x, precision, precision.dtype)
+            shape = (*x.shape[:2], -1, layer.head_size)
             if layer.query_key_norm == "head":
                 y = y.reshape(shape)
             return _normed(norm, y).reshape(shape)
 
         query = heads(self.query, x[:, -keep:], self.query_norm)
-        query = _rotate(query, positions[:, -keep:], layer.rotary)
-        key = _rotate(heads(self.key, x, self.key_norm), positions, layer.rotary)
-        value, visible = heads(self.value, x), step.visible(layer.window)[:, -keep:]
+        query = rotate(query, positions[:, -keep:], layer.rotary)
+        key = rotate(heads(self.key, x, self.key_norm), positions, layer.rotary)
+        query, key, value = (y.astype(precision.dtype) for y in (query, key, heads(self.value, x)))
+        visible = step.visible(layer.window)[:, -keep:]
         if pools:
             pools = store(pools[0], key, step), store(pools[1], value, step)
         if pools and step.read is not None:
@@ -158,9 +161,10 @@ class MLP(nnx.Module):
         self.down = linear(layer.mlp_width, layer.width, _INPUTS)
 
     def __call__(self, x: Stream, precision: Precision) -> Stream:
-        activate, up = ACTIVATIONS[self.activation], self.up(x, precision)
-        hidden = activate(up) if self.gate is None else activate(self.gate(x, precision)) * up
-        return self.down(hidden, precision)
+        activate, up = ACTIVATIONS[self.activation], self.up(x, precision, precision.dtype)
+        if self.gate is None:
+            return self.down(activate(up), precision)
+        return self.down(activate(self.gate(x, precision, precision.dtype)) * up, precision)
 
 
 class Block(nnx.Module):

@@ -2,21 +2,20 @@
 
 import abc
 import functools
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float
 
-from jaxmem.models.architecture import Layer
 from jaxmem.models.cache import Step
-from jaxmem.models.decoder import Block, Decoder, Embedding, Pools, Stream
-from jaxmem.models.mesh import ROWS, new_pool, over_rows, place_rows, rows_and_shards
+from jaxmem.models.decoder import Block, Decoder, Embedding, Pools
+from jaxmem.models.mesh import ROWS, new_pools, over_rows, place_rows, platform, rows_and_shards
 from jaxmem.models.precision import Precision
 from jaxmem.models.shards import DATA, MODEL
-from jaxmem.models.sizing import slot_bytes
+from jaxmem.models.sizing import free_bytes, logits_bytes, slot_bytes, step_bytes
 
 
 class AnyHead(Protocol):
@@ -42,12 +41,20 @@ class Readout:
         return self.head.difference(features, a, b) != 0
 
 
+class Screen(NamedTuple):
+    """A quicker arithmetic, which may declare a zero where a token misses the cut by a margin."""
+
+    precision: Precision
+    margin: float  # in logits
+
+
 @dataclass(frozen=True)
 class Forward(abc.ABC):
     mesh: Mesh
     precision: Precision
     vocabulary: int
     halvings: int = field(default=0, kw_only=True)  # of each step's size, for lack of memory
+    screen: Screen | None = field(default=None, kw_only=True)
 
     @property
     def replicas(self) -> int:
@@ -65,8 +72,17 @@ class Forward(abc.ABC):
         """About what one token costs a device, without its logits."""
 
     @property
+    def step_bytes(self) -> int:
+        """About what a device needs for a full-sized step, beyond the weights and the cache."""
+        return logits_bytes(self.vocabulary) + (1 << 30)
+
+    @property
     @abc.abstractmethod
     def readout(self) -> Readout: ...
+
+    def prepared(self) -> "Forward":
+        """The same, made ready for many steps, at a cost in memory."""
+        return self
 
     @abc.abstractmethod
     def new_cache(self, slots: int) -> list[Any]:
@@ -82,19 +98,36 @@ class Forward(abc.ABC):
     def _run(self, step: Step, cache: list[Any] | None, keep: int) -> Array: ...
 
 
+# Between programs the residual stream is flat, as the head takes it, so no program just reshapes.
+FlatStream = Float[Array, "rows*time width"]
+
+
 @functools.partial(jax.jit, static_argnames="mesh")
-def embed(embedding: Embedding, step: Step, mesh: Mesh) -> Stream:
-    return over_rows(Embedding.__call__, mesh, embedding, step)
+def embed(embedding: Embedding, step: Step, mesh: Mesh) -> FlatStream:
+    return jax.lax.collapse(over_rows(Embedding.__call__, mesh, embedding, step), 0, 2)
 
 
 @functools.partial(jax.jit, static_argnames=("keep", "precision", "mesh"), donate_argnames="pools")
 def apply_block(
-    block: Block, x: Stream, pools: Pools, step: Step, keep: int, precision: Precision, mesh: Mesh
-) -> tuple[Stream, Pools]:
+    block: Block,
+    x: FlatStream,
+    pools: Pools,
+    step: Step,
+    keep: int,
+    precision: Precision,
+    mesh: Mesh,
+) -> tuple[FlatStream, Pools]:
     call = functools.partial(Block.__call__, keep=keep, precision=precision)
     pool_spec = rows_and_shards(mesh)
     specs, out_specs = (ROWS, pool_spec, ROWS), (ROWS, pool_spec)
-    return over_rows(call, mesh, block, x, pools, step, specs=specs, out_specs=out_specs)
+    x = x.reshape(*jnp.shape(step.tokens), -1)
+    x, pools = over_rows(call, mesh, block, x, pools, step, specs=specs, out_specs=out_specs)
+    return jax.lax.collapse(x, 0, 2), pools
+
+
+@functools.partial(jax.jit, static_argnames="dtype")
+def cast_matrices(decoder: Decoder, dtype: Any) -> Decoder:
+    return jax.tree.map(lambda x: x.astype(dtype) if x.ndim == 2 else x, decoder)
 
 
 @dataclass(frozen=True)
@@ -106,37 +139,60 @@ class DecoderForward(Forward):
     """
 
     decoder: Decoder
+    converted: Decoder | None = None  # for one pass, so that no step converts the weights again
+
+    def prepared(self) -> "DecoderForward":
+        if not self.precision.is_one_pass or platform(self.mesh) == "cpu":
+            return self
+        matrices = [x for x in jax.tree.leaves(self.decoder) if x.ndim == 2]
+        is_needed = any(x.dtype != self.precision.dtype for x in matrices)
+        size = 2 * sum(x.size for x in matrices) // self.mesh.shape[MODEL]
+        if is_needed and 2 * size <= free_bytes(self.mesh.devices.flat):
+            return replace(self, converted=cast_matrices(self.decoder, self.precision.dtype))
+        return self
+
+    @property
+    def _weights(self) -> Decoder:
+        return (self.precision.is_one_pass and self.converted) or self.decoder
 
     @property
     def slot_bytes(self) -> int:
-        return slot_bytes(self.decoder.architecture, self.mesh.shape[MODEL])
+        shards, dtype = self.mesh.shape[MODEL], self.precision.dtype
+        return slot_bytes(self.decoder.architecture, shards, dtype.itemsize)
 
     @property
     def token_flops(self) -> int:
         weights = sum(weight.size for weight in jax.tree.leaves(self.decoder.blocks))
-        return 2 * weights // self.mesh.shape[MODEL]
+        passes = 2 if self.precision is Precision.SPLIT else 1
+        return passes * 2 * weights // self.mesh.shape[MODEL]
+
+    @property
+    def step_bytes(self) -> int:
+        return step_bytes(self.decoder.architecture, self.mesh.shape[MODEL])
 
     @property
     def readout(self) -> Readout:
-        return Readout(self.decoder.head, self.precision)
+        return Readout(self._weights.head, self.precision)
 
     def new_cache(self, slots: int) -> list[Pools]:
-        def pool(layer: Layer) -> Array:
-            heads = max(layer.key_heads, self.mesh.shape[MODEL])
-            return new_pool(slots, (heads, layer.head_size), np.float32, self.mesh)
-
-        return [(pool(layer), pool(layer)) for layer in self.decoder.architecture.layers]
+        shapes = [
+            (max(layer.key_heads, self.mesh.shape[MODEL]), layer.head_size)
+            for layer in self.decoder.architecture.layers
+        ]
+        slot = [jax.ShapeDtypeStruct(shape, self.precision.dtype) for shape in shapes]
+        keys, values = (new_pools(slots, slot, self.mesh) for _ in range(2))
+        return list(zip(keys, values, strict=True))
 
     def _run(self, step: Step, cache: list[Pools] | None, keep: int) -> Array:
-        return self.run_blocks(embed(self.decoder.embedding, step, self.mesh), step, cache, keep)
+        return self.run_blocks(embed(self._weights.embedding, step, self.mesh), step, cache, keep)
 
-    def run_blocks(self, x: Stream, step: Step, cache: list[Pools] | None, keep: int) -> Array:
+    def run_blocks(self, x: FlatStream, step: Step, cache: list[Pools] | None, keep: int) -> Array:
         """The head's input, from embedded tokens. It may be traced and differentiated."""
-        blocks = self.decoder.blocks
+        blocks = self._weights.blocks
         cache = cache or [None] * len(blocks)
         for index, block in enumerate(blocks):
-            needed = keep if index == len(blocks) - 1 else x.shape[1]
+            needed = keep if index == len(blocks) - 1 else jnp.shape(step.tokens)[1]
             x, cache[index] = apply_block(
                 block, x, cache[index], step, needed, self.precision, self.mesh
             )
-        return x.reshape(-1, x.shape[-1])
+        return x

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.sharding import Mesh, NamedSharding
@@ -82,10 +81,18 @@ def replicate(tree: Tree, mesh: Mesh) -> Tree:
     return jax.device_put(tree, NamedSharding(mesh, P()))
 
 
-def new_pool(slots: int, shape: tuple[int, ...], dtype: Any, mesh: Mesh) -> jax.Array:
-    """Zeros for so many cache slots in each replica. Shards split the first axis of `shape`."""
+def new_pools(slots: int, slot: Sequence[jax.ShapeDtypeStruct], mesh: Mesh) -> list[jax.Array]:
+    """Zeros for so many cache slots in each replica. Shards split a slot's first axis."""
     sharding = NamedSharding(mesh, rows_and_shards(mesh))
-    return jnp.zeros((mesh.shape[DATA] * slots, *shape), dtype, device=sharding)
+
+    @functools.cache
+    def zeros(shape: tuple[int, ...], dtype: Any) -> jax.Array:
+        whole = mesh.shape[DATA] * slots, *shape
+        shard = np.zeros(sharding.shard_shape(whole), dtype)
+        return jax.make_array_from_callback(whole, sharding, lambda _: shard)
+
+    # Copies on the devices, which need no program to be compiled.
+    return [jax.device_put(zeros(part.shape, part.dtype), may_alias=False) for part in slot]
 
 
 def place_rows(tree: Tree, mesh: Mesh) -> Tree:

@@ -12,6 +12,7 @@ from jaxmem.models.decoder import Decoder
 
 STEP_TOKENS, HEAD_POSITIONS = 8192, 1024  # an accelerator's largest step, and its logits at once
 _CACHED_TOKENS = 2 * STEP_TOKENS  # two steps are under way at once
+_UNKNOWN_DEVICE = 8 << 30  # free bytes: what a 16 GB card has beside a small model
 
 
 class Needs(NamedTuple):
@@ -42,10 +43,24 @@ def possible_shards(architecture: Architecture) -> list[int]:
     ]
 
 
-def slot_bytes(architecture: Architecture, shards: int) -> int:
-    """What one token's float32 keys and values take on a device."""
+def slot_bytes(architecture: Architecture, shards: int, itemsize: int) -> int:
+    """What one token's keys and values take on a device."""
     sizes = (max(layer.key_heads // shards, 1) * layer.head_size for layer in architecture.layers)
-    return 2 * 4 * sum(sizes)
+    return 2 * itemsize * sum(sizes)
+
+
+def logits_bytes(vocabulary: int) -> int:
+    return 3 * 4 * HEAD_POSITIONS * vocabulary
+
+
+def step_bytes(architecture: Architecture, shards: int) -> int:
+    """What a full-sized step takes on a device while it runs."""
+    layer = architecture.layers[0]
+    inner = (3 * layer.mlp_width + 4 * layer.heads * layer.head_size) // shards
+    activations = 4 * STEP_TOKENS * (4 * layer.width + inner)
+    # The largest weight may be converted to float32 for its product.
+    converted = 4 * layer.width * max(architecture.vocabulary, layer.mlp_width) // shards
+    return max(activations, logits_bytes(architecture.vocabulary // shards)) + converted
 
 
 def needs(architecture: Architecture, shards: int, weight_bytes: int) -> Needs:
@@ -53,14 +68,8 @@ def needs(architecture: Architecture, shards: int, weight_bytes: int) -> Needs:
         math.ceil(math.prod(w.shape) / (shards if w.split and w.split.is_divided(shards) else 1))
         for w in Decoder(architecture).weights().values()
     ]
-    layer = architecture.layers[0]
-    inner = (3 * layer.mlp_width + 4 * layer.heads * layer.head_size) // shards
-    activations = STEP_TOKENS * (4 * layer.width + inner)
-    logits = 3 * HEAD_POSITIONS * architecture.vocabulary // shards
-    # The largest weight may be converted to float32 for its product.
-    temporary = 4 * (max(activations, logits) + max(sizes))
-    cache = _CACHED_TOKENS * slot_bytes(architecture, shards)
-    return Needs(weight_bytes * sum(sizes), temporary + cache)
+    cache = _CACHED_TOKENS * slot_bytes(architecture, shards, itemsize=2)
+    return Needs(weight_bytes * sum(sizes), step_bytes(architecture, shards) + cache)
 
 
 def free_bytes(devices: Iterable[Any]) -> int:
@@ -69,9 +78,16 @@ def free_bytes(devices: Iterable[Any]) -> int:
     if local[0].platform == "cpu":
         free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // len(local)
     else:
-        statistics = [device.memory_stats() for device in local]
-        free = min(each["bytes_limit"] - each["bytes_in_use"] for each in statistics)
+        free = min(map(_free_on, local))
     return min(hosts.gather(free, "memory"))
+
+
+def _free_on(device: Any) -> int:
+    """Some allocators keep no account. Steps that then prove too large are halved."""
+    statistics = device.memory_stats() or {}
+    if "bytes_limit" in statistics:
+        return statistics["bytes_limit"] - statistics["bytes_in_use"]
+    return _UNKNOWN_DEVICE
 
 
 def choose_shards(

@@ -41,12 +41,19 @@ class Ranked(NamedTuple):
         if decoding.greedy:
             log_probs = jnp.where(tokens == self.best_tokens[:, :1], 0.0, -jnp.inf)
         else:
-            floor, log_normaliser = _cut(self.logits, self.best, decoding)
+            cut = _Cut(self.logits, self.best, decoding)
             scaled = (chosen - peak) / decoding.temperature
-            log_probs = jnp.where(chosen >= floor, scaled - log_normaliser, -jnp.inf)
+            log_probs = jnp.where(chosen >= cut.floor, scaled - cut.log_normaliser, -jnp.inf)
         # Comparisons with NaN are false, which would read as "impossible".
         broken = jnp.isnan(shards.total(self.logits.sum(-1, keepdims=True))) | jnp.isinf(peak)
         return jnp.where(broken, jnp.nan, log_probs)
+
+    def shortfall(self, token: Int[Array, "positions 1"], decoding: Decoding) -> Column:
+        """If the decoding should keep the token, a difference of logits is off by at least this."""
+        chosen = shards.take(self.logits, token)
+        if decoding.greedy:
+            return self.best[:, :1] - chosen
+        return _Cut(self.logits, self.best, decoding).shortfall(chosen)
 
 
 def rank(
@@ -110,30 +117,45 @@ def _top_k(values: Array, k: int) -> tuple[Array, Array]:
     return best, where
 
 
-def _cut(logits: Logits, best: Array, decoding: Decoding) -> tuple[Column, Column]:
-    """The floor, and the log of the normaliser relative to the largest logit."""
-    k, peak = decoding.top_k, best[:, :1]
-    floor, copies = jnp.full_like(peak, -jnp.inf), jnp.ones((1, 1), jnp.int32)
-    across: Callable[[Any], Any] = shards.total
+class _Cut:
+    """What a decoding keeps at each position."""
 
-    def total(x: Array) -> Array:
-        return across(x.sum(-1, keepdims=True))
+    def __init__(self, logits: Logits, best: Array, decoding: Decoding):
+        k, peak = decoding.top_k, best[:, :1]
+        floor, copies = jnp.full_like(peak, -jnp.inf), jnp.ones((1, 1), jnp.int32)
+        self._across: Callable[[Any], Any] = shards.total
+        if k and k < _vocabulary(logits):
+            # From here on k values stand for the row, and the last for all that tie with it.
+            floor = best[:, k - 1 : k]
+            ties = self._total(logits >= floor) - k
+            self._across = _unchanged  # since every shard has those k
+            logits, copies = best[:, :k], jnp.where(jnp.arange(k) == k - 1, 1 + ties, 1)
+        mass = copies * jnp.exp((logits - peak) / decoding.temperature)
+        if decoding.min_p > 0:
+            floor = jnp.maximum(floor, peak + decoding.temperature * math.log(decoding.min_p))
+        self._decoding, self._logits, self._mass, self._steady_floor = decoding, logits, mass, floor
+        if decoding.top_p < 1:
+            floor = jnp.fmax(floor, _nucleus_floor(logits, mass, decoding.top_p, self._across))
+        # The best token's mass of 1 is kept out of the sum, so that q = 1 - 1e-9 is not q = 1.
+        below = self._total(jnp.where((logits >= floor) & (logits < peak), mass, 0))
+        level = self._total(jnp.where(logits == peak, copies, 0)) - 1
+        self.floor = floor
+        self.log_normaliser = jnp.log1p(below + level)  # relative to the largest logit
 
-    if k and k < _vocabulary(logits):
-        # From here on k values stand for the row, and the last for all that tie with it.
-        floor = best[:, k - 1 : k]
-        ties = total(logits >= floor) - k
-        across = _unchanged  # since every shard has those k
-        logits, copies = best[:, :k], jnp.where(jnp.arange(k) == k - 1, 1 + ties, 1)
-    mass = copies * jnp.exp((logits - peak) / decoding.temperature)
-    if decoding.top_p < 1:
-        floor = jnp.fmax(floor, _nucleus_floor(logits, mass, decoding.top_p, across))
-    if decoding.min_p > 0:
-        floor = jnp.maximum(floor, peak + decoding.temperature * math.log(decoding.min_p))
-    # The best token's mass of 1 is kept out of the sum, so that q = 1 - 1e-9 is not q = 1.
-    below = total(jnp.where((logits >= floor) & (logits < peak), mass, 0))
-    level = total(jnp.where(logits == peak, copies, 0)) - 1
-    return floor, jnp.log1p(below + level)
+    def shortfall(self, chosen: Column) -> Column:
+        least, p = (self._steady_floor - chosen).clip(min=0), self._decoding.top_p
+        if p == 1:
+            return least
+        # The nucleus's floor can jump. But an error under `half` leaves the tokens that are over
+        # `half` above the chosen one ahead of it, and must bring their share of the mass under p.
+        half = (self.floor - chosen).clip(min=0) / 2
+        ahead = self._logits > chosen + half
+        odds = self._total(self._mass * ahead) / self._total(self._mass * ~ahead)
+        excess = self._decoding.temperature * jnp.log(odds * (1 - p) / p)
+        return jnp.maximum(least, jnp.minimum(half, excess))
+
+    def _total(self, x: Array) -> Array:
+        return self._across(x.sum(-1, keepdims=True))
 
 
 def _unchanged(x: Any) -> Any:

@@ -15,8 +15,10 @@ from jaxmem.models.mesh import ROWS, over_rows
 from jaxmem.scoring import cuts
 from jaxmem.scoring.shapes import ceil_div
 
+_PLAIN = Decoding.parse("temperature=1")
 
-@functools.partial(jax.jit, static_argnames=("decodings", "tiles", "mesh"))
+
+@functools.partial(jax.jit, static_argnames=("decodings", "tiles", "mesh", "gauged"))
 def target_log_probs(
     readout: Readout,
     features: Float[Array, "positions width"],
@@ -24,9 +26,17 @@ def target_log_probs(
     decodings: tuple[Decoding, ...],
     tiles: tuple[int, int],
     mesh: Mesh,
-) -> Float[Array, "positions decodings"]:
+    gauged: bool = False,
+) -> Float[Array, "positions columns"]:
+    """A column for each decoding. If `gauged`, the plain log-probability and the least shortfall."""
+
     def score(ranked: cuts.Ranked, targets: Array) -> Array:
-        return jnp.hstack([ranked.log_probs(targets[:, None], each) for each in decodings])
+        columns = [ranked.log_probs(targets[:, None], each) for each in decodings]
+        if gauged:
+            plain = ranked.log_probs(targets[:, None], _PLAIN)
+            shortfalls = jnp.stack([ranked.shortfall(targets[:, None], d) for d in decodings])
+            columns += [plain, jnp.where(jnp.isnan(plain), jnp.nan, shortfalls.min(0))]
+        return jnp.hstack(columns)
 
     return map_ranked(score, readout, features, targets, decodings, tiles, mesh)
 

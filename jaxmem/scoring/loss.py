@@ -15,8 +15,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxmem.models import shards
 from jaxmem.models.cache import Step
-from jaxmem.models.decoder import Stream
-from jaxmem.models.forward import DecoderForward, Readout
+from jaxmem.models.forward import DecoderForward, FlatStream, Readout
 from jaxmem.models.mesh import over_rows, platform
 from jaxmem.models.precision import Precision
 from jaxmem.scoring.head import map_tiles
@@ -75,7 +74,7 @@ def suffix_losses(
     return over_rows(in_replica, mesh, readout, features, rows.targets, rows.counted)
 
 
-def total_loss(forward: DecoderForward, embedded: Stream, rows: LossBatch, tile: int) -> Array:
+def total_loss(forward: DecoderForward, embedded: FlatStream, rows: LossBatch, tile: int) -> Array:
     """The sum of `suffix_losses`, from the rows' embedded tokens."""
     features = forward.run_blocks(embedded, rows.step, None, rows.keep)
     return suffix_losses(forward.readout, features, rows, tile, forward.mesh)[0].sum()

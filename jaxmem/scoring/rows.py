@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -42,55 +42,76 @@ def align_right(
 @dataclass(slots=True)
 class Row:
     index: int
-    tokens: np.ndarray
+    tokens: np.ndarray  # the last is only ever a target
     prefix: int
-    log_probs: np.ndarray  # (suffix, decodings), and -inf until scored
+    scores: np.ndarray  # (suffix, columns), and -inf until scored
     slots: np.ndarray  # one for each input
-    fed: int = 0  # the inputs that have been run
+    stem: "Row | None" = None  # the start that it shares with others, and whose slots come first
+    fed: int = 0  # the inputs that have been launched
+    users: int = 1  # of its slots
 
     @property
-    def inputs(self) -> int:
-        """The last token is only ever a target."""
-        return len(self.tokens) - 1
-
-    def record(self, log_probs: np.ndarray, end: int) -> None:
-        """Takes the scores of the targets that follow the inputs just before `end`."""
-        first, last = (max(n + 1 - self.prefix, 0) for n in (self.fed, end))
-        self.log_probs[first:last] = log_probs[len(log_probs) - (last - first) :]
-        self.fed = end
+    def left(self) -> int:
+        return len(self.tokens) - 1 - self.fed
 
     @property
-    def alive(self) -> bool:
-        """Whether some decoding could still produce the suffix, and no score is NaN."""
-        so_far = self.log_probs[: self.fed + 1 - self.prefix].sum(0)
-        return bool(so_far.max() > -np.inf)
+    def scored(self) -> np.ndarray:
+        return self.scores[: self.fed + 1 - self.prefix]
+
+    def advance(self, inputs: int) -> "Segment":
+        start = self.fed
+        self.fed += min(inputs, self.left)
+        return Segment(self, start, self.fed)
 
 
-@dataclass(frozen=True)
-class Batch:
-    """The next inputs of each replica's rows."""
+class Segment(NamedTuple):
+    """Some of a row's inputs, which take one place in a step.
 
-    rows: Sequence[Sequence[tuple[Row, int]]]  # for each replica: (row, where its inputs end)
-    height: int  # rows in each replica, with padding
+    A step writes to the cache before it reads, so it may hold several segments of one row.
+    """
+
+    row: Row
+    start: int
+    end: int
+
+    def record(self, scores: np.ndarray) -> None:
+        """Takes the scores of the targets that follow its last inputs."""
+        row = self.row
+        first, last = max(self.start + 1 - row.prefix, 0), max(self.end + 1 - row.prefix, 0)
+        row.scores[first:last] = scores[len(scores) - (last - first) :]
+
+
+class Shape(NamedTuple):
+    """Of a step. Each shape has programs of its own."""
+
+    height: int  # places in each replica
     width: int
     keep: int  # the last columns, whose targets are scored
-    context: int | None  # keys read from the cache, or None for rows that start here
+    context: int | None  # keys read from the cache, or None if segments attend only to themselves
 
-    def lay_out(self, *, cached: bool) -> tuple[Step, np.ndarray]:
+
+class Batch(NamedTuple):
+    segments: dict[int, Segment]  # by place
+    shape: Shape
+
+    def lay_out(self, replicas: int, *, cached: bool) -> tuple[Step, np.ndarray]:
         """The step, and its targets."""
-        rows, count = placed(self.rows, self.height).items(), len(self.rows) * self.height
-        fresh = {place: (row.tokens[row.fed : end + 1], row.fed) for place, (row, end) in rows}
-        step, targets = align_right(fresh, count, self.width, self.keep)
+        (height, width, keep, context), segments = self.shape, self.segments.items()
+        count = replicas * height
+        fresh = {
+            place: (row.tokens[start : end + 1], start) for place, (row, start, end) in segments
+        }
+        step, targets = align_right(fresh, count, width, keep)
         if cached:
-            write = np.full((count, self.width), NOWHERE, np.int32)
-            for place, (row, end) in rows:
-                write[place, row.fed - end :] = row.slots[row.fed : end]
+            write = np.full((count, width), NOWHERE, np.int32)
+            for place, (row, start, end) in segments:
+                write[place, start - end :] = row.slots[start:end]
             step = step._replace(write=write)
-        if self.context:
-            read = np.zeros((count, self.context), np.int32)
-            for place, (row, end) in rows:
+        if context:
+            read = np.zeros((count, context), np.int32)
+            for place, (row, _, end) in segments:
                 read[place] = row.slots[0]  # as padding, for the same reason as in `align_right`
                 read[place, :end] = row.slots[:end]
-            key_positions = np.tile(np.arange(self.context, dtype=np.int32), (count, 1))
+            key_positions = np.tile(np.arange(context, dtype=np.int32), (count, 1))
             step = step._replace(read=read, key_positions=key_positions)
         return step, targets

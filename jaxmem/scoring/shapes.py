@@ -1,6 +1,6 @@
 """How large steps are, and how sizes are rounded so that few programs get compiled."""
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,21 +20,29 @@ class Capacity:
     cut_positions: int  # whose logits are reduced at once
     cache_bytes: int
     shape_flops: int  # the arithmetic that takes as long as getting a new shape's programs
+    cache_byte_flops: int  # the same, for attending to one byte of the cache
 
     @classmethod
     def of(cls, forward: Forward) -> "Capacity":
-        if platform(forward.mesh) == "cpu":
-            full = _CPU
-        else:
-            full = replace(_ACCELERATOR, cache_bytes=free_bytes(forward.mesh.devices.flat) // 2)
-        return cls(*(max(size >> forward.halvings, 1) for size in astuple(full)))
+        full = _CPU if platform(forward.mesh) == "cpu" else _accelerator(forward)
+        sizes = {name: max(getattr(full, name) >> forward.halvings, 1) for name in _SIZES}
+        return replace(full, **sizes)
 
 
-# A CPU is fastest while activations stay in its caches; an accelerator needs large products.
-_CPU = Capacity(512, 256, 64, 128, 8, cache_bytes=3 << 29, shape_flops=10**11)
-_ACCELERATOR = Capacity(
-    STEP_TOKENS, 4096, 512, HEAD_POSITIONS, HEAD_POSITIONS, 0, shape_flops=5 * 10**14
-)
+_SIZES = ("prefix_tokens", "suffix_tokens", "head_positions", "cut_positions", "cache_bytes")
+
+# A CPU is fastest while activations stay in its caches.
+_CPU = Capacity(512, 256, 64, 128, 8, 3 << 29, shape_flops=10**11, cache_byte_flops=38)
+
+
+def _accelerator(forward: Forward) -> Capacity:
+    """Products as large as a third of the free memory allows. The cache gets most of the rest."""
+    free = free_bytes(forward.mesh.devices.flat)
+    parts = round_up(ceil_div(3 * forward.step_bytes, max(free, 1)))
+    tokens, positions = STEP_TOKENS // parts, HEAD_POSITIONS // parts
+    cache_bytes = (free - forward.step_bytes // parts) * 3 // 4
+    prices = {"shape_flops": 5 * 10**14, "cache_byte_flops": 750}
+    return Capacity(tokens, tokens // 2, 512, positions, positions, cache_bytes, **prices)
 
 
 def rows_in_replica(forward: Forward, batch_size: int | None) -> int | None:

@@ -99,5 +99,6 @@ def _slopes(
         return precision.project(gradient, embedding.tokens.weight[...])
 
     embedded = embed(decoder.embedding, rows.step, mesh)
-    gradient = jax.grad(lambda x: total_loss(forward, x, rows, tile))(embedded)[:, places]
+    gradient = jax.grad(lambda x: total_loss(forward, x, rows, tile))(embedded)
+    gradient = gradient.reshape(*np.shape(rows.step.tokens), -1)[:, places]
     return over_rows(by_token, mesh, decoder.embedding, gradient, out_specs=rows_and_shards(mesh))

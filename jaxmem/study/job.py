@@ -40,7 +40,7 @@ def score_sequences(
     prompts = sequences.prompts
     others = [name for name in options.metric if name != EXTRACTION]
     metrics = metrics_for(options)
-    forward = forward_for(model, prompts.store, options)
+    forward = forward_for(model, prompts, options)
     launch = launch_record(forward)
     journal = replace(journal, launch=launch).within(prompts.store.fingerprint)
     stage = functools.partial(run_stage, forward=forward, journal=journal, progress=progress)

@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 from jaxmem.core.errors import JaxmemError
 from jaxmem.models.cache import NOWHERE, Step
 from jaxmem.models.forward import Forward, Readout
-from jaxmem.models.mesh import new_pool, over_rows
+from jaxmem.models.mesh import new_pools, over_rows
 from jaxmem.models.own.past import Past
 from jaxmem.models.precision import Precision
 
@@ -113,7 +113,7 @@ class OwnForward(Forward):
     def new_cache(self, slots: int) -> list[Array]:
         if not self.slot:
             raise JaxmemError("this needs a model with a cache: see `cached` in jaxmem.wrap")
-        return [new_pool(slots, part.shape, part.dtype, self.mesh) for part in self.slot]
+        return new_pools(slots, self.slot, self.mesh)
 
     def _run(self, step: Step, cache: list[Array] | None, keep: int) -> Array:
         features, pools = apply_function(self.runner, self.function, step, cache, keep, self.mesh)

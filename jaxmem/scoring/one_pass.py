@@ -1,0 +1,90 @@
+"""When one 16-bit pass will do, and how it screens rows for two passes where it will not.
+
+Most rows miss the cut by far more than one pass's error, and are zero however they are computed.
+Only the others need confirming. The margin follows the worst error seen on any confirmed row.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from jaxmem.models.forward import Forward, Screen
+from jaxmem.models.precision import Precision
+from jaxmem.scoring.plan import Request
+from jaxmem.scoring.steps import PLAIN, SHORTFALL, Scored, Steps
+
+_TRIAL_ROWS = 32
+_TOKEN_ERROR, _SUFFIX_ERROR = 0.01, 0.03  # half and a third of what the accuracy contract allows
+_SAFETY = 2  # the margin, in multiples of the worst error
+_MOST_CONFIRMED = 0.3  # of the rows; with more, two passes with early exit are quicker
+_ROUND = 2048  # rows of each replica whose zeros are held back until the margin has been checked
+
+
+def vet_precision(forward: Forward, request: Request, shortest: np.ndarray) -> Forward:
+    """Tries one pass against two, on a spread of the run's own rows, and keeps what is accurate."""
+    if not forward.precision.is_one_pass:
+        return forward
+    split, everything = replace(forward, precision=Precision.SPLIT), np.arange(len(request.store))
+    if len(everything) <= _TRIAL_ROWS:
+        return split
+    rows = np.linspace(0, everything[-1], _TRIAL_ROWS, dtype=int)
+    # These are the programs that the run itself will use.
+    rough = dict(Steps(forward, request, everything, gauged=True).run(rows, lambda _: True))
+    exact = dict(_confirming(split, request, everything).run(rows))
+
+    # A row that overflows has no errors to count, since it is scored again.
+    errors = [_errors(rough[row], exact[row]) for row in rows]
+    worst = max(abs(each).max(initial=0) for each in errors)
+    drift = max(abs(each[-50:].sum()) for each in errors)
+    overflowed = np.mean([np.isnan(rough[row]).any() for row in rows])
+    if worst <= _TOKEN_ERROR and drift <= _SUFFIX_ERROR and overflowed <= _MOST_CONFIRMED:
+        return forward
+    screen = Screen(forward.precision, _SAFETY * float(worst))
+    doubtful = np.mean([_shortfall(rough[row], shortest[row]) <= screen.margin for row in rows])
+    pays = request.can_exit and doubtful <= _MOST_CONFIRMED
+    return replace(split, screen=screen if pays else None)
+
+
+def score_screened(
+    forward: Forward, screen: Screen, request: Request, indices: np.ndarray, shortest: np.ndarray
+) -> Iterator[Scored]:
+    """Every non-zero score is from `forward`. It may stop early, if the screen no longer pays."""
+    margin, decodings = screen.margin, len(request.decodings)
+    confirming = _confirming(forward, request, indices)
+    screening = Steps(replace(forward, precision=screen.precision), request, indices, gauged=True)
+    screened = screening.run(indices, lambda scores: _shortfall(scores) <= margin)
+
+    while held := dict(itertools.islice(screened, _ROUND * forward.replicas)):
+        rows = np.array(list(held))
+        shortfalls = np.array([_shortfall(held[row], shortest[row]) for row in held])
+        # The nearest misses are confirmed too, so that the margin is checked in every round.
+        doubtful = shortfalls <= max(margin, np.sort(shortfalls)[:_TRIAL_ROWS][-1])
+        confirmed = np.zeros(len(rows), bool)
+        while (wanted := doubtful & ~confirmed).any():
+            for index, exact in confirming.run(rows[wanted]):
+                rough = held.pop(index)
+                margin = max(margin, _SAFETY * abs(_errors(rough, exact)).max(initial=0))
+                yield index, exact[-len(rough) :, :decodings]
+            confirmed, doubtful = confirmed | wanted, shortfalls <= margin
+        yield from ((index, rough[:, :decodings]) for index, rough in held.items())
+        if doubtful.mean() > _MOST_CONFIRMED:
+            return
+
+
+def _confirming(forward: Forward, request: Request, indices: np.ndarray) -> Steps:
+    """Whole rows, which need no cache and one shape, in steps that fit beside the screen's."""
+    smaller = replace(forward, halvings=forward.halvings + 1)
+    return Steps(smaller, replace(request, every_token=True), indices, gauged=True)
+
+
+def _errors(rough: np.ndarray, exact: np.ndarray) -> np.ndarray:
+    """In the log-probability of each token that one pass reached."""
+    reached = np.isfinite(rough[:, PLAIN])
+    return np.nan_to_num(rough[reached, PLAIN] - exact[-len(rough) :][reached, PLAIN])
+
+
+def _shortfall(scores: np.ndarray, tokens: int | None = None) -> float:
+    """By how much the first tokens miss the cut, at least. After an overflow, nothing is known."""
+    return float(np.nan_to_num(scores[:tokens, SHORTFALL].max(), nan=0))

@@ -1,0 +1,169 @@
+"""The shapes of the verbatim scorer's steps, and the size of its cache.
+
+A row starts with its prefix and a few suffix tokens, and then goes on a stride at a time. Each
+shape must be compiled, so rows are padded wherever that is cheaper than one more shape.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmem.core.decoding import Decoding
+from jaxmem.models.forward import Forward
+from jaxmem.scoring.rows import Segment, Shape
+from jaxmem.scoring.shapes import (
+    Capacity,
+    ceil_div,
+    round_up,
+    rows_in_replica,
+    shared_widths,
+)
+from jaxmem.scoring.slots import cache_size
+from jaxmem.scoring.stems import Stems
+from jaxmem.text.store import TokenStore
+
+_FIRST_TARGETS = 3  # scored along with the prefix
+_LEAST_STRIDE = 4
+_KEYS_PER_TOKEN = 16  # padding so many keys costs about as much as one token
+_TOKENS_LIVED = 17  # about how far a row goes, once it has survived its first step
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the verbatim scorer is asked for."""
+
+    store: TokenStore
+    decodings: tuple[Decoding, ...]
+    every_token: bool = False
+    early_exit: bool = True
+    batch_size: int | None = None
+
+    @property
+    def can_exit(self) -> bool:
+        truncates = all(decoding.truncates for decoding in self.decodings)
+        return self.early_exit and truncates and not self.every_token
+
+
+class _Start(NamedTuple):
+    """Of the steps that start rows of one width."""
+
+    height: int
+    least_keep: int
+    room: int  # the most slots that one such step takes
+
+
+class Plan:
+    """It serves any of `indices`. Arrays have an entry for each row of the store."""
+
+    def __init__(self, forward: Forward, request: Request, indices: np.ndarray):
+        self.store, self.replicas = request.store, forward.replicas
+        self.capacity = capacity = Capacity.of(forward)
+        self._height = rows_in_replica(forward, request.batch_size)
+        # What a new shape costs, and what it costs to read one key from the cache, in tokens.
+        self._shape_cost = self.replicas * capacity.shape_flops / forward.token_flops
+        self._key_cost = capacity.cache_byte_flops * forward.slot_bytes / forward.token_flops
+
+        self.inputs = inputs = self.store.lengths - 1
+        self.prefixes = np.ones_like(inputs) if request.every_token else self.store.prefixes
+        self._longest = int(inputs[indices].max())
+        contexts = shared_widths(inputs[indices], _KEYS_PER_TOKEN * self._shape_cost)
+        self._contexts = {min(round_up(each), self._longest) for each in np.unique(contexts)}
+
+        self.starts = inputs  # how many of them a row has been fed after its first step
+        if request.can_exit and forward.slot_bytes and not self._is_small(indices):
+            self.starts = np.minimum(self.prefixes + _FIRST_TARGETS - 1, inputs)
+        self._most_left = int((inputs - self.starts)[indices].max())
+        self._most_targets = int((self.starts + 1 - self.prefixes)[indices].max())
+
+        self.stems = Stems.none(self.store)
+        if forward.slot_bytes and not request.every_token:
+            stems = Stems.of(self.store, indices)
+            if stems.saved > min(self._shape_cost, self.starts[indices].sum() / 3):
+                self.stems = stems
+        self._own_slots = inputs - self.stems.lengths
+        self._most_own = int(self._own_slots[indices].max())
+        self._most_stem = int(self.stems.lengths.max())
+
+        self.slots = 0
+        if self._most_left or self._most_stem:
+            self.slots = self._cache_size(forward, indices)
+        self.widths, self._starts = np.zeros_like(inputs), dict[tuple[bool, int], _Start]()
+        for has_stem in (False, True):
+            if len(rows := indices[(self.stems.lengths[indices] > 0) == has_stem]):
+                self._plan_starts(rows, has_stem)
+
+    def _is_small(self, indices: np.ndarray) -> bool:
+        """Whether the rows can be run whole before the programs for a second step would compile."""
+        two_steps = 2 * self.capacity.prefix_tokens * self.replicas
+        return self.inputs[indices].sum() <= min(two_steps, 3 * self._shape_cost)
+
+    def _cache_size(self, forward: Forward, indices: np.ndarray) -> int:
+        """Room for a step of each kind, with survivors waiting. One stem may outlast its rows."""
+        narrowest = max(int((self.starts - self.stems.lengths)[indices].mean()), 1)
+        starting = self._height or ceil_div(self.capacity.prefix_tokens, narrowest)
+        going_on = self._height or ceil_div(self.capacity.suffix_tokens, self._stride(self._longest))
+        rows = min(2 * (starting + going_on), ceil_div(len(indices), self.replicas))
+        least = self._most_own + 2 * self._most_stem
+        useful = least + rows * math.ceil(self._own_slots[indices].mean())
+        return cache_size(forward, self.capacity, least=least, useful=useful)
+
+    def _rows_in_cache(self, slots_each: int) -> int:
+        return (self.slots - 2 * self._most_stem) // slots_each
+
+    def _plan_starts(self, rows: np.ndarray, has_stem: bool) -> None:
+        own = (self.starts - self.stems.lengths)[rows]
+        self.widths[rows] = widths = shared_widths(own, self._shape_cost)
+        for width in np.unique(widths).tolist():
+            # Narrower rows fill the last step of the wider.
+            fitting, group = rows[widths <= width], rows[widths == width]
+            height = self._height or ceil_div(self.capacity.prefix_tokens, width)
+            most_own = int(self._own_slots[fitting].max())
+            if self.slots:
+                height = min(height, ceil_div(self._rows_in_cache(most_own), 4))
+            # Rows are shared equally among the steps, so that the last is not mostly padding.
+            share = ceil_div(len(fitting), self.replicas)
+            height = min(height, round_up(ceil_div(share, ceil_div(share, height)), bits=3))
+            targets = (self.starts + 1 - self.prefixes)[group]
+            is_cheap = (targets.max() - targets).sum() <= self._shape_cost
+            room = height * most_own + self._most_stem if self.slots else 0
+            self._starts[has_stem, width] = _Start(height, targets.max() if is_cheap else 1, room)
+
+    def order(self, indices: np.ndarray) -> np.ndarray:
+        """Widest first, so that a lack of memory shows at once. Rows of one stem are together."""
+        owners = self.stems.owners[indices]
+        keys = -self.starts[indices], owners, -self.widths[indices], owners < 0
+        return indices[np.lexsort(keys)]
+
+    def start_of(self, index: int) -> _Start:
+        return self._starts[bool(self.stems.lengths[index]), int(self.widths[index])]
+
+    def starting_shape(self, first: int, segments: Collection[Segment]) -> Shape:
+        start, width = self.start_of(first), int(self.widths[first])
+        targets = max(start.least_keep, *(each.end + 1 - each.row.prefix for each in segments))
+        keep = min(round_up(targets, bits=2), self._most_targets, width)
+        context = self._context(max(each.end for each in segments))
+        return Shape(start.height, width, keep, context if self.stems.lengths[first] else None)
+
+    def continuing_shape(self, longest: int, rows: int | None = None) -> Shape:
+        """For a full step, or for one of the last, in which a replica has only so many `rows`."""
+        context = self._context(longest)
+        width = self._stride(context)
+        # Equal strides, or a short suffix would spend a whole one on its last token or two.
+        width = ceil_div(self._most_left, max(round(self._most_left / width), 1))
+        height = self._height or ceil_div(self.capacity.suffix_tokens, width)
+        height = min(height, ceil_div(3 * self._rows_in_cache(self._most_own), 8))
+        least = max(self.capacity.free_tokens, self._shape_cost / self.replicas)
+        while rows and 2 * rows <= height and height * width > least:
+            height = ceil_div(height, 4)
+        return Shape(height, width, width, context)
+
+    def _context(self, inputs: int) -> int:
+        return min(each for each in self._contexts if each >= inputs)
+
+    def _stride(self, context: int) -> int:
+        """Each stride reads the row's cache, and half of the last is past its impossible token."""
+        best = math.sqrt(2 * _TOKENS_LIVED * context * self._key_cost)
+        return max(min(round(best), round_up(context) // 8), _LEAST_STRIDE)

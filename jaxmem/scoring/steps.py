@@ -1,0 +1,57 @@
+"""Runs a plan's steps on the devices."""
+
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+
+from jaxmem.models.forward import Forward
+from jaxmem.models.mesh import for_hosts, place_rows
+from jaxmem.scoring.head import target_log_probs
+from jaxmem.scoring.pipelining import launch_ahead
+from jaxmem.scoring.plan import Plan, Request
+from jaxmem.scoring.rows import Batch
+from jaxmem.scoring.scheduler import Scheduler
+
+Scored = tuple[int, np.ndarray]  # a store index, and scores of shape (suffix, columns)
+
+PLAIN, SHORTFALL = -2, -1  # the columns that `gauged` adds
+
+
+class Steps:
+    """Teacher forcing of any of `indices`, always with the same programs.
+
+    Scores have a column for each decoding. If they are `gauged`, two more follow: the plain
+    log-probability, by which errors are measured, and `Ranked.shortfall`.
+    """
+
+    def __init__(
+        self, forward: Forward, request: Request, indices: np.ndarray, *, gauged: bool = False
+    ):
+        self._forward, self._decodings, self._gauged = forward, request.decodings, gauged
+        self._plan = Plan(forward, request, indices)
+
+    def run(
+        self, indices: np.ndarray, goes_on: Callable[[np.ndarray], bool] | None = None
+    ) -> Iterator[Scored]:
+        """Yields each row as it ends: by default, once no decoding can produce it, or at a NaN."""
+        forward, plan, mesh = self._forward, self._plan, self._forward.mesh
+        columns = len(self._decodings) + 2 * self._gauged
+        scheduler = Scheduler(plan, indices, columns, goes_on or self._is_possible)
+        cache = forward.new_cache(plan.slots) if plan.slots else None
+        tiles = plan.capacity.head_positions, plan.capacity.cut_positions
+
+        def launch(batch: Batch) -> jax.Array:
+            step, targets = batch.lay_out(plan.replicas, cached=cache is not None)
+            features = forward.features(step, cache, batch.shape.keep)
+            arguments = forward.readout, features, place_rows(targets.ravel(), mesh)
+            return for_hosts(
+                target_log_probs(*arguments, self._decodings, tiles, mesh, self._gauged)
+            )
+
+        for batch, scores in launch_ahead(scheduler.next_batch, launch):
+            for row in scheduler.record(batch, scores.reshape(-1, batch.shape.keep, columns)):
+                yield row.index, row.scores
+
+    def _is_possible(self, scores: np.ndarray) -> bool:
+        return bool(scores[:, : len(self._decodings)].sum(0).max() > -np.inf)
