@@ -65,7 +65,9 @@ class Simulation:
 
     def forward(self, precision="auto"):
         resolved, vocabulary = Precision.resolve(precision, "gpu"), self._decoder.head.vocabulary
-        return programs.DecoderForward(self.card.mesh, resolved, vocabulary, self._decoder).prepared()
+        return programs.DecoderForward(
+            self.card.mesh, resolved, vocabulary, self._decoder
+        ).prepared()
 
     def score(self, store, precision="auto"):
         """As a run does, trial and all. Returns the arithmetic that it chose."""
@@ -82,6 +84,7 @@ class Simulation:
         in_forward = {
             "embed": functools.partial(run, programs.embed),
             "apply_block": functools.partial(run, programs.apply_block),
+            "apply_last_block": functools.partial(run, programs.apply_last_block),
             "cast_matrices": functools.partial(self._cast, programs.cast_matrices),
             "new_pools": self._new_pools,
             "place_rows": lambda rows, mesh: rows,

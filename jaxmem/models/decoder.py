@@ -194,7 +194,8 @@ class Block(nnx.Module):
         before = x[:, -keep:]
         x = before + _normed(self.attention_output_norm, attended)
         mlp_input = _normed(self.mlp_norm, before if self.layer.parallel_residual else x)
-        return x + _normed(self.mlp_output_norm, self.mlp(mlp_input, precision)), pools
+        # In this order, a GPU adds the stream within the product.
+        return _normed(self.mlp_output_norm, self.mlp(mlp_input, precision)) + x, pools
 
 
 def _projection(inputs: int, outputs: int) -> Linear | None:

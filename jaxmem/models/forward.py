@@ -107,8 +107,7 @@ def embed(embedding: Embedding, step: Step, mesh: Mesh) -> FlatStream:
     return jax.lax.collapse(over_rows(Embedding.__call__, mesh, embedding, step), 0, 2)
 
 
-@functools.partial(jax.jit, static_argnames=("keep", "precision", "mesh"), donate_argnames="pools")
-def apply_block(
+def _block(
     block: Block,
     x: FlatStream,
     pools: Pools,
@@ -123,6 +122,12 @@ def apply_block(
     x = x.reshape(*jnp.shape(step.tokens), -1)
     x, pools = over_rows(call, mesh, block, x, pools, step, specs=specs, out_specs=out_specs)
     return jax.lax.collapse(x, 0, 2), pools
+
+
+# A block adds to the stream in place, unless it keeps only the last positions.
+_jit_block = functools.partial(jax.jit, _block, static_argnames=("keep", "precision", "mesh"))
+apply_block = _jit_block(donate_argnames=("x", "pools"))
+apply_last_block = _jit_block(donate_argnames="pools")
 
 
 @functools.partial(jax.jit, static_argnames="dtype")
@@ -188,11 +193,10 @@ class DecoderForward(Forward):
 
     def run_blocks(self, x: FlatStream, step: Step, cache: list[Pools] | None, keep: int) -> Array:
         """The head's input, from embedded tokens. It may be traced and differentiated."""
-        blocks = self._weights.blocks
+        blocks, time = self._weights.blocks, jnp.shape(step.tokens)[1]
         cache = cache or [None] * len(blocks)
         for index, block in enumerate(blocks):
-            needed = keep if index == len(blocks) - 1 else jnp.shape(step.tokens)[1]
-            x, cache[index] = apply_block(
-                block, x, cache[index], step, needed, self.precision, self.mesh
-            )
+            needed = keep if index == len(blocks) - 1 else time
+            apply = apply_block if needed == time else apply_last_block
+            x, cache[index] = apply(block, x, cache[index], step, needed, self.precision, self.mesh)
         return x

@@ -35,7 +35,8 @@ def tokenizer_record(model: Model, options: InputOptions) -> TokenizerRecord:
 
 
 def launch_record(forward: "Forward") -> Launch:
-    device = forward.mesh.devices.flat[0]
+    device, screen = forward.mesh.devices.flat[0], forward.screen
+    screened = {"screen": screen.precision.value, "first_margin": screen.margin} if screen else {}
     return {
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "device": {
@@ -45,6 +46,7 @@ def launch_record(forward: "Forward") -> Launch:
             "model_shards": forward.mesh.size // forward.replicas,
             "hosts": hosts.count(),
             "precision": forward.precision.value,
+            **screened,
         },
         "versions": {
             "python": platform.python_version(),

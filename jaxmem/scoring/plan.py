@@ -25,10 +25,11 @@ from jaxmem.scoring.slots import cache_size
 from jaxmem.scoring.stems import Stems
 from jaxmem.text.store import TokenStore
 
-_FIRST_TARGETS = 3  # scored along with the prefix
+_FIRST_TARGETS = 3  # the fewest that are scored along with the prefix
 _LEAST_STRIDE = 4
+_ALIGNMENT = 8  # XLA copies a 16-bit matrix with a side that is not a multiple of this
 _KEYS_PER_TOKEN = 16  # padding so many keys costs about as much as one token
-_TOKENS_LIVED = 17  # about how far a row goes, once it has survived its first step
+_TOKENS_LIVED = 11  # about one in so many tokens of real text is impossible
 
 
 @dataclass(frozen=True)
@@ -70,11 +71,12 @@ class Plan:
         self.prefixes = np.ones_like(inputs) if request.every_token else self.store.prefixes
         self._longest = int(inputs[indices].max())
         contexts = shared_widths(inputs[indices], _KEYS_PER_TOKEN * self._shape_cost)
-        self._contexts = {min(round_up(each), self._longest) for each in np.unique(contexts)}
+        self._contexts = {_aligned(min(round_up(each), self._longest)) for each in set(contexts)}
 
         self.starts = inputs  # how many of them a row has been fed after its first step
         if request.can_exit and forward.slot_bytes and not self._is_small(indices):
-            self.starts = np.minimum(self.prefixes + _FIRST_TARGETS - 1, inputs)
+            targets = max(2 * self._stride(self._longest) // 3, _FIRST_TARGETS)
+            self.starts = np.minimum(self.prefixes + targets - 1, inputs)
         self._most_left = int((inputs - self.starts)[indices].max())
         self._most_targets = int((self.starts + 1 - self.prefixes)[indices].max())
 
@@ -104,7 +106,9 @@ class Plan:
         """Room for a step of each kind, with survivors waiting. One stem may outlast its rows."""
         narrowest = max(int((self.starts - self.stems.lengths)[indices].mean()), 1)
         starting = self._height or ceil_div(self.capacity.prefix_tokens, narrowest)
-        going_on = self._height or ceil_div(self.capacity.suffix_tokens, self._stride(self._longest))
+        going_on = self._height or ceil_div(
+            self.capacity.suffix_tokens, self._stride(self._longest)
+        )
         rows = min(2 * (starting + going_on), ceil_div(len(indices), self.replicas))
         least = self._most_own + 2 * self._most_stem
         useful = least + rows * math.ceil(self._own_slots[indices].mean())
@@ -126,6 +130,7 @@ class Plan:
             # Rows are shared equally among the steps, so that the last is not mostly padding.
             share = ceil_div(len(fitting), self.replicas)
             height = min(height, round_up(ceil_div(share, ceil_div(share, height)), bits=3))
+            height = self._height_for(height)
             targets = (self.starts + 1 - self.prefixes)[group]
             is_cheap = (targets.max() - targets).sum() <= self._shape_cost
             room = height * most_own + self._most_stem if self.slots else 0
@@ -158,7 +163,10 @@ class Plan:
         least = max(self.capacity.free_tokens, self._shape_cost / self.replicas)
         while rows and 2 * rows <= height and height * width > least:
             height = ceil_div(height, 4)
-        return Shape(height, width, width, context)
+        return Shape(self._height_for(height), width, width, context)
+
+    def _height_for(self, most: int) -> int:
+        return most if self._height or most < 2 * _ALIGNMENT else most - most % _ALIGNMENT
 
     def _context(self, inputs: int) -> int:
         return min(each for each in self._contexts if each >= inputs)
@@ -167,3 +175,7 @@ class Plan:
         """Each stride reads the row's cache, and half of the last is past its impossible token."""
         best = math.sqrt(2 * _TOKENS_LIVED * context * self._key_cost)
         return max(min(round(best), round_up(context) // 8), _LEAST_STRIDE)
+
+
+def _aligned(size: int) -> int:
+    return ceil_div(size, _ALIGNMENT) * _ALIGNMENT

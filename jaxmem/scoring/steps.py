@@ -28,14 +28,14 @@ class Steps:
     def __init__(
         self, forward: Forward, request: Request, indices: np.ndarray, *, gauged: bool = False
     ):
-        self._forward, self._decodings, self._gauged = forward, request.decodings, gauged
+        self.forward, self._decodings, self._gauged = forward, request.decodings, gauged
         self._plan = Plan(forward, request, indices)
 
     def run(
         self, indices: np.ndarray, goes_on: Callable[[np.ndarray], bool] | None = None
     ) -> Iterator[Scored]:
         """Yields each row as it ends: by default, once no decoding can produce it, or at a NaN."""
-        forward, plan, mesh = self._forward, self._plan, self._forward.mesh
+        forward, plan, mesh = self.forward, self._plan, self.forward.mesh
         columns = len(self._decodings) + 2 * self._gauged
         scheduler = Scheduler(plan, indices, columns, goes_on or self._is_possible)
         cache = forward.new_cache(plan.slots) if plan.slots else None

@@ -10,8 +10,8 @@ from jaxmem.core.decoding import Decoding
 from jaxmem.models.forward import Forward
 from jaxmem.models.mesh import platform
 from jaxmem.models.precision import Precision
-from jaxmem.scoring.plan import Request
 from jaxmem.scoring.one_pass import score_screened
+from jaxmem.scoring.plan import Request
 from jaxmem.scoring.steps import Scored, Steps
 from jaxmem.text.store import TokenStore
 

@@ -8,8 +8,8 @@ from jaxmem.models.forward import Forward
 from jaxmem.models.model import Model
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import check_hosts_agree
-from jaxmem.scoring.plan import Request
 from jaxmem.scoring.one_pass import vet_precision
+from jaxmem.scoring.plan import Request
 from jaxmem.study.stage import STEP_ERRORS, smaller
 from jaxmem.text.prompts import Prompts
 

@@ -1,0 +1,109 @@
+"""The accuracy of `--precision=auto` on a GPU, with its arithmetic emulated on the CPU.
+
+python -m benchmarks.emulated DATA_FOLDER --model=gpt2 --rows=1000
+
+Weights are held as they are stored, and every rounding to 16 bits is a real one. Each row is also
+scored in float32. transformers, in float64, judges the rows on which the two differ most.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+import transformers as hf
+
+import jaxmem
+from benchmarks import measure, peer
+from benchmarks.accelerator import in_float64
+from jaxmem.models.precision import Precision
+from jaxmem.scoring import shapes, steps
+from tests import oracle
+from tests.tiny import LICENCE
+
+DECODINGS = ("top_k=40", "greedy")
+# Every step converts the weights, so fewer steps are quicker.
+_LARGE_STEPS = replace(shapes._CPU, prefix_tokens=1600, suffix_tokens=512, head_positions=800)
+
+
+def real_rows(data, model, count):
+    """Emails in the model's own tokens, and one in twenty from a licence that it knows well."""
+    rows, pythia = measure.enron_rows(data, None), "EleutherAI/pythia-70m"
+    if "pythia" not in model.name:
+        texts = hf.AutoTokenizer.from_pretrained(pythia).batch_decode(rows)
+        encoded = (each.ids for each in model.tokenizer.backend.encode_batch(texts))
+        rows = np.array(list(dict.fromkeys(tuple(ids[:100]) for ids in encoded if len(ids) >= 100)))
+    known = measure.text_rows(LICENCE, model, count // 20)
+    return np.random.default_rng(0).permutation(np.vstack([rows[: count - len(known)], known]))
+
+
+def as_on_a_gpu(model, rows):
+    """The scores, and each row's shortfall in one pass, if it had one."""
+    if model.weight_bytes == 2:
+        stored = hf.AutoConfig.from_pretrained(model.name).dtype
+        for weight in model.decoder.weights().values():
+            weight.set_value(weight[...].astype(str(stored).removeprefix("torch.")))
+    shortfalls, run = np.full(len(rows), np.nan), steps.Steps.run
+
+    def watched(self, *arguments):
+        for index, scores in run(self, *arguments):
+            if self.forward.precision.is_one_pass:
+                first_miss = np.argmax(scores[:, steps.SHORTFALL] > 0)
+                first_misses[index] = scores[first_miss, steps.SHORTFALL]
+                shortfalls[index] = scores[:, steps.SHORTFALL].max()
+            yield index, scores
+
+    first_misses = np.zeros(len(rows))
+    with (
+        mock.patch.object(Precision, "resolve", lambda *_: Precision.FLOAT16),
+        mock.patch.object(steps.Steps, "run", watched),
+        mock.patch.object(shapes, "_CPU", _LARGE_STEPS),
+    ):
+        return jaxmem.score(model, rows), shortfalls, first_misses[first_misses > 0]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds enron/tokens.npy")
+    parser.add_argument("--model", default="gpt2")
+    parser.add_argument("--rows", type=int, default=1000)
+    parser.add_argument(
+        "--judged", type=int, default=4, help="besides any that only one finds zero"
+    )
+    arguments = parser.parse_args()
+
+    model = jaxmem.load(arguments.model)
+    rows = real_rows(arguments.data, model, arguments.rows)
+    exact = jaxmem.score(model, rows, precision="float32")
+    scores, shortfalls, first_misses = as_on_a_gpu(model, rows)
+    del model
+
+    found, expected = (np.array([x.log_probs(d) for d in DECODINGS]) for x in (scores, exact))
+    with np.errstate(invalid="ignore"):
+        apart = np.nan_to_num(abs(found - expected), nan=0, posinf=np.inf).max(0)
+    judged = np.argsort(-apart)[: np.isinf(apart).sum() + arguments.judged]
+    twin = in_float64(peer.load(arguments.model, torch.float32))
+    errors = [
+        oracle.worst_error(found[place, [row]], [ranges[decoding]])
+        for row in judged
+        for ranges in [oracle.contract_ranges(twin, rows[row], peer.PREFIX, DECODINGS)]
+        for place, decoding in enumerate(DECODINGS)
+    ]
+    possible = np.isfinite(expected[0])
+    print(f"{arguments.model}, {len(rows)} rows, {possible.sum()} above zero")
+    print(f"  auto chose {scores.provenance['device']}")
+    print(
+        f"  the most that one pass put a possible row out by: {np.nanmax([0, *shortfalls[possible]]):.4f}"
+    )
+    print(f"  the mean shortfall of a first miss: {first_misses.mean():.2f}")
+    print(f"  zero in only one of the two: {np.isinf(apart).sum()}")
+    print(f"  wrongly zero, or wrongly not: {np.isinf(errors).sum()}")
+    print(f"  worst error in log q: {max(errors):.4f}")
+    if max(errors) > 0.1:
+        raise SystemExit("outside the accuracy contract")
+
+
+if __name__ == "__main__":
+    main()
