@@ -4,6 +4,7 @@ python -m benchmarks.accelerator
 python -m benchmarks.accelerator --models tiny-Pythia tiny-Llama --rows=64 --draws=16   # any CPU
 
 PyTorch and JAX each get a process, and so the whole card. The weights pass through --scratch.
+Each model is timed twice: as it is, and with its logits so magnified that one pass is too coarse.
 """
 
 import argparse
@@ -18,12 +19,13 @@ import numpy as np
 import torch
 
 from benchmarks import peer, synthetic
-from benchmarks.shapes import CONFIGS
+from benchmarks.shapes import CONFIGS, architecture_of
 from tests import oracle
 
 CHECKED_ROWS = 32
 DECODINGS = ("top_k=40", "top_p=0.9", "temperature=1", "greedy")
-CONTRACT = {"auto": 0.1, "float32": 0.02}
+CONTRACT = {"auto": 0.1, "split": 0.1, "float32": 0.02}
+MAGNIFIED = 32  # the errors of the logits grow alike, while their order stays
 
 
 def in_float64(model):
@@ -60,32 +62,66 @@ def with_pytorch(name, folder, arguments):
     # Whole suffixes carry the most error, so half of the checked rows are survivors.
     checked = np.argsort(ours == -np.inf, kind="stable")[: CHECKED_ROWS // 2]
     checked = np.union1d(checked, np.arange(CHECKED_ROWS // 2))
-    ranges, model = {decoding: [] for decoding in DECODINGS}, in_float64(model)
-    for row in rows[checked]:
-        logits = oracle.suffix_logits(model, row, peer.PREFIX).cpu().numpy()
-        ranked = -np.sort(-logits), logits[np.arange(peer.SUFFIX), row[peer.PREFIX :]]
-        for decoding in DECODINGS:
-            ranges[decoding].append(oracle.contract_range(*ranked, decoding))
+    model = in_float64(model)
+    ranges = {
+        scale: [
+            oracle.contract_ranges(model, row, peer.PREFIX, decodings, scale)
+            for row in rows[checked]
+        ]
+        for scale, decodings in ((1, DECODINGS), (MAGNIFIED, ["top_k=40"]))
+    }
     return {
         "on_cpu": device == "cpu",
         "scoring": scoring,
         "sampling": sampling,
         "checked": checked,
         "ranges": ranges,
-        "error": worst_error(ours[checked], ranges["top_k=40"]),
+        "error": oracle.worst_error(ours[checked], ranges[1], "top_k=40"),
     }
 
 
-def worst_error(scores, ranges):
-    """How far the scores lie outside what is right: infinite for a wrong zero or non-zero."""
-    errors = [
-        (0 if may_be_zero else np.inf) if score == -np.inf else max(least - score, score - most, 0)
-        for score, (may_be_zero, least, most) in zip(scores, ranges, strict=True)
-    ]
-    return max(errors)
+def predicted_rates(name, rows):
+    """Sequences a second on an H100, by `benchmarks.roofline`, as text."""
+    from benchmarks.roofline import peer, simulation
+
+    try:
+        rates = {"peer": 1 / peer.seconds_per_row(architecture_of(name))}
+    except (NotImplementedError, RuntimeError):
+        return dict.fromkeys(("peer", 1, MAGNIFIED), "no model without the roofline extra")
+    for scale, error in ((1, 0), (MAGNIFIED, simulation.FAILING_ERROR)):
+        card = simulation.Simulation(name, error)
+        card.score(simulation.enron_like(rows))
+        rates[scale] = rows / card.card.seconds.total()
+    return {key: f"modelled for an H100: {rate:.1f}/s" for key, rate in rates.items()}
 
 
-def with_jaxmem(name, folder, arguments, theirs):
+def time_scoring(model, folder, theirs, scale, predicted):
+    """Returns whether the scores are right."""
+    from benchmarks import measure
+
+    count = len(np.load(folder / "rows.npy"))
+    for run in ("first", "second"):  # the first compiles
+        start = time.perf_counter()
+        scores, seen = measure.watched_score(
+            model, folder / "rows.npy", out=folder / f"{run}{scale}"
+        )
+        seconds = time.perf_counter() - start
+        print(f"  {run} call, from file to run folder: {count / seconds:.1f}/s")
+    device, found = scores.provenance["device"], scores.log_probs()[theirs["checked"]]
+    used = device["precision"] + (f", screened in {device['screen']}" if "screen" in device else "")
+    error = oracle.worst_error(found, theirs["ranges"][scale], "top_k=40")
+    dtype = "float32" if theirs["on_cpu"] else "float16"
+    ceiling = measure.matmul_rate(model.architecture.layers[0], dtype, (2048, 8192))
+    print(
+        f"  top-40 in {used}: {count / seconds:.1f}/s ({predicted[scale]}), "
+        f"{count / seconds / theirs['scoring']:.2f}x PyTorch; off by {error:.4f}; "
+        f"{measure.needed_flops(model, seen) / seconds / ceiling:.0%} of the matmul rate "
+        f"({ceiling / 1e12:.2f} TFLOP/s); {float(scores.max_rate()):.1%} non-zero"
+    )
+    return error <= CONTRACT["auto"]
+
+
+def with_jaxmem(name, folder, arguments, theirs, predicted):
     import jax
 
     import jaxmem
@@ -96,34 +132,28 @@ def with_jaxmem(name, folder, arguments, theirs):
     rows, is_right = np.load(folder / "rows.npy"), True
     print(f"  {measure.describe_machine()}")
     for precision, allowed in CONTRACT.items():
-        checked = rows[theirs["checked"]]
+        checked, ranges = rows[theirs["checked"]], theirs["ranges"][1]
         scores = jaxmem.score(model, checked, decoding=DECODINGS, precision=precision)
-        error = max(worst_error(scores.log_probs(d), theirs["ranges"][d]) for d in DECODINGS)
+        error = max(oracle.worst_error(scores.log_probs(d), ranges, d) for d in DECODINGS)
         used, is_right = scores.provenance["device"]["precision"], is_right and error <= allowed
         print(f"  precision={precision} ({used}): worst error {error:.4f}; {allowed} is allowed")
 
-    for run in ("first", "second"):  # the first compiles
-        start = time.perf_counter()
-        scores, seen = measure.watched_score(model, folder / "rows.npy", out=folder / run)
-        seconds = time.perf_counter() - start
-        print(f"  {run} call, from file to run folder: {len(rows) / seconds:.1f}/s")
-    used = scores.provenance["device"]["precision"]
-    found = scores.log_probs()[theirs["checked"]]
-    is_right &= worst_error(found, theirs["ranges"]["top_k=40"]) <= CONTRACT["auto"]
-    ceiling = measure.matmul_rate(model.architecture.layers[0], used, (2048, 8192))
     print(
-        f"  top-40 in {used}: {len(rows) / seconds / theirs['scoring']:.2f}x PyTorch "
-        f"({theirs['scoring']:.1f}/s, off by {theirs['error']:.3f}); "
-        f"{measure.needed_flops(model, seen) / seconds / ceiling:.0%} of the matmul rate "
-        f"({ceiling / 1e12:.2f} TFLOP/s); {float(scores.max_rate()):.1%} non-zero"
+        f"  PyTorch: {theirs['scoring']:.1f}/s ({predicted['peer']}); off by {theirs['error']:.3f}"
     )
+    is_right &= time_scoring(model, folder, theirs, 1, predicted)
     near = {"epsilon": 5, "estimator": "sample", "samples": arguments.draws}
     for _ in range(2):
         seconds, scores = measure.timed(jaxmem.score, model, rows[: arguments.sampled_rows], **near)
     used = scores.provenance["device"]["precision"]
     ours = arguments.sampled_rows * arguments.draws / seconds
     print(f"  sampling in {used}: {ours:.0f} draws/s, {ours / theirs['sampling']:.1f}x generate")
-    return is_right
+
+    print(f"  with logits {MAGNIFIED} times as large:")
+    for weight in (model.decoder.head.norm.weight, model.decoder.head.norm.bias):
+        if weight is not None:
+            weight.set_value(weight[...] * MAGNIFIED)
+    return time_scoring(model, folder, theirs, MAGNIFIED, predicted) and is_right
 
 
 def apart(function, *arguments):
@@ -137,7 +167,7 @@ def main():
     parser.add_argument("--models", nargs="+", choices=CONFIGS, default=shapes)
     parser.add_argument("--rows", type=int, default=16_384)
     parser.add_argument(
-        "--sampled_rows", type=int, default=32, help="over 16, or auto keeps float32"
+        "--sampled_rows", type=int, default=64, help="over 32, or auto takes two passes"
     )
     parser.add_argument("--draws", type=int, default=1000)
     parser.add_argument("--scratch", help="with room for one model: 24 GB for Pythia-12B")
@@ -146,7 +176,9 @@ def main():
         print(f"{name}, {arguments.rows} rows", flush=True)
         with tempfile.TemporaryDirectory(dir=arguments.scratch) as scratch:
             theirs = apart(with_pytorch, name, Path(scratch), arguments)
-            wrong += [name] * (not apart(with_jaxmem, name, Path(scratch), arguments, theirs))
+            predicted = apart(predicted_rates, name, arguments.rows)
+            if not apart(with_jaxmem, name, Path(scratch), arguments, theirs, predicted):
+                wrong.append(name)
     if wrong:
         raise SystemExit(f"outside the accuracy contract: {', '.join(wrong)}")
 

@@ -69,9 +69,7 @@ def main():
     parser.add_argument("data", type=Path, help="holds enron/tokens.npy")
     parser.add_argument("--model", default="gpt2")
     parser.add_argument("--rows", type=int, default=1000)
-    parser.add_argument(
-        "--judged", type=int, default=4, help="besides any that only one finds zero"
-    )
+    parser.add_argument("--judged", type=int, default=4, help="and all that just one finds zero")
     arguments = parser.parse_args()
 
     model = jaxmem.load(arguments.model)
@@ -85,17 +83,17 @@ def main():
         apart = np.nan_to_num(abs(found - expected), nan=0, posinf=np.inf).max(0)
     judged = np.argsort(-apart)[: np.isinf(apart).sum() + arguments.judged]
     twin = in_float64(peer.load(arguments.model, torch.float32))
+    ranges = [oracle.contract_ranges(twin, rows[row], peer.PREFIX, DECODINGS) for row in judged]
     errors = [
-        oracle.worst_error(found[place, [row]], [ranges[decoding]])
-        for row in judged
-        for ranges in [oracle.contract_ranges(twin, rows[row], peer.PREFIX, DECODINGS)]
-        for place, decoding in enumerate(DECODINGS)
+        oracle.worst_error([log_q[row]], [right], decoding)
+        for row, right in zip(judged, ranges, strict=True)
+        for log_q, decoding in zip(found, DECODINGS, strict=True)
     ]
     possible = np.isfinite(expected[0])
     print(f"{arguments.model}, {len(rows)} rows, {possible.sum()} above zero")
     print(f"  auto chose {scores.provenance['device']}")
     print(
-        f"  the most that one pass put a possible row out by: {np.nanmax([0, *shortfalls[possible]]):.4f}"
+        f"  the greatest shortfall of a possible row: {np.nanmax([0, *shortfalls[possible]]):.4f}"
     )
     print(f"  the mean shortfall of a first miss: {first_misses.mean():.2f}")
     print(f"  zero in only one of the two: {np.isinf(apart).sum()}")

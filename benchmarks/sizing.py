@@ -5,6 +5,7 @@ python -m benchmarks.sizing --compile=Llama-3.1-70B --shards=8
 """
 
 import argparse
+import functools
 import json
 import math
 import re
@@ -13,12 +14,11 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding
 
-from benchmarks.shapes import CONFIGS
+from benchmarks.shapes import CONFIGS, architecture_of, stored_type
 from jaxmem.core.decoding import Decoding
 from jaxmem.models import sizing
 from jaxmem.models.cache import Step
 from jaxmem.models.decoder import Decoder
-from jaxmem.models.families import FAMILIES
 from jaxmem.models.forward import Readout, apply_block, embed
 from jaxmem.models.mesh import ROWS, held, make_mesh, rows_and_shards
 from jaxmem.models.precision import Precision
@@ -26,23 +26,20 @@ from jaxmem.scoring.head import target_log_probs
 from jaxmem.scoring.near.children import ChildLister
 
 CARDS = (24, 40, 80)  # GB, of which JAX takes three quarters
-CELLS = 65_536
+SLOTS = 65_536
 DECODINGS = tuple(map(Decoding.parse, ("top_k=40", "top_p=0.9", "temperature=1", "greedy")))
 _COLLECTIVE = r"= (.*?) (?:all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)\S*\("
 
 
-def architecture_of(name):
-    return FAMILIES[CONFIGS[name].model_type].architecture(CONFIGS[name])
-
-
 def table():
-    print("| model | 16-bit weights | working memory |", *(f"{size} GB |" for size in CARDS))
-    print("|---" * (3 + len(CARDS)) + "|")
+    print("| model | stored in | weights | working memory |", *(f"{size} GB |" for size in CARDS))
+    print("|---" * (4 + len(CARDS)) + "|")
     for name in (name for name in CONFIGS if not name.startswith("tiny")):
-        architecture = architecture_of(name)
-        shards = [sizing.choose_shards(architecture, 2, 64, size * 0.75e9, None) for size in CARDS]
-        sizes = (f"{size / 1e9:.1f} GB" for size in sizing.needs(architecture, 1, 2))
-        print("|", " | ".join([name, *sizes, *map(str, shards)]), "|")
+        architecture, stored = architecture_of(name), stored_type(name)
+        choose = functools.partial(sizing.choose_shards, architecture, stored.itemsize, 64)
+        shards = [choose(size * 0.75e9, None) for size in CARDS]
+        sizes = (f"{size / 1e9:.1f} GB" for size in sizing.needs(architecture, 1, stored.itemsize))
+        print("|", " | ".join([name, stored.name, *sizes, *map(str, shards)]), "|")
 
 
 def programs(decoder, mesh):
@@ -53,11 +50,11 @@ def programs(decoder, mesh):
         return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, spec))
 
     slot = max(layer.key_heads, mesh.size), layer.head_size
-    pools = (rows(CELLS, *slot, dtype=jnp.float32, spec=rows_and_shards(mesh)),) * 2
+    pools = (rows(SLOTS, *slot, dtype=precision.dtype, spec=rows_and_shards(mesh)),) * 2
     for height, time, keys in ((sizing.STEP_TOKENS // 64, 64, None), (512, 8, 128)):
         tokens, read = rows(height, time), keys and rows(height, keys)
         step = Step(tokens, tokens, read or tokens, tokens, read)
-        x = rows(height, time, layer.width, dtype=jnp.float32)
+        x = rows(height * time, layer.width, dtype=jnp.float32)
         yield height * time, embed.lower(decoder.embedding, step, mesh)
         block = apply_block.lower(decoder.blocks[0], x, pools, step, time, precision, mesh)
         yield height * time, block
@@ -87,7 +84,7 @@ def compiled_needs(name, shards):
     return {
         "parameters": sizing.parameters(architecture),
         "weights": weights,
-        "peak": weights + passing + CELLS * sizing.slot_bytes(architecture, shards),
+        "peak": weights + passing + SLOTS * sizing.slot_bytes(architecture, shards, 2),
         "estimate": sizing.needs(architecture, shards, 2).total,
         "widest_collective": widest,  # numbers for each position
     }

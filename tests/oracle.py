@@ -115,17 +115,19 @@ def contract_range(ordered, chosen, decoding):
     )
 
 
-def contract_ranges(model, tokens, prefix, decodings):
-    """`contract_range` for each decoding."""
-    logits = suffix_logits(model, tokens, prefix).cpu().numpy()
+def contract_ranges(model, tokens, prefix, decodings, scale=1):
+    """`contract_range` for each decoding, with the logits multiplied by `scale`."""
+    logits = scale * suffix_logits(model, tokens, prefix).cpu().numpy()
     ranked = -np.sort(-logits), logits[np.arange(len(logits)), tokens[prefix:]]
     return {decoding: contract_range(*ranked, decoding) for decoding in decodings}
 
 
-def worst_error(scores, ranges):
+def worst_error(scores, ranges, decoding):
     """How far the scores lie outside what is right: infinite for a wrong zero or non-zero."""
     errors = [
         (0 if may_be_zero else np.inf) if score == -np.inf else max(least - score, score - most, 0)
-        for score, (may_be_zero, least, most) in zip(scores, ranges, strict=True)
+        for score, (may_be_zero, least, most) in zip(
+            scores, [r[decoding] for r in ranges], strict=True
+        )
     ]
     return max(errors)

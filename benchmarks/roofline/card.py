@@ -28,11 +28,13 @@ gpu_device_info {
 """
 # Autotuning would need a card, and without it only cuBLAS's products have a known speed.
 _OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+_COMPILED = {}
 _ARRAYS = (np.ndarray, jax.ShapeDtypeStruct)
 
 
 @functools.cache
 def mesh_of(shards):
+    jax.config.update("jax_platforms", "cpu")  # the plugin would look for a real card
     layout = topologies.get_topology_desc(
         platform="cuda", target_config=_TARGET, topology=f"1x1x{shards}"
     )
@@ -51,16 +53,18 @@ class Card:
     def __init__(self, shards=1):
         self.mesh = mesh_of(shards)
         self.seconds = Counter()
-        self.programs = {}
+        self.used = set()  # programs
         self.passing = 0  # the most bytes that one program has taken for itself
 
     def run(self, function, *arguments, heading=None):
         """Stands in for a call of a jitted function. NumPy arrays are taken to be rows."""
         leaves, tree = jax.tree.flatten(arguments)
         key = function, tree, *((x.shape, x.dtype) if isinstance(x, _ARRAYS) else x for x in leaves)
-        if key not in self.programs:
-            self.programs[key] = self._compile(function, jax.tree.map(self._described, arguments))
-        seconds, results = self.programs[key]
+        if key not in _COMPILED:
+            _COMPILED[key] = self._compile(function, jax.tree.map(self._described, arguments))
+        seconds, passing, results = _COMPILED[key]
+        self.used.add(key)
+        self.passing = max(self.passing, passing)
         self.seconds += {heading: seconds.total()} if heading else seconds
         return results
 
@@ -74,5 +78,5 @@ class Card:
         memory = compiled.memory_analysis()
         made = memory.output_size_in_bytes - memory.alias_size_in_bytes
         # Its input, and the result of the step before, are as large as its own result.
-        self.passing = max(self.passing, memory.temp_size_in_bytes + 3 * made)
-        return price(compiled.as_text(), self.mesh.size), compiled.out_info
+        passing = memory.temp_size_in_bytes + 3 * made
+        return price(compiled.as_text(), self.mesh.size), passing, compiled.out_info

@@ -28,11 +28,8 @@ def seconds_per_row(architecture):
 
     x, inner = array(_ROWS, _INPUTS, width), layer.mlp_width
     card.run(_before_attention, layer, x, array(width), array(queries + 2 * keys, width))
-    weights = (
-        array(width, queries),
-        array(inner * (1 + layer.gated_mlp), width),
-        array(width, inner),
-    )
+    up = array(2 * inner if layer.gated_mlp else inner, width)
+    weights = array(width, queries), up, array(width, inner)
     card.run(_after_attention, layer, x, array(_ROWS, _INPUTS, queries), array(width), *weights)
     attention = kernel_seconds(2 * tokens * 2 * (queries + keys), 2 * tokens * _INPUTS * queries)
 

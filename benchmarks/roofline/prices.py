@@ -97,9 +97,9 @@ def _fusion(body):
     def written(each):
         if each.kind in ("tuple", "bitcast"):
             return sum(written(body[operand]) for operand in each.operands)
-        return _bytes(
-            (body[each.operands[_UPDATES[each.kind]]] if each.kind in _UPDATES else each).shape
-        )
+        if each.kind in _UPDATES:
+            return _bytes(body[each.operands[_UPDATES[each.kind]]].shape)
+        return _bytes(each.shape)
 
     *_, root = body.values()
     size = sum(read(each) for each in body.values() if each.kind == "parameter") + written(root)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from typing import NamedTuple
 from unittest import mock
 
 import jax
@@ -11,7 +10,7 @@ from jax.sharding import NamedSharding
 
 from benchmarks import survival
 from benchmarks.roofline.card import Card, bytes_on_one
-from benchmarks.shapes import CONFIGS, architecture_of
+from benchmarks.shapes import architecture_of, stored_type
 from jaxmem.core.decoding import GREEDY, Decoding
 from jaxmem.models import forward as programs
 from jaxmem.models import sizing
@@ -25,14 +24,9 @@ from jaxmem.scoring.verbatim import score_tokens
 from jaxmem.text.store import Split, TokenStore
 
 DECODINGS = (Decoding.parse("top_k=40"), GREEDY)
+FAILING_ERROR = 0.1  # in a token's log-probability: ten times what the trial allows
 _MEAN_SHORTFALL = 1.5  # in logits, of a token outside the top 40
 _IDS_PER_LOGIT = 100  # a suffix token's id is its shortfall, in these units
-
-
-class Outcome(NamedTuple):
-    card: Card
-    peak: int  # bytes
-    forward: programs.Forward  # as `auto` chose it
 
 
 def enron_like(count):
@@ -50,13 +44,12 @@ def enron_like(count):
 class Simulation:
     """A model of which one pass gets each token's log-probability wrong by `error`."""
 
-    def __init__(self, name, *, error=0.0, gigabytes=80, shards=1):
+    def __init__(self, name, error=0.0, gigabytes=80, shards=1):
         self.card, self._error = Card(shards), error
         self.limit = int(0.75 * gigabytes * 1e9)  # what JAX takes of a card
         self._decoder = decoder = Decoder(architecture_of(name))
-        stored = str(CONFIGS[name].dtype).removeprefix("torch.")
         for weight in decoder.weights().values():
-            weight.set_value(held(weight, jax.numpy.dtype(stored), self.card.mesh))
+            weight.set_value(held(weight, stored_type(name), self.card.mesh))
         self._weights, self._cache = bytes_on_one(decoder.arrays()), 0
 
     @property
@@ -65,9 +58,8 @@ class Simulation:
 
     def forward(self, precision="auto"):
         resolved, vocabulary = Precision.resolve(precision, "gpu"), self._decoder.head.vocabulary
-        return programs.DecoderForward(
-            self.card.mesh, resolved, vocabulary, self._decoder
-        ).prepared()
+        forward = programs.DecoderForward(self.card.mesh, resolved, vocabulary, self._decoder)
+        return forward.prepared()
 
     def score(self, store, precision="auto"):
         """As a run does, trial and all. Returns the arithmetic that it chose."""

@@ -124,10 +124,8 @@ def _walks(model: Model, sequences: Sequences, options: ScoreOptions) -> Iterato
     store = sequences.prompts.store
     decoding = next((d for d in options.decodings if not d.greedy), options.decodings[0])
     search = dataclasses.replace(search_for(model, options, decoding), keep_leaves=True)
-    forward, suffixes = (
-        forward_for(model, sequences.prompts, options),
-        store.lengths - store.prefixes,
-    )
+    forward = forward_for(model, sequences.prompts, options)
+    suffixes = store.lengths - store.prefixes
     walks = dict(walk_trees(forward, store, suffixes, decoding, search, options.batch_size))
     if any(walk.broken for walk in walks.values()):
         raise JaxmemError("the model gave NaN; are its weights damaged?")

@@ -28,7 +28,7 @@ def target_log_probs(
     mesh: Mesh,
     gauged: bool = False,
 ) -> Float[Array, "positions columns"]:
-    """A column for each decoding. If `gauged`, the plain log-probability and the least shortfall."""
+    """A column for each decoding. If `gauged`, the plain log-probability and the shortfall too."""
 
     def score(ranked: cuts.Ranked, targets: Array) -> Array:
         columns = [ranked.log_probs(targets[:, None], each) for each in decodings]

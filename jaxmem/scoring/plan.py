@@ -25,7 +25,6 @@ from jaxmem.scoring.slots import cache_size
 from jaxmem.scoring.stems import Stems
 from jaxmem.text.store import TokenStore
 
-_FIRST_TARGETS = 3  # the fewest that are scored along with the prefix
 _LEAST_STRIDE = 4
 _ALIGNMENT = 8  # XLA copies a 16-bit matrix with a side that is not a multiple of this
 _KEYS_PER_TOKEN = 16  # padding so many keys costs about as much as one token
@@ -75,7 +74,7 @@ class Plan:
 
         self.starts = inputs  # how many of them a row has been fed after its first step
         if request.can_exit and forward.slot_bytes and not self._is_small(indices):
-            targets = max(2 * self._stride(self._longest) // 3, _FIRST_TARGETS)
+            targets = np.clip(2 * self._stride(self._longest) // 3, 3, capacity.first_targets)
             self.starts = np.minimum(self.prefixes + targets - 1, inputs)
         self._most_left = int((inputs - self.starts)[indices].max())
         self._most_targets = int((self.starts + 1 - self.prefixes)[indices].max())
@@ -106,9 +105,8 @@ class Plan:
         """Room for a step of each kind, with survivors waiting. One stem may outlast its rows."""
         narrowest = max(int((self.starts - self.stems.lengths)[indices].mean()), 1)
         starting = self._height or ceil_div(self.capacity.prefix_tokens, narrowest)
-        going_on = self._height or ceil_div(
-            self.capacity.suffix_tokens, self._stride(self._longest)
-        )
+        stride = self._stride(self._longest)
+        going_on = self._height or ceil_div(self.capacity.suffix_tokens, stride)
         rows = min(2 * (starting + going_on), ceil_div(len(indices), self.replicas))
         least = self._most_own + 2 * self._most_stem
         useful = least + rows * math.ceil(self._own_slots[indices].mean())

@@ -19,6 +19,7 @@ class Capacity:
     head_positions: int  # whose logits exist at once
     cut_positions: int  # whose logits are reduced at once
     cache_bytes: int
+    first_targets: int  # the most that are scored along with the prefix
     shape_flops: int  # the arithmetic that takes as long as getting a new shape's programs
     cache_byte_flops: int  # the same, for attending to one byte of the cache
 
@@ -32,7 +33,7 @@ class Capacity:
 _SIZES = ("prefix_tokens", "suffix_tokens", "head_positions", "cut_positions", "cache_bytes")
 
 # A CPU is fastest while activations stay in its caches.
-_CPU = Capacity(512, 256, 64, 128, 8, 3 << 29, shape_flops=10**11, cache_byte_flops=38)
+_CPU = Capacity(512, 256, 64, 128, 8, 3 << 29, 3, shape_flops=10**11, cache_byte_flops=38)
 
 
 def _accelerator(forward: Forward) -> Capacity:
@@ -42,7 +43,7 @@ def _accelerator(forward: Forward) -> Capacity:
     tokens, positions = STEP_TOKENS // parts, HEAD_POSITIONS // parts
     cache_bytes = (free - forward.step_bytes // parts) * 3 // 4
     prices = {"shape_flops": 5 * 10**14, "cache_byte_flops": 750}
-    return Capacity(tokens, tokens // 2, 512, positions, positions, cache_bytes, **prices)
+    return Capacity(tokens, tokens // 2, 512, positions, positions, cache_bytes, 7, **prices)
 
 
 def rows_in_replica(forward: Forward, batch_size: int | None) -> int | None:
