@@ -136,8 +136,8 @@ class Plan:
 
     def order(self, indices: np.ndarray) -> np.ndarray:
         """Widest first, so that a lack of memory shows at once. Rows of one stem are together."""
-        owners = self.stems.owners[indices]
-        keys = -self.starts[indices], owners, -self.widths[indices], owners < 0
+        labels = self.stems.labels[indices]
+        keys = -self.starts[indices], labels, -self.widths[indices], labels < 0
         return indices[np.lexsort(keys)]
 
     def start_of(self, index: int) -> _Start:

@@ -41,7 +41,7 @@ def align_right(
 
 @dataclass(slots=True)
 class Row:
-    index: int
+    index: int  # in the store, or a stem's label
     tokens: np.ndarray  # the last is only ever a target
     prefix: int
     scores: np.ndarray  # (suffix, columns), and -inf until scored

@@ -93,13 +93,13 @@ class Scheduler:
 
     def _stem(self, replica: _Replica, index: int, tokens: np.ndarray) -> Row:
         """A row that is all prefix."""
-        length, owner = (int(each[index]) for each in self._plan.stems)
-        if replica.stem and replica.stem.index == owner:
+        length, label = (int(each[index]) for each in self._plan.stems)
+        if replica.stem and replica.stem.index == label:
             return replica.stem
         if replica.stem:
             replica.release(replica.stem)
         scores, slots = np.empty((0, self._columns)), replica.free.take(length)
-        replica.stem = Row(owner, tokens[: length + 1], length + 1, scores, slots)
+        replica.stem = Row(label, tokens[: length + 1], length + 1, scores, slots)
         return replica.stem
 
     def _continue(self, *, partial: bool) -> Batch | None:

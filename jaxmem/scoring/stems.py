@@ -1,5 +1,6 @@
 """Finds the starts that rows share: a template, a system prompt, a common header."""
 
+import itertools
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -12,10 +13,10 @@ _LEAST_ROWS = 3
 
 
 class Stems(NamedTuple):
-    """For each entry of a store. Rows with the same owner start with the same tokens."""
+    """For each entry of a store. Rows with the same label start with the same tokens."""
 
     lengths: np.ndarray  # 0 where a row has no stem
-    owners: np.ndarray  # the index of one of those rows, or -1
+    labels: np.ndarray  # and -1 there
 
     @classmethod
     def none(cls, store: TokenStore) -> "Stems":
@@ -25,19 +26,20 @@ class Stems(NamedTuple):
     def of(cls, store: TokenStore, indices: np.ndarray) -> "Stems":
         """A row has one stem. A group takes a longer one if that saves more than it costs."""
         stems, groups = cls.none(store), [(indices.tolist(), 0)]
+        labels = itertools.count()
         while groups:
             rows, shared = groups.pop()
             for group in _alike(store, rows, shared + _LEAST_TOKENS):
                 length = _common_length(store, group)
                 if len(group) * (length - stems.lengths[group[0]]) >= _LEAST_ROWS * length:
-                    stems.lengths[group], stems.owners[group] = length, group[0]
+                    stems.lengths[group], stems.labels[group] = length, next(labels)
                 groups.append((group, length))
         return stems
 
     @property
     def saved(self) -> int:
         """The tokens that need not be run."""
-        _, first = np.unique(self.owners, return_index=True)
+        _, first = np.unique(self.labels, return_index=True)
         return int(self.lengths.sum() - self.lengths[first].sum())
 
 

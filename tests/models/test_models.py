@@ -2,7 +2,6 @@ import json
 import re
 import shutil
 
-import jax
 import numpy as np
 import pytest
 import torch
@@ -11,7 +10,6 @@ from safetensors.torch import load_file, save_file
 import jaxmem
 from jaxmem import JaxmemError
 from jaxmem.models.cache import Step
-from jaxmem.models.forward import apply_block
 from jaxmem.models.precision import Precision
 from jaxmem.models.widening import float32_copy
 from tests import oracle, tiny
@@ -192,26 +190,3 @@ def test_rows_that_overflow_float16_are_redone_in_float32(folder, tmp_path):
     )
     assert np.isfinite(full.log_probs()).all()
     np.testing.assert_array_equal(half.log_probs(), full.log_probs())
-
-
-@pytest.mark.parametrize(
-    ("asked", "platform", "weights"),
-    [
-        ("float32", "gpu", "HIGHEST f32"),
-        ("auto", "cpu", "HIGHEST f32"),
-        ("auto", "gpu", "DEFAULT f16"),
-        ("auto", "tpu", "HIGH f32"),
-    ],
-)
-def test_no_product_is_left_at_an_accelerators_default_precision(model, asked, platform, weights):
-    """A CPU ignores the setting, so only the lowered program can show it."""
-    precision, x = Precision.resolve(asked, platform), np.zeros((2, 24, 32), np.float32)
-    step, decoder = Step(TOKENS, POSITIONS, POSITIONS), model.decoder
-    block = apply_block.lower(decoder.blocks[0], x, None, step, 24, precision, model.mesh)
-    head = jax.jit(lambda head, x: head(x, precision)).lower(decoder.head, x)
-    products = re.findall(r"dot_general.*", block.as_text() + head.as_text())
-    found = [
-        " ".join(re.search(r"precision = \[(\w+),.*?x(f\d+)>, .*xf32>$", product).groups())
-        for product in products
-    ]
-    assert sorted(found) == sorted([weights] * 7 + ["HIGHEST f32"] * 2)

@@ -15,7 +15,7 @@ from tests.oracle import generate
 pytestmark = pytest.mark.pretrained
 
 MODELS = ["EleutherAI/pythia-70m", "EleutherAI/pythia-160m", "EleutherAI/gpt-neo-125m", "gpt2"]
-TOLERANCES = {"float32": 0.02, "float16": 0.1}
+TOLERANCES = {"float32": 0.02, "split": 0.02, "float16": 0.1}
 
 
 def load_twin(name):
@@ -32,6 +32,7 @@ def licence_rows(name, count):
     [
         *((name, "float32") for name in MODELS[:2]),
         *(pytest.param(name, "float32", marks=pytest.mark.slow) for name in MODELS[2:]),
+        pytest.param("EleutherAI/pythia-70m", "split", marks=pytest.mark.slow),
         pytest.param("EleutherAI/pythia-1b", "float16", marks=pytest.mark.slow),
         pytest.param("HuggingFaceTB/SmolLM2-135M", "float32", marks=pytest.mark.slow),
         pytest.param("EleutherAI/pythia-1.4b", "float32", marks=pytest.mark.slow),
@@ -68,9 +69,9 @@ def test_the_accuracy_contract(name, precision):
 def test_auto_leaves_float16_where_it_would_break_the_contract(model, monkeypatch):
     monkeypatch.setattr(Precision, "resolve", lambda name, platform: Precision.FLOAT16)
     small = jaxmem.load("EleutherAI/pythia-70m", devices=jax.devices()[:1])
-    scores = jaxmem.score(small, licence_rows(small.name, 17), prefix=10, suffix=20)
-    assert scores.provenance["device"]["precision"] == "float32"
-    scores = jaxmem.score(model, np.arange(60).reshape(20, 3), prefix=1, suffix=2)
+    scores = jaxmem.score(small, licence_rows(small.name, 33), prefix=10, suffix=20)
+    assert scores.provenance["device"]["precision"] == "split"
+    scores = jaxmem.score(model, np.arange(120).reshape(40, 3), prefix=1, suffix=2)
     assert scores.provenance["device"]["precision"] == "float16"
 
 

@@ -158,6 +158,8 @@ def test_an_accelerators_cache_follows_the_fullest_device():
             return {"bytes_limit": 100, "bytes_in_use": self.used}
 
     assert shapes.free_bytes([Card(10), Card(30)]) == 70
+    Card.memory_stats = lambda self: None
+    assert shapes.free_bytes([Card(10)]) == 8 << 30
 
 
 def test_llama_70b_fits_eight_cards_and_no_collective_moves_logits():

@@ -285,7 +285,7 @@ def test_the_trial_of_float16_also_takes_smaller_steps(model, rows, monkeypatch)
 
     monkeypatch.setattr(Forward, "features", cramped)
     monkeypatch.setattr(Precision, "resolve", lambda *_: Precision.FLOAT16)
-    assert len(jaxmem.score(model, rows[:17], **SPLIT).log_probs()) == 17
+    assert len(jaxmem.score(model, rows[:33], **SPLIT).log_probs()) == 33
     assert refused[0] is Precision.FLOAT16
 
 

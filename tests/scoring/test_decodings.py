@@ -84,3 +84,21 @@ def test_a_masked_token_is_impossible_and_breaks_nothing():
 def test_bad_decodings_are_refused(written):
     with pytest.raises(JaxmemError, match="bad decoding"):
         Decoding.parse(written)
+
+
+@pytest.mark.parametrize("decoding", [*oracle.DECODINGS[:-1], "top_p=0.6,temperature=0.5"])
+def test_no_error_smaller_than_its_shortfall_can_have_cut_a_token(decoding):
+    rng, parsed = np.random.default_rng(0), Decoding.parse(decoding)
+    true = rng.normal(size=(3000, 60)) * rng.uniform(0.5, 4, (3000, 1))
+    error = rng.uniform(0.01, 1, (3000, 1))  # the most, in any difference of two logits
+    rough = np.float32(true + error / 2 * rng.choice([-1, 1], true.shape))
+    kept = np.isfinite(oracle.warp(torch.tensor(true), decoding).numpy())
+
+    @jax.jit
+    def shortfall(logits, tokens):
+        return cuts.rank(logits, [parsed], lambda a, b: False).shortfall(tokens[:, None], parsed)
+
+    least_kept = np.where(kept, true, np.inf).argmin(1)
+    found = shortfall(rough, least_kept)
+    assert (found <= error + 1e-5).all() and (found > error / 2).any()
+    assert np.median(shortfall(rough, true.argmin(1))) > 1
