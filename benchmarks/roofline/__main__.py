@@ -48,9 +48,9 @@ def main():
             seconds = simulation.card.seconds
             ours = len(store) / seconds.total()
             shares = (f"{seconds[work] / seconds.total():.0%}" for work in _WORK)
-            memory = f"{simulation.peak / 1e9:.1f} of {simulation.limit / 1e9:.0f} GB"
+            memory = f"{simulation.card.peak / 1e9:.1f} of {simulation.limit / 1e9:.0f} GB"
             rates = f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}x"
-            print_row(name, case, *rates, *shares, memory, len(simulation.card.used))
+            print_row(name, case, *rates, *shares, memory, len(simulation.card.programs))
 
 
 if __name__ == "__main__":

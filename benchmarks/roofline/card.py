@@ -1,16 +1,13 @@
 """H100s that are not there. Programs are compiled for them and priced, and never run."""
 
 import functools
-import math
 from collections import Counter
 
 import jax
-import numpy as np
 from jax.experimental import topologies
-from jax.sharding import NamedSharding
 
 from benchmarks.roofline.prices import price
-from jaxmem.models.mesh import ROWS, make_mesh
+from jaxmem.models.mesh import make_mesh
 
 # An H100 SXM's public figures, in the form that XLA's compiler wants.
 _TARGET = """
@@ -29,7 +26,6 @@ gpu_device_info {
 # Autotuning would need a card, and without it only cuBLAS's products have a known speed.
 _OPTIONS = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 _COMPILED = {}
-_ARRAYS = (np.ndarray, jax.ShapeDtypeStruct)
 
 
 @functools.cache
@@ -41,42 +37,31 @@ def mesh_of(shards):
     return make_mesh(layout.devices, shards)
 
 
-def bytes_on_one(tree):
-    return sum(
-        math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree)
-    )
-
-
 class Card:
     """Keeps the account of one card of a replica."""
 
     def __init__(self, shards=1):
-        self.mesh = mesh_of(shards)
-        self.seconds = Counter()
-        self.used = set()  # programs
-        self.passing = 0  # the most bytes that one program has taken for itself
+        self.mesh, self.seconds, self.programs = mesh_of(shards), Counter(), {}
+        self.weights = self.cache = 0  # bytes
+        self._passing = 0  # the most that one program has taken for itself
 
-    def run(self, function, *arguments, heading=None):
-        """Stands in for a call of a jitted function. NumPy arrays are taken to be rows."""
-        leaves, tree = jax.tree.flatten(arguments)
-        key = function, tree, *((x.shape, x.dtype) if isinstance(x, _ARRAYS) else x for x in leaves)
-        if key not in _COMPILED:
-            _COMPILED[key] = self._compile(function, jax.tree.map(self._described, arguments))
-        seconds, passing, results = _COMPILED[key]
-        self.used.add(key)
-        self.passing = max(self.passing, passing)
-        self.seconds += {heading: seconds.total()} if heading else seconds
-        return results
+    @property
+    def peak(self):
+        return self.weights + self.cache + self._passing
 
-    def _described(self, x):
-        if not isinstance(x, np.ndarray):
-            return x
-        return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=NamedSharding(self.mesh, ROWS))
+    def run(self, lowered, work=None, *, is_kept=False):
+        """Books a program under its kinds of work, or all under one."""
+        if lowered not in self.programs:
+            self.programs[lowered] = _compiled(lowered, self.mesh.size)
+        seconds, memory = self.programs[lowered]
+        self.seconds += {work: seconds.total()} if work else seconds
+        # Beside its own result lie its input, and the result of the step before.
+        made = 0 if is_kept else memory.output_size_in_bytes - memory.alias_size_in_bytes
+        self._passing = max(self._passing, memory.temp_size_in_bytes + 3 * made)
 
-    def _compile(self, function, arguments):
-        compiled = function.lower(*arguments).compile(_OPTIONS)
-        memory = compiled.memory_analysis()
-        made = memory.output_size_in_bytes - memory.alias_size_in_bytes
-        # Its input, and the result of the step before, are as large as its own result.
-        passing = memory.temp_size_in_bytes + 3 * made
-        return price(compiled.as_text(), self.mesh.size), passing, compiled.out_info
+
+def _compiled(lowered, shards):
+    if (text := lowered.as_text()) not in _COMPILED:
+        compiled = lowered.compile(_OPTIONS)
+        _COMPILED[text] = price(compiled.as_text(), shards), compiled.memory_analysis()
+    return _COMPILED[text]

@@ -27,10 +27,11 @@ def seconds_per_row(architecture):
         return jax.ShapeDtypeStruct(shape, jnp.float16, sharding=NamedSharding(card.mesh, P()))
 
     x, inner = array(_ROWS, _INPUTS, width), layer.mlp_width
-    card.run(_before_attention, layer, x, array(width), array(queries + 2 * keys, width))
+    card.run(_before_attention.lower(layer, x, array(width), array(queries + 2 * keys, width)))
     up = array(2 * inner if layer.gated_mlp else inner, width)
     weights = array(width, queries), up, array(width, inner)
-    card.run(_after_attention, layer, x, array(_ROWS, _INPUTS, queries), array(width), *weights)
+    mixed = array(_ROWS, _INPUTS, queries)
+    card.run(_after_attention.lower(layer, x, mixed, array(width), *weights))
     attention = kernel_seconds(2 * tokens * 2 * (queries + keys), 2 * tokens * _INPUTS * queries)
 
     head = kernel_seconds(2 * logits, 2 * logits * width) + kernel_seconds(2 * logits)

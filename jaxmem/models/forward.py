@@ -12,7 +12,15 @@ from jaxtyping import Array, Bool, Float
 
 from jaxmem.models.cache import Step
 from jaxmem.models.decoder import Block, Decoder, Embedding, Pools
-from jaxmem.models.mesh import ROWS, new_pools, over_rows, place_rows, platform, rows_and_shards
+from jaxmem.models.mesh import (
+    ROWS,
+    Tree,
+    new_pools,
+    over_rows,
+    place_rows,
+    platform,
+    rows_and_shards,
+)
 from jaxmem.models.precision import Precision
 from jaxmem.models.shards import DATA, MODEL
 from jaxmem.models.sizing import free_bytes, logits_bytes, slot_bytes, step_bytes
@@ -77,12 +85,23 @@ class Forward(abc.ABC):
         return logits_bytes(self.vocabulary) + (1 << 30)
 
     @property
+    def free_bytes(self) -> int:
+        return free_bytes(self.mesh.devices.flat)
+
+    @property
     @abc.abstractmethod
     def readout(self) -> Readout: ...
 
     def prepared(self) -> "Forward":
         """The same, made ready for many steps, at a cost in memory."""
         return self
+
+    def call(self, program: Any, *arguments: Any) -> Any:
+        """Every jitted program of the scorer is called through this, so that it can be outlined."""
+        return program(*arguments)
+
+    def place(self, rows: Tree) -> Tree:
+        return place_rows(rows, self.mesh)
 
     @abc.abstractmethod
     def new_cache(self, slots: int) -> list[Any]:
@@ -92,7 +111,7 @@ class Forward(abc.ABC):
         self, step: Step, cache: list[Any] | None, keep: int
     ) -> Float[Array, "rows*keep width"]:
         """The head's input at the last `keep` positions of each row. Updates `cache` in place."""
-        return self._run(place_rows(step, self.mesh), cache, keep)
+        return self._run(self.place(step), cache, keep)
 
     @abc.abstractmethod
     def _run(self, step: Step, cache: list[Any] | None, keep: int) -> Array: ...
@@ -149,11 +168,11 @@ class DecoderForward(Forward):
     def prepared(self) -> "DecoderForward":
         if not self.precision.is_one_pass or platform(self.mesh) == "cpu":
             return self
-        matrices = [x for x in jax.tree.leaves(self.decoder) if x.ndim == 2]
-        is_needed = any(x.dtype != self.precision.dtype for x in matrices)
-        size = 2 * sum(x.size for x in matrices) // self.mesh.shape[MODEL]
-        if is_needed and 2 * size <= free_bytes(self.mesh.devices.flat):
-            return replace(self, converted=cast_matrices(self.decoder, self.precision.dtype))
+        dtype, weights = self.precision.dtype, jax.tree.leaves(self.decoder)
+        is_needed = any(x.ndim == 2 and x.dtype != dtype for x in weights)
+        size = dtype.itemsize * sum(x.size for x in weights) // self.mesh.shape[MODEL]
+        if is_needed and 2 * size <= self.free_bytes:
+            return replace(self, converted=self.call(cast_matrices, self.decoder, dtype))
         return self
 
     @property
@@ -185,11 +204,14 @@ class DecoderForward(Forward):
             for layer in self.decoder.architecture.layers
         ]
         slot = [jax.ShapeDtypeStruct(shape, self.precision.dtype) for shape in shapes]
-        keys, values = (new_pools(slots, slot, self.mesh) for _ in range(2))
-        return list(zip(keys, values, strict=True))
+        return list(zip(self._new_pools(slots, slot), self._new_pools(slots, slot), strict=True))
+
+    def _new_pools(self, slots: int, slot: list[jax.ShapeDtypeStruct]) -> list[Any]:
+        return new_pools(slots, slot, self.mesh)
 
     def _run(self, step: Step, cache: list[Pools] | None, keep: int) -> Array:
-        return self.run_blocks(embed(self._weights.embedding, step, self.mesh), step, cache, keep)
+        x = self.call(embed, self._weights.embedding, step, self.mesh)
+        return self.run_blocks(x, step, cache, keep)
 
     def run_blocks(self, x: FlatStream, step: Step, cache: list[Pools] | None, keep: int) -> Array:
         """The head's input, from embedded tokens. It may be traced and differentiated."""
@@ -197,6 +219,7 @@ class DecoderForward(Forward):
         cache = cache or [None] * len(blocks)
         for index, block in enumerate(blocks):
             needed = keep if index == len(blocks) - 1 else time
-            apply = apply_block if needed == time else apply_last_block
-            x, cache[index] = apply(block, x, cache[index], step, needed, self.precision, self.mesh)
+            program = apply_block if needed == time else apply_last_block
+            settings = needed, self.precision, self.mesh
+            x, cache[index] = self.call(program, block, x, cache[index], step, *settings)
         return x

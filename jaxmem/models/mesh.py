@@ -81,18 +81,23 @@ def replicate(tree: Tree, mesh: Mesh) -> Tree:
     return jax.device_put(tree, NamedSharding(mesh, P()))
 
 
-def new_pools(slots: int, slot: Sequence[jax.ShapeDtypeStruct], mesh: Mesh) -> list[jax.Array]:
-    """Zeros for so many cache slots in each replica. Shards split a slot's first axis."""
+def pool_of(slots: int, part: jax.ShapeDtypeStruct, mesh: Mesh) -> jax.ShapeDtypeStruct:
+    """So many cache slots in each replica. Shards split the first axis of a slot's `part`."""
     sharding = NamedSharding(mesh, rows_and_shards(mesh))
+    return jax.ShapeDtypeStruct(
+        (mesh.shape[DATA] * slots, *part.shape), part.dtype, sharding=sharding
+    )
+
+
+def new_pools(slots: int, slot: Sequence[jax.ShapeDtypeStruct], mesh: Mesh) -> list[jax.Array]:
+    """Zeros, copied on the devices, for which no program need be compiled."""
 
     @functools.cache
-    def zeros(shape: tuple[int, ...], dtype: Any) -> jax.Array:
-        whole = mesh.shape[DATA] * slots, *shape
-        shard = np.zeros(sharding.shard_shape(whole), dtype)
-        return jax.make_array_from_callback(whole, sharding, lambda _: shard)
+    def zeros(pool: jax.ShapeDtypeStruct) -> jax.Array:
+        shard = np.zeros(pool.sharding.shard_shape(pool.shape), pool.dtype)
+        return jax.make_array_from_callback(pool.shape, pool.sharding, lambda _: shard)
 
-    # Copies on the devices, which need no program to be compiled.
-    return [jax.device_put(zeros(part.shape, part.dtype), may_alias=False) for part in slot]
+    return [jax.device_put(zeros(pool_of(slots, part, mesh)), may_alias=False) for part in slot]
 
 
 def place_rows(tree: Tree, mesh: Mesh) -> Tree:

@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # commands name this class before they need JAX
     from jax.sharding import Mesh
 
     from jaxmem.models.forward import Forward
+    from jaxmem.models.outline import Outline
 
 
 class Model(abc.ABC):
@@ -40,6 +41,10 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def forward(self, precision: str) -> "Forward": ...
+
+    def outline(self, precision: str) -> "Outline | None":
+        """A stand-in for `forward`, if that would have to wait for the weights."""
+        return None
 
     @abc.abstractmethod
     def describe(self) -> dict[str, Any]:

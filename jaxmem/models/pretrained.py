@@ -26,6 +26,7 @@ from jaxmem.models.loading import load_decoder
 from jaxmem.models.lora import Adapter
 from jaxmem.models.mesh import make_mesh, platform
 from jaxmem.models.model import Model
+from jaxmem.models.outline import Outline
 from jaxmem.models.precision import Precision
 from jaxmem.models.repository import ADAPTER_CONFIG, CONFIG, Repository
 from jaxmem.models.sizing import choose_shards, free_bytes
@@ -54,7 +55,9 @@ class Pretrained(Model):
         ends = getattr(config, "eos_token_id", None)
         ends = config.get_text_config().eos_token_id if ends is None else ends
         self.end_tokens = (ends,) if isinstance(ends, int) else tuple(ends or ())
-        stored = str(self._config.get("dtype") or self._config.get("torch_dtype"))
+        self._stored_type = stored = str(
+            self._config.get("dtype") or self._config.get("torch_dtype")
+        )
         # Of one weight on an accelerator. An adapter is merged in float32.
         self.weight_bytes = 2 if stored.endswith("16") and not self._adapter else 4
 
@@ -115,6 +118,13 @@ class Pretrained(Model):
     def forward(self, precision: str) -> Forward:
         resolved = Precision.resolve(precision, platform(self.mesh))
         return DecoderForward(self.mesh, resolved, self.vocabulary, self._live_decoder())
+
+    def outline(self, precision: str) -> Outline | None:
+        if self._edits:
+            return None
+        kind = platform(self.mesh)
+        dtype = self._stored_type if self.weight_bytes == 2 and kind != "cpu" else "float32"
+        return Outline.of(self.architecture, dtype, self.mesh, Precision.resolve(precision, kind))
 
     def describe(self) -> dict[str, Any]:
         with self._reading("weights"):

@@ -22,17 +22,29 @@ _MOST_CONFIRMED = 0.3  # of the rows; with more, two passes with early exit are 
 _ROUND = 2048  # rows of each replica whose zeros are held back until the margin has been checked
 
 
+def first_steps(forward: Forward, request: Request) -> list[Steps]:
+    """One pass and two, if there is to be a trial. The run itself will use the same programs."""
+    split, everything = replace(forward, precision=Precision.SPLIT), np.arange(len(request.store))
+    if not forward.precision.is_one_pass:
+        return [Steps(forward, request, everything)]
+    if len(everything) <= _TRIAL_ROWS:
+        return [Steps(split, request, everything)]
+    return [
+        Steps(forward, request, everything, gauged=True),
+        _confirming(split, request, everything),
+    ]
+
+
 def vet_precision(forward: Forward, request: Request, shortest: np.ndarray) -> Forward:
     """Tries one pass against two, on a spread of the run's own rows, and keeps what is accurate."""
     if not forward.precision.is_one_pass:
         return forward
-    split, everything = replace(forward, precision=Precision.SPLIT), np.arange(len(request.store))
-    if len(everything) <= _TRIAL_ROWS:
+    split = replace(forward, precision=Precision.SPLIT)
+    if len(request.store) <= _TRIAL_ROWS:
         return split
-    rows = np.linspace(0, everything[-1], _TRIAL_ROWS, dtype=int)
-    # These are the programs that the run itself will use.
-    rough = dict(Steps(forward, request, everything, gauged=True).run(rows, lambda _: True))
-    exact = dict(_confirming(split, request, everything).run(rows))
+    one_pass, two_passes = first_steps(forward, request)
+    rows = np.linspace(0, len(request.store) - 1, _TRIAL_ROWS, dtype=int)
+    rough, exact = dict(one_pass.run(rows, lambda _: True)), dict(two_passes.run(rows))
 
     # A row that overflows has no errors to count, since it is scored again.
     errors = [_errors(rough[row], exact[row]) for row in rows]

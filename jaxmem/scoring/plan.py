@@ -5,7 +5,7 @@ shape must be compiled, so rows are padded wherever that is cheaper than one mor
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -47,12 +47,11 @@ class Request:
         return self.early_exit and truncates and not self.every_token
 
 
-class _Start(NamedTuple):
+class Start(NamedTuple):
     """Of the steps that start rows of one width."""
 
-    height: int
-    least_keep: int
-    room: int  # the most slots that one such step takes
+    shape: Shape
+    room: int  # the most slots that one of them takes
 
 
 class Plan:
@@ -91,7 +90,7 @@ class Plan:
         self.slots = 0
         if self._most_left or self._most_stem:
             self.slots = self._cache_size(forward, indices)
-        self.widths, self._starts = np.zeros_like(inputs), dict[tuple[bool, int], _Start]()
+        self.widths, self._starts = np.zeros_like(inputs), dict[tuple[bool, int], Start]()
         for has_stem in (False, True):
             if len(rows := indices[(self.stems.lengths[indices] > 0) == has_stem]):
                 self._plan_starts(rows, has_stem)
@@ -129,10 +128,14 @@ class Plan:
             share = ceil_div(len(fitting), self.replicas)
             height = min(height, round_up(ceil_div(share, ceil_div(share, height)), bits=3))
             height = self._height_for(height)
+            # All steps keep as many targets as any needs, unless that wastes more than a shape.
             targets = (self.starts + 1 - self.prefixes)[group]
             is_cheap = (targets.max() - targets).sum() <= self._shape_cost
+            keep = round_up(targets.max() if is_cheap else targets.min(), bits=2)
+            context = self._context(self.starts[fitting].max()) if has_stem else None
+            shape = Shape(height, width, min(keep, self._most_targets, width), context)
             room = height * most_own + self._most_stem if self.slots else 0
-            self._starts[has_stem, width] = _Start(height, targets.max() if is_cheap else 1, room)
+            self._starts[has_stem, width] = Start(shape, room)
 
     def order(self, indices: np.ndarray) -> np.ndarray:
         """Widest first, so that a lack of memory shows at once. Rows of one stem are together."""
@@ -140,15 +143,19 @@ class Plan:
         keys = -self.starts[indices], labels, -self.widths[indices], labels < 0
         return indices[np.lexsort(keys)]
 
-    def start_of(self, index: int) -> _Start:
+    def start_of(self, index: int) -> Start:
         return self._starts[bool(self.stems.lengths[index]), int(self.widths[index])]
 
-    def starting_shape(self, first: int, segments: Collection[Segment]) -> Shape:
-        start, width = self.start_of(first), int(self.widths[first])
-        targets = max(start.least_keep, *(each.end + 1 - each.row.prefix for each in segments))
-        keep = min(round_up(targets, bits=2), self._most_targets, width)
-        context = self._context(max(each.end for each in segments))
-        return Shape(start.height, width, keep, context if self.stems.lengths[first] else None)
+    def starting_shape(self, start: Start, segments: Collection[Segment]) -> Shape:
+        """The step's usual shape, or one that keeps more targets."""
+        targets = max(each.end + 1 - each.row.prefix for each in segments)
+        keep = min(round_up(max(targets, 1), bits=2), self._most_targets, start.shape.width)
+        return start.shape._replace(keep=max(keep, start.shape.keep))
+
+    def usual_shapes(self) -> Iterator[Shape]:
+        yield from (start.shape for start in self._starts.values())
+        if self._most_left:
+            yield self.continuing_shape(self._longest)
 
     def continuing_shape(self, longest: int, rows: int | None = None) -> Shape:
         """For a full step, or for one of the last, in which a replica has only so many `rows`."""

@@ -63,12 +63,13 @@ class Scheduler:
         if self._started == len(self._order):
             return None
         first = int(self._order[self._started])
-        height, _, room = self._plan.start_of(first)
-        if any(len(replica.free) < room for replica in self._replicas):
+        start = self._plan.start_of(first)
+        height = start.shape.height
+        if any(len(replica.free) < start.room for replica in self._replicas):
             return None
         shares = [list(itertools.islice(self._admit(r, first), height)) for r in self._replicas]
         segments = placed(shares, height)
-        return Batch(segments, self._plan.starting_shape(first, segments.values()))
+        return Batch(segments, self._plan.starting_shape(start, segments.values()))
 
     def _admit(self, replica: _Replica, first: int) -> Iterator[Segment]:
         """The first segments of the next rows that suit a step of `first`, each after its stem."""

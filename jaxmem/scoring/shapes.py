@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxmem.models.forward import Forward
 from jaxmem.models.mesh import platform
-from jaxmem.models.sizing import HEAD_POSITIONS, STEP_TOKENS, free_bytes
+from jaxmem.models.sizing import HEAD_POSITIONS, STEP_TOKENS
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ _CPU = Capacity(512, 256, 64, 128, 8, 3 << 29, 3, shape_flops=10**11, cache_byte
 
 def _accelerator(forward: Forward) -> Capacity:
     """Products as large as a third of the free memory allows. The cache gets most of the rest."""
-    free = free_bytes(forward.mesh.devices.flat)
+    free = forward.free_bytes
     parts = round_up(ceil_div(3 * forward.step_bytes, max(free, 1)))
     tokens, positions = STEP_TOKENS // parts, HEAD_POSITIONS // parts
     cache_bytes = (free - forward.step_bytes // parts) * 3 // 4

@@ -1,12 +1,13 @@
 """Runs a plan's steps on the devices."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxmem.models.forward import Forward
-from jaxmem.models.mesh import for_hosts, place_rows
+from jaxmem.models.mesh import for_hosts
 from jaxmem.scoring.head import target_log_probs
 from jaxmem.scoring.pipelining import launch_ahead
 from jaxmem.scoring.plan import Plan, Request
@@ -35,23 +36,34 @@ class Steps:
         self, indices: np.ndarray, goes_on: Callable[[np.ndarray], bool] | None = None
     ) -> Iterator[Scored]:
         """Yields each row as it ends: by default, once no decoding can produce it, or at a NaN."""
-        forward, plan, mesh = self.forward, self._plan, self.forward.mesh
-        columns = len(self._decodings) + 2 * self._gauged
+        plan, columns = self._plan, len(self._decodings) + 2 * self._gauged
         scheduler = Scheduler(plan, indices, columns, goes_on or self._is_possible)
-        cache = forward.new_cache(plan.slots) if plan.slots else None
-        tiles = plan.capacity.head_positions, plan.capacity.cut_positions
+        cache = self._new_cache()
 
         def launch(batch: Batch) -> jax.Array:
-            step, targets = batch.lay_out(plan.replicas, cached=cache is not None)
-            features = forward.features(step, cache, batch.shape.keep)
-            arguments = forward.readout, features, place_rows(targets.ravel(), mesh)
-            return for_hosts(
-                target_log_probs(*arguments, self._decodings, tiles, mesh, self._gauged)
-            )
+            return for_hosts(self._launch(batch, cache))
 
         for batch, scores in launch_ahead(scheduler.next_batch, launch):
             for row in scheduler.record(batch, scores.reshape(-1, batch.shape.keep, columns)):
                 yield row.index, row.scores
+
+    def rehearse(self) -> None:
+        """Launches an empty step of each usual shape, from which an `Outline` gets its programs."""
+        cache = self._new_cache()
+        for shape in self._plan.usual_shapes():
+            self._launch(Batch({}, shape), cache)
+
+    def _new_cache(self) -> list[Any] | None:
+        return self.forward.new_cache(self._plan.slots) if self._plan.slots else None
+
+    def _launch(self, batch: Batch, cache: list[Any] | None) -> jax.Array:
+        forward, capacity = self.forward, self._plan.capacity
+        step, targets = batch.lay_out(forward.replicas, cached=cache is not None)
+        features = forward.features(step, cache, batch.shape.keep)
+        arrays = forward.readout, features, forward.place(targets.ravel())
+        tiles = capacity.head_positions, capacity.cut_positions
+        settings = self._decodings, tiles, forward.mesh, self._gauged
+        return forward.call(target_log_probs, *arrays, *settings)
 
     def _is_possible(self, scores: np.ndarray) -> bool:
         return bool(scores[:, : len(self._decodings)].sum(0).max() > -np.inf)

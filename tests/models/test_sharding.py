@@ -13,7 +13,6 @@ import jaxmem
 from jaxmem import JaxmemError
 from jaxmem.models import loading, sizing
 from jaxmem.models.checkpoint import Checkpoint
-from jaxmem.scoring import shapes
 from tests import oracle, tiny
 from tests.support.paths import ROOT
 
@@ -157,9 +156,9 @@ def test_an_accelerators_cache_follows_the_fullest_device():
         def memory_stats(self):
             return {"bytes_limit": 100, "bytes_in_use": self.used}
 
-    assert shapes.free_bytes([Card(10), Card(30)]) == 70
+    assert sizing.free_bytes([Card(10), Card(30)]) == 70
     Card.memory_stats = lambda self: None
-    assert shapes.free_bytes([Card(10)]) == 8 << 30
+    assert sizing.free_bytes([Card(10)]) == 8 << 30
 
 
 def test_llama_70b_fits_eight_cards_and_no_collective_moves_logits():
