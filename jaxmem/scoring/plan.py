@@ -14,18 +14,12 @@ import numpy as np
 from jaxmem.core.decoding import Decoding
 from jaxmem.models.forward import Forward
 from jaxmem.scoring.rows import Segment, Shape
-from jaxmem.scoring.shapes import (
-    Capacity,
-    ceil_div,
-    round_up,
-    rows_in_replica,
-    shared_widths,
-)
+from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_replica, shared_widths
 from jaxmem.scoring.slots import cache_size
 from jaxmem.scoring.stems import Stems
 from jaxmem.text.store import TokenStore
 
-_LEAST_STRIDE = 4
+_LEAST_STRIDE, _LONG_STRIDE = 4, 64  # the second, for text that is hardly ever impossible
 _ALIGNMENT = 8  # XLA copies a 16-bit matrix with a side that is not a multiple of this
 _KEYS_PER_TOKEN = 16  # padding so many keys costs about as much as one token
 _TOKENS_LIVED = 11  # about one in so many tokens of real text is impossible
@@ -122,10 +116,10 @@ class Plan:
             fitting, group = rows[widths <= width], rows[widths == width]
             height = self._height or ceil_div(self.capacity.prefix_tokens, width)
             most_own = int(self._own_slots[fitting].max())
-            if self.slots:
+            share = ceil_div(len(fitting), self.replicas)
+            if self.slots and self._rows_in_cache(most_own) < 2 * share:
                 height = min(height, ceil_div(self._rows_in_cache(most_own), 4))
             # Rows are shared equally among the steps, so that the last is not mostly padding.
-            share = ceil_div(len(fitting), self.replicas)
             height = min(height, round_up(ceil_div(share, ceil_div(share, height)), bits=3))
             height = self._height_for(height)
             # All steps keep as many targets as any needs, unless that wastes more than a shape.
@@ -157,13 +151,18 @@ class Plan:
         if self._most_left:
             yield self.continuing_shape(self._longest)
 
-    def continuing_shape(self, longest: int, rows: int | None = None) -> Shape:
-        """For a full step, or for one of the last, in which a replica has only so many `rows`."""
+    def continuing_shape(self, longest: int, rows: int | None = None, lived: float = 0) -> Shape:
+        """For a full step, or for one of the last, in which a replica has only so many `rows`.
+
+        `lived` is how many targets have been scored for each that was impossible.
+        """
         context = self._context(longest)
-        width = self._stride(context)
+        width, tokens = self._stride(context), self.capacity.suffix_tokens
+        if lived > _LONG_STRIDE:
+            width, tokens = max(width, _LONG_STRIDE), self.capacity.prefix_tokens
         # Equal strides, or a short suffix would spend a whole one on its last token or two.
         width = ceil_div(self._most_left, max(round(self._most_left / width), 1))
-        height = self._height or ceil_div(self.capacity.suffix_tokens, width)
+        height = self._height or ceil_div(tokens, width)
         height = min(height, ceil_div(3 * self._rows_in_cache(self._most_own), 8))
         least = max(self.capacity.free_tokens, self._shape_cost / self.replicas)
         while rows and 2 * rows <= height and height * width > least:
