@@ -1,27 +1,36 @@
 """Times the near-verbatim estimators against `generate`, at top-40 and Levenshtein 5.
 
-python -m benchmarks.near DATA_FOLDER [--parts speed agreement error coverage]
+python -m benchmarks.near DATA_FOLDER [--parts speed agreement error coverage host]
 """
 
 import argparse
 import functools
+import tempfile
+import time
+from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
+import transformers as hf
 from rapidfuzz.distance import Levenshtein
 from scipy import stats
 
 import jaxmem
-from benchmarks import measure, peer
+from benchmarks import measure, peer, synthetic
 from benchmarks.measure import timed
 from jaxmem.core.options import ScoreOptions
+from jaxmem.scoring import shapes
+from jaxmem.scoring.near.request import TreeRequest
+from jaxmem.scoring.near.walk import Walk
 from jaxmem.scoring.near.walker import walk_trees
 from jaxmem.study.job import search_for
 from jaxmem.text.store import Split, TokenStore
 from tests.tiny import LICENCE
 
 EPSILON = 5
+HOST_ROWS = {"beam": 600, "sample": 60, "unbiased": 150}
 
 
 def generated_hits(twin, row, draws):
@@ -51,12 +60,13 @@ def walks(model, rows, **options):
     store, settings = TokenStore(), ScoreOptions.of({"epsilon": EPSILON} | options)
     for row in rows:
         store.add(Split(row, peer.PREFIX))
-    decoding = settings.decodings[0]
-    search, suffixes = search_for(model, settings, decoding), np.full(len(rows), peer.SUFFIX)
+    suffixes, indices = np.full((len(rows), 1), peer.SUFFIX), np.arange(len(rows))
+    request = TreeRequest(store, search_for(model, settings), settings.decodings[:1], suffixes)
     done = [
-        w for _, w in sorted(walk_trees(model.forward("auto"), store, suffixes, decoding, search))
+        each.walks[0] for _, each in sorted(walk_trees(model.forward("auto"), request, indices))
     ]
-    return np.mean([w.tokens_run for w in done]), np.exp([w.scores(-np.inf)[:, -1] for w in done])
+    tokens = peer.PREFIX - 1 + np.mean([walk.tokens_run for walk in done])
+    return tokens, np.exp([walk.scores(-np.inf)[:, -1] for walk in done])
 
 
 def rows_between(model, rows, low, high, count):
@@ -121,8 +131,43 @@ def coverage(model, twin, inputs, arguments):
     print(f"their ends are {np.median(low / truth):.2f} and {np.median(high / truth):.2f} times it")
 
 
+def host_seconds(model, rows, estimator):
+    """The calling thread's CPU time for a whole `score`, and the tokens of its trees."""
+    with mock.patch.object(Walk, "scores", autospec=True, side_effect=Walk.scores) as scored:
+        jaxmem.score(model, rows, epsilon=EPSILON, estimator=estimator)  # compiles, too
+    start = time.thread_time()
+    jaxmem.score(model, rows, epsilon=EPSILON, estimator=estimator)
+    return time.thread_time() - start, sum(call.args[0].tokens_run for call in scored.mock_calls)
+
+
+def host(*_):
+    """The host's time for each token of a tree, at an accelerator's step sizes.
+
+    XLA runs a tiny random model on other threads, so this thread's CPU time is the host's work:
+    choosing, laying out, placing, launching and reading. The cache has the slots that an 80 GB
+    card has for Pythia-1.4B, and the rows survive as Enron's do.
+    """
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
+    config = hf.GPTNeoXConfig(vocab_size=512, num_hidden_layers=2, initializer_range=0.5, **sizes)
+    twin = synthetic.random_model(config, torch.float32)
+    rows = synthetic.surviving_rows(twin, max(HOST_ROWS.values()), 100)
+    with tempfile.TemporaryDirectory() as folder:
+        twin.save_pretrained(folder)
+        model = jaxmem.load(folder)
+        cache_bytes = 98_304 * model.forward("float32").slot_bytes
+        with mock.patch.object(
+            shapes, "_CPU", replace(shapes._ACCELERATOR, cache_bytes=cache_bytes)
+        ):
+            for estimator, count in HOST_ROWS.items():
+                seconds, tokens = host_seconds(model, rows[:count], estimator)
+                print(
+                    f"{estimator}, {count} rows, {tokens:,} tokens in trees: {seconds:.2f} s of the "
+                    f"host, or {seconds / tokens * 1e6:.1f} µs a token"
+                )
+
+
 def main():
-    parts = {each.__name__: each for each in (speed, agreement, error, coverage)}
+    parts = {each.__name__: each for each in (speed, agreement, error, coverage, host)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds enron/tokens.npy")
     parser.add_argument("--model", default="EleutherAI/pythia-160m")

@@ -15,6 +15,7 @@ from jaxmem.models.model import Model
 from jaxmem.models.opening import as_model
 from jaxmem.results.sampling_check import SamplingCheck
 from jaxmem.runs.journal import Journal
+from jaxmem.scoring.near.request import TreeRequest
 from jaxmem.scoring.near.walk import Walk
 from jaxmem.scoring.near.walker import walk_trees
 from jaxmem.study.arguments import ANY_MODEL, ANY_ROWS, SUFFIXES, ModelLike
@@ -123,9 +124,10 @@ def _walks(model: Model, sequences: Sequences, options: ScoreOptions) -> Iterato
         raise JaxmemError("give one prompt for each text: one prefix length")
     store = sequences.prompts.store
     decoding = next((d for d in options.decodings if not d.greedy), options.decodings[0])
-    search = dataclasses.replace(search_for(model, options, decoding), keep_leaves=True)
+    search = dataclasses.replace(search_for(model, options), keep_leaves=True)
     forward, suffixes = forward_for(model, store, options), store.lengths - store.prefixes
-    walks = dict(walk_trees(forward, store, suffixes, decoding, search, options.batch_size))
-    if any(walk.broken for walk in walks.values()):
+    request = TreeRequest(store, search, (decoding,), suffixes[:, None])
+    walked = dict(walk_trees(forward, request, np.arange(len(store)), options.batch_size))
+    if any(each.broken for each in walked.values()):
         raise JaxmemError("the model gave NaN; are its weights damaged?")
-    return (walks[index] for index in sequences.prompts.indices.ravel())
+    return (walked[index].walks[0] for index in sequences.prompts.indices.ravel())

@@ -1,6 +1,7 @@
 """One pass of the model over many sequences, which survives a kill and a lack of memory."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxmem.models.forward import Forward
 from jaxmem.runs.journal import Entry, Journal
 
 Compute = Callable[[Forward, np.ndarray], Iterator[Entry]]
+PartEntry = tuple[int, int, np.ndarray]  # a sequence's index, a part of its work, and the result
 
 STEP_ERRORS = (RuntimeError, ValueError, MemoryError)
 _MOST_HALVINGS = 13  # by then a step is one sequence
@@ -26,35 +28,58 @@ def run_stage(
     *,
     progress: bool,
 ) -> Generator[Entry, None, None]:
-    """Yields each index once with its result: from the journal, or else from `compute`.
+    """Yields each index once with its result: `run_parts`, for work that has one part."""
+    wanted = np.zeros((indices.max(initial=-1) + 1, 1), bool)
+    wanted[indices] = True
 
-    A result is recorded only after the caller has taken it without an error. Close the generator
-    if it may be left unfinished: that writes the last part, and ends the thread that does so.
-    """
-    journal = journal.within(name)
-    left = np.zeros(indices.max(initial=-1) + 1, bool)
-    left[indices] = True
-    for index, result in journal.entries():
-        if index < len(left) and left[index]:
-            left[index] = False
+    def whole(forward: Forward, left: np.ndarray) -> Iterator[PartEntry]:
+        return ((index, 0, result) for index, result in compute(forward, indices[left[indices, 0]]))
+
+    with closing(run_parts([name], whole, forward, wanted, journal, progress=progress)) as entries:
+        for index, _, result in entries:
             yield index, result
 
-    quiet, done = not (progress and hosts.is_first()), len(indices) - int(left.sum())
-    bar = tqdm(
-        None, name, len(indices), initial=done, unit=" sequences", smoothing=0, disable=quiet
-    )
-    forward = replace(forward, halvings=journal.halvings(_scope(name, forward)))
-    with bar, journal.recording() as record:
+
+def run_parts(
+    names: Sequence[str],
+    compute: Callable[[Forward, np.ndarray], Iterator[PartEntry]],
+    forward: Forward,
+    wanted: np.ndarray,
+    journal: Journal,
+    *,
+    progress: bool,
+    title: str | None = None,
+) -> Generator[PartEntry, None, None]:
+    """Yields each result that the mask `wanted`, of shape (sequences, parts), asks for.
+
+    It comes from the journal of its part's name, or else from `compute`, which gets a mask of
+    what is left. A result is recorded only after the caller has taken it without an error. Close
+    the generator if it may be left unfinished: that writes the last results, and ends the threads
+    that do so.
+    """
+    journals, left, title = [journal.within(n) for n in names], wanted.copy(), title or names[0]
+    for part, own in enumerate(journals):
+        for index, result in own.entries():
+            if index < len(left) and left[index, part]:
+                left[index, part] = False
+                yield index, part, result
+
+    quiet, total = not (progress and hosts.is_first()), int(wanted.any(1).sum())
+    done = total - int(left.any(1).sum())
+    bar = tqdm(None, title, total, initial=done, unit=" sequences", smoothing=0, disable=quiet)
+    forward = replace(forward, halvings=journal.halvings(_scope(title, forward)))
+    with bar, ExitStack() as stack:
+        records = [stack.enter_context(own.recording()) for own in journals]
         while left.any():
             try:
-                for index, result in compute(forward, indices[left[indices]]):
-                    yield index, result
-                    record((index, result))
-                    left[index] = False
-                    bar.update()
+                for index, part, result in compute(forward, left.copy()):
+                    yield index, part, result
+                    records[part]((index, result))
+                    left[index, part] = False
+                    bar.update(not left[index].any())
                 return
             except STEP_ERRORS as error:
-                forward = smaller(forward, error, name, journal)
+                forward = smaller(forward, error, title, journal)
 
 
 def _scope(name: str, forward: Forward) -> str:

@@ -46,11 +46,12 @@ def test_distances_agree_with_rapidfuzz_and_no_viable_branch_is_dropped(distance
         tokens[:150] = np.where(
             rng.random((150, 9)) < 0.2, tokens[:150], np.roll(target, epsilon % 3)
         )
-        band = EditBand(target, epsilon, distance)
-        bands = np.tile(band.start, (300, 1))
+        band, trees = EditBand(2, 12, epsilon, distance), np.ones(300, int)
+        band.set_target(1, target)
+        bands = band.start(trees)
         true = np.array([DISTANCES[distance](each, target.tolist()) for each in tokens.tolist()])
         for depth in range(9):
-            bands = band.extend(bands, tokens[:, depth], depth)
+            (bands,) = band.extend(bands, tokens[None, :, depth], trees, depth * trees)
             assert (band.least_distance(bands) <= true)[true <= epsilon].all()
         assert list(band.least_distance(bands).clip(max=epsilon + 1)) == list(
             true.clip(max=epsilon + 1)

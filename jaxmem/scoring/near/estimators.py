@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxmem.core.decoding import Decoding
 from jaxmem.core.options import NearOptions
+from jaxmem.scoring.near.groups import highest, log_sums, ranks
 from jaxmem.scoring.near.randomness import draw, fold, uniform
 from jaxmem.scoring.near.tree import OTHER, Children, Choice
 from jaxmem.stats.betting import log_lower_end
@@ -34,9 +34,14 @@ class Estimator(abc.ABC):
     replicates = 1
     divisible = False  # whether some branches can go on before the others of their depth have run
 
-    def slots(self, suffix: int) -> tuple[int, int]:
-        """The cache slots that one tree must have, and those that it can make good use of."""
-        most = 1 + (suffix - 1) * (self.size * self.replicates + 1)
+    @property
+    def breadth(self) -> int:
+        """The most branches that a tree has at one depth."""
+        return self.size * self.replicates + 1
+
+    def slots(self, suffix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cache slots that each tree must have, and those that it can make good use of."""
+        most = 1 + (suffix - 1) * self.breadth
         return most, most
 
     @abc.abstractmethod
@@ -52,33 +57,30 @@ def _log(x: np.ndarray) -> np.ndarray:
         return np.log(x)
 
 
-def _listed(children: Children, chosen: np.ndarray, log_weights: np.ndarray) -> Choice:
-    """`log_weights` has shape (branches, listed tokens, replicates)."""
-    at, expansion = np.nonzero(chosen), children.expansion
-    return Choice(at[0], at[1], expansion.tokens[at], expansion.log_probs[at], log_weights[at])
+class _Picks(NamedTuple):
+    """Children, each with some weight in one replicate. A child may be picked many times."""
+
+    parent: np.ndarray
+    column: np.ndarray
+    replicate: np.ndarray
+    log_weight: np.ndarray
+    counter: np.ndarray  # of the parent's random number that draws a token for `OTHER`
 
 
-def _draw_others(
-    children: Children, parents: np.ndarray, uniforms: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each entry of `parents`, a token from those not listed, and its log-probability."""
-    tokens, log_probs = np.zeros(len(parents), int), np.zeros(len(parents))
-    for some, rows in children.expansion.full_rows(np.unique(parents)):
-        np.put_along_axis(rows, children.expansion.tokens[some, :-1], -np.inf, axis=1)
-        here = np.isin(parents, some)
-        row = np.searchsorted(some, parents[here])
-        tokens[here] = draw(rows, row, uniforms[here])
-        log_probs[here] = rows[row, tokens[here]]
-    return tokens, log_probs
+def _followed(children: Children, picks: _Picks) -> Choice:
+    """Each pick of the unlisted tokens follows one, drawn from them. Equal children are merged."""
+    parents, expansion, at = children.parents, children.expansion, (picks.parent, picks.column)
+    token, log_prob = expansion.tokens[at], expansion.log_probs[at]
+    other = (token == OTHER) & ~children.last[picks.parent]
+    uniforms = uniform(parents.keys[picks.parent[other]], picks.counter[other])
+    token[other], log_prob[other] = expansion.draw_others(picks.parent[other], uniforms)
 
-
-def _best(priorities: np.ndarray, count: int) -> tuple[np.ndarray, float]:
-    """A mask of the highest finite priorities, and the highest that was left out."""
-    order = np.argsort(-priorities, axis=None, kind="stable")
-    chosen = np.zeros(priorities.size, bool)
-    chosen[order[:count]] = True
-    runner_up = priorities.flat[order[count]] if count < priorities.size else -np.inf
-    return chosen.reshape(priorities.shape) & (priorities > -np.inf), runner_up
+    names = (np.ravel_multi_index(at, expansion.tokens.shape) << 32) + token
+    _, first, child = np.unique(names, return_index=True, return_inverse=True)
+    count = parents.log_weights.shape[1]
+    weights = log_sums(child * count + picks.replicate, picks.log_weight, len(first) * count)
+    parent, column = picks.parent[first], picks.column[first]
+    return Choice(parent, column, token[first], log_prob[first], weights.reshape(-1, count))
 
 
 @dataclass(frozen=True)
@@ -88,12 +90,13 @@ class Beam(Estimator):
     size: int
 
     def choose(self, children: Children) -> Choice:
-        chosen, log_probs = children.viable, children.log_probs
-        if not children.last:
-            open_to = chosen & ~children.verbatim & (children.expansion.tokens != OTHER)
-            best, _ = _best(np.where(open_to, log_probs, -np.inf), self.size)
-            chosen = best | chosen & children.verbatim
-        return _listed(children, chosen, log_probs[..., None])
+        expansion, viable = children.expansion, children.viable
+        open_to = viable & ~children.verbatim & (expansion.tokens != OTHER)
+        priorities = np.where(open_to, children.log_probs, -np.inf)
+        best, _ = highest(children.parents.trees, priorities, self.size)
+        at = np.nonzero(best | viable & (children.verbatim | children.last[:, None]))
+        weights = children.log_probs[at][:, None]
+        return Choice(at[0], at[1], expansion.tokens[at], expansion.log_probs[at], weights)
 
     def estimate(self, totals: Totals) -> tuple[np.ndarray, ...]:
         most = np.logaddexp(totals.found, totals.unexplored)
@@ -108,24 +111,22 @@ class MonteCarlo(Estimator):
     prompts: int = 1  # of which the best is taken, so that their lower ends share the error
     divisible = True
 
-    def slots(self, suffix: int) -> tuple[int, int]:
-        return suffix, suffix + min(_SLOTS_PER_DRAW, suffix) * self.draws
+    @property
+    def breadth(self) -> int:
+        return self.draws
+
+    def slots(self, suffix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return suffix, suffix + np.minimum(_SLOTS_PER_DRAW, suffix) * self.draws
 
     def choose(self, children: Children) -> Choice:
-        parents, expansion = children.parents, children.expansion
-        counts = self._count(parents.log_weights[:, 0])
-        parent = np.repeat(np.arange(len(parents)), counts)
-        number = np.arange(len(parent)) - (counts.cumsum() - counts)[parent]
-        column = draw(expansion.log_probs, parent, uniform(parents.keys[parent], 2 * number))
+        parents = children.parents
+        parent = np.repeat(np.arange(len(parents)), self._count(parents.log_weights[:, 0]))
+        counter = 2 * ranks(parent)
+        column = draw(children.expansion.log_probs, parent, uniform(parents.keys[parent], counter))
         viable = children.viable[parent, column]
-        parent, column, number = parent[viable], column[viable], number[viable]
-        token, log_prob = expansion.tokens[parent, column], expansion.log_probs[parent, column]
-        if not children.last and (other := token == OTHER).any():
-            uniforms = uniform(parents.keys[parent[other]], 2 * number[other] + 1)
-            token[other], log_prob[other] = _draw_others(children, parent[other], uniforms)
-        _, first, counts = np.unique((parent << 32) + token, return_index=True, return_counts=True)
-        weights = np.log(counts / self.draws)[:, None]
-        return Choice(parent[first], column[first], token[first], log_prob[first], weights)
+        parent, column, counter = parent[viable], column[viable], counter[viable]
+        weight = np.full(len(parent), -math.log(self.draws))
+        return _followed(children, _Picks(parent, column, 0 * parent, weight, counter + 1))
 
     def estimate(self, totals: Totals) -> tuple[np.ndarray, ...]:
         hits = self._count(totals.found_weights[:, 0])
@@ -153,32 +154,21 @@ class Unbiased(Estimator):
 
     def choose(self, children: Children) -> Choice:
         parents, expansion = children.parents, children.expansion
-        weights = parents.log_weights[:, None] + expansion.log_probs[..., None]
-        weights = np.where(children.viable[..., None], weights, -np.inf)
-        if not children.last:
-            keys = fold(parents.keys[:, None], expansion.tokens)
-            promise = -LOG_WORTH_OF_AN_EDIT * children.distance
-            for each in range(self.replicates):
-                own = weights[..., each]
-                priorities = own + promise - np.log(uniform(keys, each + (1 << 40)))
-                kept, runner_up = _best(np.where(children.verbatim, -np.inf, priorities), self.size)
-                raised = np.where(kept, np.maximum(own, runner_up - promise), -np.inf)
-                weights[..., each] = np.where(children.verbatim, own, raised)
-        chosen = weights.max(-1) > -np.inf
-        if children.last or not chosen[:, -1].any():
-            return _listed(children, chosen, weights)
+        # A row for each branch of each replicate's beam.
+        replicate, parent = np.nonzero(np.isfinite(parents.log_weights.T))
+        own = parents.log_weights[parent, replicate, None] + expansion.log_probs[parent]
+        own = np.where(children.viable[parent], own, -np.inf)
+        is_certain = children.verbatim[parent] | children.last[parent, None]
+        promise = -LOG_WORTH_OF_AN_EDIT * children.distance[parent]
+        keys = fold(parents.keys[:, None], expansion.tokens)[parent]
+        priorities = own + promise - np.log(uniform(keys, replicate[:, None] + (1 << 40)))
 
-        # A replicate that keeps the unlisted tokens as a whole follows one, drawn from them.
-        parent, replicate = np.nonzero(weights[:, -1] > -np.inf)
-        token, log_prob = _draw_others(children, parent, uniform(parents.keys[parent], replicate))
-        _, first, merged = np.unique((parent << 32) + token, return_index=True, return_inverse=True)
-        carried = np.full((len(first), self.replicates), -np.inf)
-        carried[merged, replicate] = weights[parent, -1, replicate]
-        column = np.full(len(first), chosen.shape[1] - 1)
-        drawn = Choice(parent[first], column, token[first], log_prob[first], carried)
-        chosen[:, -1] = False
-        listed = _listed(children, chosen, weights)
-        return Choice(*map(np.concatenate, zip(listed, drawn, strict=True)))
+        beams = parents.trees[parent] * self.replicates + replicate
+        kept, runner_up = highest(beams, np.where(is_certain, -np.inf, priorities), self.size)
+        row, column = at = np.nonzero(kept | is_certain & (own > -np.inf))
+        weight = np.where(kept[at], np.maximum(own[at], runner_up[row] - promise[at]), own[at])
+        picks = _Picks(parent[row], column, replicate[row], weight, counter=replicate[row])
+        return _followed(children, picks)
 
     def estimate(self, totals: Totals) -> tuple[np.ndarray, ...]:
         """Weights have heavy tails, so the spread of a few replicates gives no interval."""
@@ -191,9 +181,7 @@ class Unbiased(Estimator):
         return mean, np.minimum(low, mean), np.maximum(most, mean), mean + _log(error)
 
 
-def estimator_for(options: NearOptions, decoding: Decoding) -> Estimator:
-    if decoding.greedy:  # a single path, which a beam follows exactly
-        return Beam(1)
+def estimator_for(options: NearOptions) -> Estimator:
     if options.estimator == "sample":
         return MonteCarlo(options.samples, len(options.prefixes))
     if options.estimator == "unbiased":

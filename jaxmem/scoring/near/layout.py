@@ -1,52 +1,114 @@
-"""How branches are laid out as a step: a few of one tree to a row, with the slots they share."""
+"""How tokens are laid out for the model: a few of one sequence to a row, with the slots they see.
+
+A sequence's own tokens take the same form as its branches, so one compiled program runs both.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxmem.models.cache import NOWHERE, Step
-from jaxmem.scoring.near.tree import Branches
-from jaxmem.scoring.near.walk import Walk
-from jaxmem.scoring.shapes import round_up
+from jaxmem.scoring.near.groups import ranks
 
-_LEAST_KEYS = 128
+ROW_WIDTH = 8  # tokens, whose prefix and ancestors are read from the cache once for them all
 
 
-class TreeRow(NamedTuple):
-    walk: Walk
-    branches: Branches
-    slots: np.ndarray  # the prefix's, then those of any of the branches' tokens
-    positions: np.ndarray  # of those slots
-    ancestors: np.ndarray  # which of them each branch attends to
+class TokenRows(NamedTuple):
+    """Any number of rows, which have yet to be cut into steps."""
 
-    @classmethod
-    def of(cls, walk: Walk, branches: Branches) -> "TreeRow":
-        own, first, places = np.unique(branches.slots, return_index=True, return_inverse=True)
-        shared = len(walk.prefix_slots)
-        ancestors = np.zeros((len(branches), shared + len(own)), bool)
-        ancestors[:, :shared] = True
-        np.put_along_axis(ancestors, shared + places.reshape(branches.slots.shape), True, axis=1)
-        positions = np.append(np.arange(shared), shared + first % (branches.depth + 1))
-        return cls(walk, branches, np.append(walk.prefix_slots, own), positions, ancestors)
+    step: Step
+    seats: np.ndarray  # whose tokens each row holds, in order
+    keys: np.ndarray  # how many each row reads
+    places: np.ndarray  # of the tokens, among all the rows' positions
+
+    def by_row(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each token to one for each position of each row."""
+        return _in_rows(values, self.places, np.shape(self.step.tokens), 0)
 
 
-def lay_out(
-    placed: dict[int, TreeRow], shape: tuple[int, int], specials: int
-) -> tuple[Step, np.ndarray]:
-    """The step, and each position's special tokens. Places with no row are padding."""
-    keys = max(round_up(max(len(row.slots) for row in placed.values())), _LEAST_KEYS)
-    tokens, positions = np.zeros((2, *shape), np.int32)
-    write = np.full(shape, NOWHERE, np.int32)
-    read, key_positions = np.zeros((2, shape[0], keys), np.int32)
-    ancestors = np.zeros((*shape, keys), bool)
-    special = np.zeros((*shape, specials), np.int32)
-    for place, row in placed.items():
-        branches, size, used = row.branches, len(row.branches), len(row.slots)
-        tokens[place, :size], write[place, :size] = branches.tokens[:, -1], branches.slots[:, -1]
-        positions[place] = len(row.walk.prefix_slots) + branches.depth
-        read[place] = row.slots[0]  # its own, since masking would not hide another row's NaN
-        read[place, :used], key_positions[place, :used] = row.slots, row.positions
-        ancestors[place, :size, :used] = row.ancestors
-        special[place] = row.walk.special_tokens(branches.depth)
-    step = Step(tokens, positions, key_positions, write, read, ancestors)
-    return step, special.reshape(-1, specials)
+def lay_out_text(
+    seats: np.ndarray, tokens: np.ndarray, positions: np.ndarray, first_slots: np.ndarray
+) -> TokenRows:
+    """Runs of consecutive tokens. A sequence's slots are consecutive too, from its seat's first."""
+    starts, places = _rows(seats, ROW_WIDTH)
+    slots = first_slots[seats] + positions
+    step = _inputs(tokens, positions, slots, places, (len(starts), ROW_WIDTH))
+    # A row reads nothing after its own tokens: those slots may still hold another sequence's NaN.
+    keys = np.max(step.positions, axis=1) + 1
+    read, key_positions, seen = _earlier(first_slots[seats[starts]], keys, keys.max(initial=0))
+    step = step._replace(
+        read=read, key_positions=key_positions, ancestors=seen.repeat(ROW_WIDTH, 1)
+    )
+    return TokenRows(step, seats[starts], keys, places)
+
+
+def lay_out_branches(
+    seats: np.ndarray,
+    tokens: np.ndarray,
+    paths: np.ndarray,
+    shared: np.ndarray,
+    first_slots: np.ndarray,
+    width: int,
+) -> TokenRows:
+    """Each branch's last token. `paths` has the slots of all its tokens, and then -1.
+
+    A seat's branches also see the first `shared` of its slots, which hold the prefix.
+    """
+    starts, places = _rows(seats, width)
+    shape, depths = (len(starts), width), (paths >= 0).sum(1) - 1
+    slots = paths[np.arange(len(paths)), depths]
+    step = _inputs(tokens, shared[seats] + depths, slots, places, shape)
+
+    # Branches with a common ancestor are neighbours, and the first of them lists its slot.
+    by_depth = _in_rows(paths, places, shape, -1).swapaxes(1, 2).copy()
+    is_new = by_depth >= 0
+    is_new[..., 1:] &= by_depth[..., 1:] != by_depth[..., :-1]
+    seats = seats[starts]
+    prefix = shared[seats]
+    counts = is_new.reshape(len(seats), paths.shape[1] * width).cumsum(1, np.int32)
+    columns = (prefix[:, None] - 1 + counts).reshape(by_depth.shape)
+    keys = prefix + counts[:, -1]
+    read, key_positions, seen = _earlier(first_slots[seats], prefix, keys.max(initial=0))
+    row, depth, _ = new = np.nonzero(is_new)
+    read[row, columns[new]], key_positions[row, columns[new]] = by_depth[new], prefix[row] + depth
+
+    ancestors = seen.repeat(width, 1)
+    offsets = np.arange(len(seats) * width).reshape(-1, 1, width) * ancestors.shape[2]
+    ancestors.reshape(-1)[(offsets + columns)[by_depth >= 0]] = True
+    step = step._replace(read=read, key_positions=key_positions, ancestors=ancestors)
+    return TokenRows(step, seats, keys, places)
+
+
+def _rows(seats: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The token that starts each row, and each token's place. Seats come in order."""
+    columns = ranks(seats) % width
+    return np.flatnonzero(columns == 0), (np.cumsum(columns == 0) - 1) * width + columns
+
+
+def _in_rows(
+    values: np.ndarray, places: np.ndarray, shape: tuple[int, ...], padding: int
+) -> np.ndarray:
+    rows = np.full((shape[0] * shape[1], *values.shape[1:]), padding, np.int32)
+    rows[places] = values
+    return rows.reshape(*shape, *values.shape[1:])
+
+
+def _inputs(
+    tokens: np.ndarray,
+    positions: np.ndarray,
+    slots: np.ndarray,
+    places: np.ndarray,
+    shape: tuple[int, int],
+) -> Step:
+    tokens, positions = (_in_rows(each, places, shape, 0) for each in (tokens, positions))
+    return Step(tokens, positions, positions, write=_in_rows(slots, places, shape, NOWHERE))
+
+
+def _earlier(first_slots: np.ndarray, counts: np.ndarray, keys: int) -> tuple[np.ndarray, ...]:
+    """The slots, positions and mask of each row's first `counts` keys.
+
+    The other keys repeat the row's first slot, since masking would not hide another row's NaN.
+    """
+    seen = np.arange(keys) < counts[:, None]
+    positions = np.arange(keys, dtype=np.int32) * seen
+    return first_slots[:, None].astype(np.int32) + positions, positions, seen[:, None]

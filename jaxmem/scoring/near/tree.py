@@ -1,9 +1,8 @@
-"""The branches of a tree of continuations, and their children."""
+"""The branches of trees of continuations, and their children."""
 
-import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,10 +11,12 @@ OTHER = -2  # stands for all the tokens that a branch's list of children leaves 
 
 @dataclass(frozen=True)
 class Branches:
-    """Continuations of one length. Every field has a row for each."""
+    """Continuations, of any trees and lengths. Every field has a row for each."""
 
-    tokens: np.ndarray  # the prefix's last token, then the continuation
-    slots: np.ndarray  # in the cache, for those tokens that have been run
+    trees: np.ndarray
+    depths: np.ndarray
+    tokens: np.ndarray  # the prefix's last token, then the continuation, then padding
+    slots: np.ndarray  # among the tree's own, for those tokens that have been run; else -1
     bands: np.ndarray  # of the edit table
     keys: np.ndarray  # random, and determined by the seed, the sequence and the path
     log_probs: np.ndarray
@@ -23,44 +24,43 @@ class Branches:
     verbatim: np.ndarray
 
     def __len__(self) -> int:
-        return len(self.tokens)
+        return len(self.trees)
 
-    def __getitem__(self, rows: Any) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in dataclasses.fields(self)))
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(*(field[rows] for field in vars(self).values()))
 
-    @property
-    def depth(self) -> int:
-        return self.tokens.shape[1] - 1
+    def __add__(self, other: Self) -> Self:
+        if not len(other):
+            return self
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return type(self)(*map(np.concatenate, pairs))
 
 
 class Expansion(NamedTuple):
-    """What the model says of each branch's next token. The last column is `OTHER`."""
+    """What the model says of each branch's next token."""
 
-    tokens: np.ndarray  # every token that could match or end the text, and the most probable
+    tokens: np.ndarray  # those that could match or end the text, the most probable, and `OTHER`
     log_probs: np.ndarray
-    # Yields the whole vocabulary's log-probabilities for some branches, a few at a time.
-    full_rows: Callable[[np.ndarray], Iterator[tuple[np.ndarray, np.ndarray]]]
+    # From branches and uniform numbers to tokens that are not listed, with their log-probabilities.
+    # It may run the model, so every host must call it as often as the others.
+    draw_others: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Children:
-    """An expansion, seen from the target. Arrays have shape (branches, listed tokens)."""
+    """An expansion, seen from the targets. Arrays have shape (branches, listed tokens)."""
 
-    parents: Branches
+    parents: Branches  # those of a tree are neighbours
     expansion: Expansion
+    log_probs: np.ndarray  # of the whole continuation
     viable: np.ndarray  # possible, and able to end within ε
     distance: np.ndarray  # the least at which each can end
     verbatim: np.ndarray
-    last: bool
-
-    @property
-    def log_probs(self) -> np.ndarray:
-        """Of the whole continuation."""
-        return self.parents.log_probs[:, None] + self.expansion.log_probs
+    last: np.ndarray  # for each parent: whether its children are leaves
 
 
 class Choice(NamedTuple):
-    """The children that an estimator keeps. A column of `OTHER` may be chosen more than once."""
+    """The children that an estimator keeps, by parent. `OTHER` may be chosen more than once."""
 
     parent: np.ndarray
     column: np.ndarray
