@@ -30,7 +30,7 @@ from jaxmem.text.store import Split, TokenStore
 from tests.tiny import LICENCE
 
 EPSILON = 5
-HOST_ROWS = {"beam": 600, "sample": 60, "unbiased": 150}
+HOST_ROWS = {"beam": 1000, "sample": 60, "unbiased": 200}
 
 
 def generated_hits(twin, row, draws):

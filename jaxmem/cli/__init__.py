@@ -15,13 +15,13 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from jaxmem.cli import console, flags
+from jaxmem.cli import console, flags, programs
 from jaxmem.commands import COMMANDS, command_named
 from jaxmem.core import hosts
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import option
 from jaxmem.core.names import escaped
-from jaxmem.core.storage import cache_folder, is_storage_error
+from jaxmem.core.storage import is_storage_error
 
 
 @dataclass(frozen=True)
@@ -36,16 +36,6 @@ class _Hosts:
     )
     num_processes: int | None = option(None, "How many processes run this command.")
     process_id: int | None = option(None, "Which of them this is, from 0.")
-
-
-def _enable_compilation_cache() -> None:
-    """Keeps compiled programs in the user's own cache, unless JAX has been given another."""
-    import jax
-
-    # Only process 0 would fill it, and GPU hosts that compile together wait for one that need not.
-    if jax.config.values["jax_compilation_cache_dir"] is None and hosts.count() == 1:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("xla")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def import_transformers_without_torch() -> None:
@@ -110,7 +100,7 @@ def _dispatch(arguments: Sequence[str], hide_torch: bool) -> None:
     if is_distributed or place:
         hosts.join_hosts(**place)
     if command.uses_model:
-        _enable_compilation_cache()
+        programs.keep_programs()
         if hide_torch:
             import_transformers_without_torch()
     with _unwinding_on_sigterm():

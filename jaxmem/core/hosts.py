@@ -1,7 +1,7 @@
 """Several processes as one run.
 
 Every process runs the same Python on the same data, and sees every score. So all of them choose
-the same next step without a word, and none can be left waiting. Only the first one writes.
+the same next step, and none can be left waiting. Only the first one writes.
 """
 
 import os
@@ -17,6 +17,7 @@ from jaxmem.core.errors import JaxmemError, first_line
 
 Value = TypeVar("Value")
 
+_HEADER_BYTES = 128
 _PATIENCE = 3  # seconds that a failed process waits for the others to fail alike
 
 
@@ -102,14 +103,14 @@ def on_first(function: Callable[[], Value]) -> Value:
             outcome = function()
         except Exception as error:
             outcome = JaxmemError(first_line(error))
-    if isinstance(outcome := _broadcast(outcome, 0, "result"), JaxmemError):
+    if isinstance(outcome := _exchange(outcome, "result", from_all=False)[0], JaxmemError):
         raise outcome
     return outcome
 
 
 def gather(value: Value, topic: str) -> list[Value]:
     """Each process's value, in order. All must be asking about the same topic."""
-    return [value] if count() == 1 else [_broadcast(value, i, topic) for i in range(count())]
+    return [value] if count() == 1 else _exchange(value, topic, from_all=True)
 
 
 def lost(error: Exception) -> JaxmemError:
@@ -119,20 +120,24 @@ def lost(error: Exception) -> JaxmemError:
     )
 
 
-def _broadcast(value: Any, source: int, topic: str) -> Any:
-    from jax.experimental.multihost_utils import broadcast_one_to_all
+def _exchange(value: Any, topic: str, *, from_all: bool) -> list[Any]:
+    """Every process's value, or only the first's, in two collectives at any number of hosts."""
+    from jax.experimental.multihost_utils import broadcast_one_to_all, process_allgather
 
-    is_source = index() == source
-    data = pickle.dumps((topic, value)) if is_source else b""
-    # Sizes are powers of two, so that few programs get compiled. Pickle ignores the padding.
+    def words(data: bytes, size: int) -> np.ndarray:
+        return np.frombuffer(data.ljust(size, b"\0"), np.int32)  # pickle ignores the padding
+
+    data = pickle.dumps(value)
     try:
-        bits = int(broadcast_one_to_all(np.int32(max(len(data).bit_length(), 12)), is_source))
-        words = np.frombuffer(data.ljust(1 << bits, b"\0"), np.int32)
-        received = broadcast_one_to_all(words, is_source)
+        # Every exchange starts alike, so that processes which are out of step find that out.
+        own = words(pickle.dumps((topic, len(data))), _HEADER_BYTES)
+        topics, sizes = zip(*map(pickle.loads, process_allgather(own)), strict=True)
+        for process, theirs in enumerate(topics):
+            if theirs != topic:
+                raise RuntimeError(f"process {process} sent its {theirs}, and not its {topic}")
+        # Sizes are powers of two, so that few programs get compiled.
+        padded = words(data, 1 << max(max(sizes).bit_length(), 12))
+        received = process_allgather(padded) if from_all else [broadcast_one_to_all(padded)]
     except (RuntimeError, ValueError) as error:
         raise lost(error) from error
-    theirs, value = pickle.loads(received.tobytes())
-    if theirs != topic:
-        cause = RuntimeError(f"process {source} sent its {theirs}, and not its {topic}")
-        raise lost(cause) from cause
-    return value
+    return [pickle.loads(each.tobytes()) for each in received]

@@ -1,16 +1,51 @@
 """Two real processes, over loopback."""
 
+import os
+import re
+
+import jax
 import numpy as np
 import pytest
 
 import jaxmem
 from jaxmem import JaxmemError
+from tests.support import launching
 from tests.support.launching import exit_codes, start, start_hosts, wait_for
 from tests.support.resuming import SPLIT, assert_whole, recorded
 
 
 def logs(folder):
     return [(folder / f"{number}.log").read_text() for number in range(2)]
+
+
+def launch_with_own_cache(arguments, log, _, *settings):
+    """As on a host that shares no folder, and whose user has not told JAX of a cache."""
+    os.environ["XDG_CACHE_HOME"] = str(log.with_suffix(".cache"))
+    jax.config.update("jax_log_compiles", True)
+    jax.config.update("jax_explain_cache_misses", True)
+    launching._launch(arguments, log, None, *settings)
+
+
+def test_hosts_divide_the_trees_and_all_find_their_programs_again(
+    command, model, rows, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(launching, "_launch", launch_with_own_cache)
+    np.save(tmp_path / "rows.npy", rows[:3])
+    near = {"epsilon": 1, "estimator": "sample", "samples": 50, "decoding": "temperature=1"}
+    flags = [each for each in command if not each.startswith("--out=")]
+    flags += [f"--{name}={value}" for name, value in near.items()]
+    found = []
+    for run in ("cold", "warm"):
+        processes = start_hosts([*flags, f"--out={tmp_path / run}"], tmp_path)
+        assert exit_codes(*processes) == [0, 0]
+        first, second = (re.findall(r"(?i)cache (hit|miss) for '(\w+)'", x) for x in logs(tmp_path))
+        assert first == second  # or else GPU hosts would wait for each other
+        found.append({outcome for outcome, program in first if program == "jit_children"})
+    assert found == [{"MISS"}, {"hit"}]
+    alone = jaxmem.score(model, rows[:3], **SPLIT, **near)
+    for bound in (None, "upper"):
+        shared = jaxmem.open_run(tmp_path / "warm").log_probs(bound=bound)
+        np.testing.assert_allclose(shared, alone.log_probs(bound=bound), atol=1e-3)
 
 
 def test_one_host_dies_and_the_run_goes_on_with_the_model_split(command, expected, tmp_path):

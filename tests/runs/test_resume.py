@@ -229,7 +229,7 @@ def test_trees_and_both_groups_resume(model, rows, tmp_path, monkeypatch):
     def watched(*arguments):
         for entry in walk_trees(*arguments):
             walked.append(entry)
-            if len(walked) == 11:  # among the controls
+            if len(walked) == 6:  # among the controls
                 raise KeyboardInterrupt
             yield entry
 
@@ -238,7 +238,7 @@ def test_trees_and_both_groups_resume(model, rows, tmp_path, monkeypatch):
         jaxmem.calibrate(*groups, out=tmp_path, **options)
     for _ in range(2):
         resumed = jaxmem.calibrate(*groups, out=tmp_path, **options)
-        assert len(walked) == 2 * 8 + 1
+        assert len(walked) == 8 + 1
         for ours, theirs in zip(resumed.groups, whole.groups, strict=True):
             np.testing.assert_allclose(ours.scores.log_probs(), theirs.scores.log_probs(), 1e-4)
     with pytest.raises(JaxmemError, match=r"exclusions \(group 2, control\) was empty"):

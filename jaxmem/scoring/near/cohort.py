@@ -10,10 +10,13 @@ import numpy as np
 from jaxmem.scoring.near.expand import Expander, Work
 from jaxmem.scoring.near.forest import Forest
 from jaxmem.scoring.near.layout import TokenRows, lay_out_branches, lay_out_text
-from jaxmem.scoring.near.request import TreePlan, TreeRequest
+from jaxmem.scoring.near.request import TreeRequest
+from jaxmem.scoring.near.seats import Seats
 from jaxmem.scoring.near.steps import Launched, demand
 from jaxmem.scoring.near.walk import Walk
 from jaxmem.text.store import Split
+
+_TURNS_PER_INTAKE = 4  # new sequences wait for each other, so that their prefixes fill a step
 
 
 @dataclass
@@ -29,40 +32,36 @@ class Walked:
 
 
 class _Seated(NamedTuple):
-    row: int  # in the store
     split: Split
     queues: list[deque[int]]  # for each search: the tree under way, and those still to come
     walked: Walked
 
 
 class Cohort:
-    """Each of the host's replicas has a run of its seats, and a run of cache slots for them.
+    """A turn is `prepare`, `launch` and, when the steps have had time to run, `advance`."""
 
-    A turn is `prepare`, `launch` and, when the steps have had time to run, `advance`.
-    """
-
-    def __init__(
-        self,
-        request: TreeRequest,
-        plan: TreePlan,
-        expander: Expander,
-        replicas: np.ndarray,
-        first_slot: int,
-    ):
-        self._request, self._plan, self._expander = request, plan, expander
-        self._replicas, self._first_slot = np.repeat(replicas, plan.seats), first_slot
-        size, longest = len(self._replicas), max(int(request.suffixes.max()), 1)
-        self._forests = [Forest(search, size, longest) for search, _ in request.searches]
+    def __init__(self, request: TreeRequest, expander: Expander, seats: Seats):
+        self._request, self._expander, self._seats = request, expander, seats
+        size, longest = len(seats.replicas), max(int(request.suffixes.max()), 1)
+        self._forests = [
+            Forest(search, size, longest, slots.shape[1])
+            for (search, _), slots in zip(request.searches, seats.slots[1:], strict=True)
+        ]
         self._seated: dict[int, _Seated] = {}
-        # By seat: where the slots of its prefix and of each search start, and where the last end.
-        self._bounds = np.zeros((size, 2 + len(self._forests)), np.int32)
+        self._shared = np.zeros(size, int)  # the prefix but its last token, which is a tree's root
         self._decodings = np.zeros((len(self._forests), size), np.int32)
         self._scores = self._children = Launched([])
+        self._turns = 0
 
     def prepare(self, pending: dict[int, deque[int]]) -> list[np.ndarray]:
         """Seats what it can of each replica's `pending`, and returns the turn's demands."""
-        new = [seat for replica, queue in pending.items() for seat in self._admit(replica, queue)]
+        new, is_intake = [], self._turns % _TURNS_PER_INTAKE == 0 or not self._seated
+        for replica, queue in pending.items() if is_intake else ():
+            while queue and (seat := self._seats.take(replica, queue[0])) is not None:
+                self._start(seat, queue.popleft())
+                new.append(seat)
         self._work = *self._texts(new), self._branches()
+        self._turns += 1
         return [demand(work.replicas, work.rows.keys) for work in self._work]
 
     def launch(self, demands: Sequence[np.ndarray]) -> None:
@@ -87,42 +86,30 @@ class Cohort:
                     seated.walked.walks[seated.queues[search].popleft()] = walk
                     self._plant(seat, search)
                     changed.add(seat)
-        done = {s: self._seated.pop(s) for s in sorted(changed) if not any(self._seated[s].queues)}
-        self._bounds[list(done)] = 0
-        return {each.row: each.walked for each in done.values()}
+        finished = {}
+        for seat in sorted(changed):
+            if not any(self._seated[seat].queues):
+                finished[int(self._seats.indices[seat])] = self._seated.pop(seat).walked
+                self._seats.leave(seat)
+        return finished
 
-    def _admit(self, replica: int, pending: deque[int]) -> list[int]:
-        request, admitted = self._request, []
-        seats = np.flatnonzero(self._replicas == replica)
-        for seat in seats[self._bounds[seats, -1] == 0].tolist():
-            rooms = self._plan.rooms[pending[0]] if pending else None
-            if rooms is None or (start := self._gap(seats, rooms.sum())) is None:
-                break
-            index = pending.popleft()
-            self._bounds[seat] = start + np.append(0, rooms.cumsum())
-            queues = [
-                deque(t[request.suffixes[index, t] > 0].tolist()) for _, t in request.searches
-            ]
-            self._seated[seat] = _Seated(index, request.store[index], queues, Walked(np.empty(0)))
-            for search in range(len(queues)):
-                self._plant(seat, search)
-            admitted.append(seat)
-        return admitted
-
-    def _gap(self, seats: np.ndarray, size: int) -> int | None:
-        """The start of the first run of so many slots that none of `seats` holds."""
-        taken = self._bounds[seats[self._bounds[seats, -1] > 0]]
-        starts = np.append(self._first_slot, np.sort(taken[:, -1]))
-        ends = np.append(np.sort(taken[:, 0]), self._first_slot + self._plan.slots)
-        return next(iter(starts[ends - starts >= size]), None)
+    def _start(self, seat: int, index: int) -> None:
+        request, split = self._request, self._request.store[index]
+        is_wanted = request.suffixes[index] > 0
+        queues = [deque(trees[is_wanted[trees]].tolist()) for _, trees in request.searches]
+        self._seated[seat] = _Seated(split, queues, Walked(np.empty(0)))
+        self._shared[seat] = split.prefix - 1
+        for search in range(len(queues)):
+            self._plant(seat, search)
 
     def _plant(self, seat: int, search: int) -> None:
         """Starts the seat's next tree of one search, if it has any left."""
-        request, (index, split, queues, _) = self._request, self._seated[seat]
+        request, (split, queues, _) = self._request, self._seated[seat]
         if queues[search]:
-            tree, room = queues[search][0], self._plan.rooms[index, 1 + search]
+            tree, room = queues[search][0], self._seats.rooms[1 + search, seat]
+            suffix = request.suffixes[self._seats.indices[seat], tree]
             self._decodings[search, seat] = request.distinct.index(request.decodings[tree])
-            self._forests[search].plant(seat, split.cut(request.suffixes[index, tree]), room)
+            self._forests[search].plant(seat, split.cut(suffix), room)
 
     def _texts(self, seats: list[int]) -> tuple[Work, Work]:
         """The new sequences' own tokens: those that are only stored, and those that are scored."""
@@ -132,7 +119,8 @@ class Cohort:
             inputs = np.arange(len(tokens) - 1)
             table = np.column_stack([0 * inputs + seat, tokens[:-1], inputs, tokens[1:]])
             first = 0 if self._request.every_token else prefix - 1
-            stored.append(table[:first])
+            # Some token must be run, since rows pad their keys with the first slot.
+            stored.append(table[: first if self._request.scored else max(first, 1)])
             if self._request.scored:
                 scored.append(table[first:])
                 self._scored[seat] = slice(count, count := count + len(table) - first)
@@ -140,7 +128,7 @@ class Cohort:
         def work(tables: list[np.ndarray]) -> Work:
             seats, tokens, positions, targets = np.vstack([np.empty((0, 4), int), *tables]).T
             return self._as_work(
-                lay_out_text(seats, tokens, positions, self._bounds[:, 0]), targets
+                lay_out_text(seats, tokens, positions, self._seats.slots[0]), targets
             )
 
         return work(stored), work(scored)
@@ -149,18 +137,19 @@ class Cohort:
         """Of all the forests, by seat, so that a greedy path rides in the rows of the others."""
         parts = []
         for search, forest in enumerate(self._forests):
-            each = forest.next_branches()
+            each = forest.next_branches(self._seats.enlarge)
             seats, tokens = each.trees, each.tokens[np.arange(len(each)), each.depths]
-            paths = np.where(each.slots < 0, -1, each.slots + self._bounds[seats, 1 + search, None])
+            slots = self._seats.slots[1 + search][seats[:, None], each.slots]
+            paths = np.where(each.slots < 0, -1, slots)
             decodings, special = self._decodings[search, seats], forest.special_tokens(each)
             parts.append((seats, tokens, paths, decodings, special))
         columns = [np.concatenate(each) for each in zip(*parts, strict=True)]
         order = np.argsort(columns[0], kind="stable")
         self._shares = np.split(np.argsort(order), np.cumsum([len(each[0]) for each in parts]))[:-1]
         seats, tokens, paths, *extras = (each[order] for each in columns)
-        first, shared = self._bounds[:, 0], self._bounds[:, 1] - self._bounds[:, 0]
-        rows = lay_out_branches(seats, tokens, paths, shared, first, self._request.width)
+        shared, own, width = self._shared, self._seats.slots[0], self._request.width
+        rows = lay_out_branches(seats, tokens, paths, shared, own, width)
         return self._as_work(rows, *extras)
 
     def _as_work(self, rows: TokenRows, *extras: np.ndarray) -> Work:
-        return Work(rows, self._replicas[rows.seats], extras)
+        return Work(rows, self._seats.replicas[rows.seats], extras)

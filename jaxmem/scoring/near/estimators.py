@@ -17,6 +17,7 @@ from jaxmem.stats.intervals import clopper_pearson
 
 # How much more a branch is taken to lead to, for each edit that it has left.
 LOG_WORTH_OF_AN_EDIT = math.log(8)
+_SLOTS_PER_BRANCH = 10  # of a beam
 _SLOTS_PER_DRAW = 8  # most draws die within a few tokens
 
 
@@ -40,9 +41,12 @@ class Estimator(abc.ABC):
         return self.size * self.replicates + 1
 
     def slots(self, suffix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The cache slots that each tree must have, and those that it can make good use of."""
+        """The cache slots with which each tree is sure to finish, and those that it starts with.
+
+        A beam seldom needs the first: dropped branches free theirs, and the rest share ancestors.
+        """
         most = 1 + (suffix - 1) * self.breadth
-        return most, most
+        return most, np.minimum(most, suffix + _SLOTS_PER_BRANCH * self.breadth)
 
     @abc.abstractmethod
     def choose(self, children: Children) -> Choice: ...

@@ -1,6 +1,7 @@
 """Walks many trees at once: which branches are live, and where all the mass went."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,8 +19,8 @@ class Forest:
     All their branches are rows of the same arrays, so no step loops over trees or branches.
     """
 
-    def __init__(self, search: TreeSearch, size: int, longest: int):
-        self.search, self._longest = search, longest
+    def __init__(self, search: TreeSearch, size: int, longest: int, most_slots: int):
+        self.search, self._longest, self._most_slots = search, longest, most_slots
         self._band = EditBand(size, longest, search.epsilon, search.distance)
         self._growing, self._broken = np.zeros((2, size), bool)
         self._rooms, self._tokens_run, self._root_tokens = np.zeros((3, size), int)
@@ -56,20 +57,28 @@ class Forest:
             verbatim=np.ones(count, bool),
         )
 
-    def next_branches(self) -> Branches:
-        """Each tree's deepest branches, as many as it has room for, with their last slots."""
+    def next_branches(self, enlarge: Callable[[int], int]) -> Branches:
+        """Each tree's deepest branches, as many as it has room for, with their last slots.
+
+        `enlarge` is asked for a new room for each beam that has outgrown its own.
+        """
         live, size = self._waiting + self._roots(), len(self._rooms)
-        used = np.zeros((size, self._rooms.max() + 1), bool)  # the last column takes the -1s
+        used = np.zeros((size, self._most_slots + 1), bool)  # the last column takes the -1s
         used[live.trees[:, None], live.slots[:, : live.depths.max(initial=0)]] = True
         deepest = np.zeros(size, int)
         np.maximum.at(deepest, live.trees, live.depths)
         chosen = np.flatnonzero(live.depths == deepest[live.trees])
         chosen = chosen[np.argsort(live.trees[chosen], kind="stable")]
+        trees, taken = live.trees[chosen], np.count_nonzero(used[:, :-1], axis=1)
         if self.search.estimator.divisible:
             # Leave a slot for each depth to come, and most of the rest for the children.
-            spare = self._rooms - used[:, :-1].sum(1) - self._band.lengths + deepest
-            trees = live.trees[chosen]
+            spare = self._rooms - taken - self._band.lengths + deepest
             chosen = chosen[ranks(trees) < np.maximum(spare // 4, 1)[trees]]
+        else:
+            needed = taken + np.bincount(trees, minlength=size)
+            for tree in np.flatnonzero(needed > self._rooms).tolist():
+                self._rooms[tree] = enlarge(tree)
+            chosen = chosen[(needed <= self._rooms)[trees]]
         self._waiting = live[np.delete(np.arange(len(live)), chosen)]
         self._running = running = live[chosen]
 

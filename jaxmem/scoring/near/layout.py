@@ -27,15 +27,15 @@ class TokenRows(NamedTuple):
 
 
 def lay_out_text(
-    seats: np.ndarray, tokens: np.ndarray, positions: np.ndarray, first_slots: np.ndarray
+    seats: np.ndarray, tokens: np.ndarray, positions: np.ndarray, own_slots: np.ndarray
 ) -> TokenRows:
-    """Runs of consecutive tokens. A sequence's slots are consecutive too, from its seat's first."""
+    """Runs of consecutive tokens. `own_slots` has each seat's slots, by position."""
     starts, places = _rows(seats, ROW_WIDTH)
-    slots = first_slots[seats] + positions
+    slots = own_slots[seats, positions]
     step = _inputs(tokens, positions, slots, places, (len(starts), ROW_WIDTH))
     # A row reads nothing after its own tokens: those slots may still hold another sequence's NaN.
     keys = np.max(step.positions, axis=1) + 1
-    read, key_positions, seen = _earlier(first_slots[seats[starts]], keys, keys.max(initial=0))
+    read, key_positions, seen = _earlier(own_slots[seats[starts]], keys, keys.max(initial=0))
     step = step._replace(
         read=read, key_positions=key_positions, ancestors=seen.repeat(ROW_WIDTH, 1)
     )
@@ -47,12 +47,12 @@ def lay_out_branches(
     tokens: np.ndarray,
     paths: np.ndarray,
     shared: np.ndarray,
-    first_slots: np.ndarray,
+    own_slots: np.ndarray,
     width: int,
 ) -> TokenRows:
     """Each branch's last token. `paths` has the slots of all its tokens, and then -1.
 
-    A seat's branches also see the first `shared` of its slots, which hold the prefix.
+    A seat's branches also see the first `shared` of its `own_slots`, which hold the prefix.
     """
     starts, places = _rows(seats, width)
     shape, depths = (len(starts), width), (paths >= 0).sum(1) - 1
@@ -68,7 +68,7 @@ def lay_out_branches(
     counts = is_new.reshape(len(seats), paths.shape[1] * width).cumsum(1, np.int32)
     columns = (prefix[:, None] - 1 + counts).reshape(by_depth.shape)
     keys = prefix + counts[:, -1]
-    read, key_positions, seen = _earlier(first_slots[seats], prefix, keys.max(initial=0))
+    read, key_positions, seen = _earlier(own_slots[seats], prefix, keys.max(initial=0))
     row, depth, _ = new = np.nonzero(is_new)
     read[row, columns[new]], key_positions[row, columns[new]] = by_depth[new], prefix[row] + depth
 
@@ -104,11 +104,11 @@ def _inputs(
     return Step(tokens, positions, positions, write=_in_rows(slots, places, shape, NOWHERE))
 
 
-def _earlier(first_slots: np.ndarray, counts: np.ndarray, keys: int) -> tuple[np.ndarray, ...]:
+def _earlier(slots: np.ndarray, counts: np.ndarray, keys: int) -> tuple[np.ndarray, ...]:
     """The slots, positions and mask of each row's first `counts` keys.
 
     The other keys repeat the row's first slot, since masking would not hide another row's NaN.
     """
     seen = np.arange(keys) < counts[:, None]
     positions = np.arange(keys, dtype=np.int32) * seen
-    return first_slots[:, None].astype(np.int32) + positions, positions, seen[:, None]
+    return np.take_along_axis(slots, positions, axis=1), positions, seen[:, None]

@@ -49,16 +49,18 @@ class TreeRequest:
         """The branches in a row."""
         return 1 if all(each.greedy for each in self.decodings) else ROW_WIDTH
 
-    def slots(self) -> np.ndarray:
-        """The least slots and the useful ones, each of shape (sequences, 1 + searches)."""
-        prefixes = self.store.prefixes
-        parts = [np.array([prefixes - 1] * 2)]
-        for search, trees in self.searches:
-            suffix = self.suffixes[:, trees].max(1)
-            parts.append(np.where(suffix > 0, search.estimator.slots(suffix), 0))
-        # Before any tree needs them, the slots after the prefix's take the sequence's own suffix.
-        parts[1] += np.maximum(self.store.lengths - 1 - sum(parts), 0)
-        return np.stack(parts, axis=-1)
+    def slots(self, indices: np.ndarray) -> np.ndarray:
+        """As `Estimator.slots`, each of shape (sequences, 1 + searches), and 0 but at `indices`.
+
+        The first column is for the sequence's own tokens.
+        """
+        slots = np.zeros((2, len(self.store), 1 + len(self.searches)), int)
+        slots[:, indices, 0] = self.store.lengths[indices] - 1
+        for part, (search, trees) in enumerate(self.searches, 1):
+            suffix = self.suffixes[indices][:, trees].max(1)
+            slots[:, indices, part] = np.where(suffix > 0, search.estimator.slots(suffix), 0)
+        slots[1, :, 2:] = slots[0, :, 2:]  # only the first search's trees can be enlarged
+        return slots
 
 
 class TreePlan(NamedTuple):
@@ -67,7 +69,8 @@ class TreePlan(NamedTuple):
     cohorts: int
     seats: int  # in a cohort: the most sequences that it holds
     slots: int  # of a cohort
-    rooms: np.ndarray  # (sequences, 1 + searches): the slots of the prefix, and of each search
+    rooms: np.ndarray  # (sequences, 1 + searches): the slots that each starts with
+    growth: np.ndarray  # by sequence: how many more its first search may need
     heights: tuple[int, ...]
 
 
@@ -80,8 +83,9 @@ def plan_trees(
 ) -> TreePlan:
     if not forward.slot_bytes:
         raise JaxmemError("near-verbatim scores need a model with a cache")
-    least, rooms = request.slots()
-    needed, useful = int(least[indices].sum(1).max()), rooms[indices].sum(1)
+    enough, rooms = request.slots(indices)
+    growth = np.maximum(enough - rooms, 0)[:, 1]
+    needed, useful = int(enough.sum(1).max()), int((rooms.sum(1) + growth).max())
     if needed * forward.slot_bytes > 2 * capacity.cache_bytes << forward.halvings:
         raise JaxmemError(
             f"one sequence's beam would take {needed * forward.slot_bytes / 1e9:.1f} GB of cache; "
@@ -89,13 +93,14 @@ def plan_trees(
         )
     most = ceil_div(_MOST_SEQUENCES * capacity.suffix_tokens, 256)
     seats = min(most, ceil_div(len(indices), forward.replicas))
-    slots = cache_size(forward, capacity, least=needed, useful=int(useful.max()) * seats)
-    seats = min(seats, ceil_div(slots, max(useful.min(), 1)))
+    slots = cache_size(forward, capacity, least=needed, useful=useful * seats)
+    sizes = rooms[indices].sum(1)
+    at_once = min(seats, ceil_div(slots, sizes.mean()))
+    seats = min(seats, ceil_div(slots, sizes.min()))
 
     # Two cohorts take turns on the device, unless each would then wait for the weights.
     breadth = sum(search.estimator.breadth for search, _ in request.searches)
-    at_once = min(seats, ceil_div(slots, int(useful.mean())))
-    is_large = at_once // 2 * breadth >= capacity.free_tokens and slots >= 2 * useful.max()
+    is_large = at_once // 2 * breadth >= capacity.free_tokens and slots >= 2 * useful
     cohorts = 2 if is_large else 1
     slots //= cohorts
     rooms[:, 1] -= np.maximum(rooms.sum(1) - slots, 0)  # `sample` makes do with what there is
@@ -103,7 +108,7 @@ def plan_trees(
     rows = ceil_div(at_once, cohorts) * ceil_div(breadth, request.width)
     tallest = rows_in_replica(forward, batch_size) or ceil_div(capacity.suffix_tokens, ROW_WIDTH)
     heights = _heights(rows, tallest, ceil_div(capacity.free_tokens, ROW_WIDTH))
-    return TreePlan(cohorts, ceil_div(seats, cohorts), slots, rooms, heights)
+    return TreePlan(cohorts, ceil_div(seats, cohorts), slots, rooms, growth, heights)
 
 
 def _heights(rows: int, tallest: int, efficient: int) -> tuple[int, ...]:

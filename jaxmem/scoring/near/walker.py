@@ -17,6 +17,7 @@ from jaxmem.scoring.near.children import ChildLister
 from jaxmem.scoring.near.cohort import Cohort, Walked
 from jaxmem.scoring.near.expand import Expander
 from jaxmem.scoring.near.request import TreeRequest, plan_trees, shrinking
+from jaxmem.scoring.near.seats import Seats
 from jaxmem.scoring.near.steps import joint_demand, own_replicas
 from jaxmem.scoring.shapes import Capacity, ceil_div
 from jaxmem.scoring.verbatim import redoing_overflows
@@ -45,12 +46,12 @@ def _run(
         heights=plan.heights,
         draw_heights=shrinking(ceil_div(capacity.head_positions, 4), 2),
     )
-    # Largest first, so that the slots which one sequence leaves will hold the next.
-    order = indices[np.argsort(-plan.rooms[indices].sum(1), kind="stable")]
+    # Longest first, so that neighbours read about as many keys, and replicas get equal shares.
+    order = indices[np.argsort(-request.store.lengths[indices], kind="stable")]
     replicas = own_replicas(forward.mesh)
     pending = {each: deque(order[each :: forward.replicas].tolist()) for each in replicas}
     cohorts = deque(
-        Cohort(request, plan, expander, replicas, first_slot=number * plan.slots)
+        Cohort(request, expander, Seats(plan, replicas, first_slot=number * plan.slots))
         for number in range(plan.cohorts)
     )
     # While the host works on one cohort, the devices run the other's steps.
