@@ -30,7 +30,7 @@ from jaxmem.text.store import Split, TokenStore
 from tests.tiny import LICENCE
 
 EPSILON = 5
-HOST_ROWS = {"beam": 1000, "sample": 60, "unbiased": 200}
+HOST_ROWS = {"beam": 800, "sample": 40, "unbiased": 150}
 
 
 def generated_hits(twin, row, draws):
@@ -133,11 +133,12 @@ def coverage(model, twin, inputs, arguments):
 
 def host_seconds(model, rows, estimator):
     """The calling thread's CPU time for a whole `score`, and the tokens of its trees."""
-    with mock.patch.object(Walk, "scores", autospec=True, side_effect=Walk.scores) as scored:
-        jaxmem.score(model, rows, epsilon=EPSILON, estimator=estimator)  # compiles, too
-    start = time.thread_time()
-    jaxmem.score(model, rows, epsilon=EPSILON, estimator=estimator)
-    return time.thread_time() - start, sum(call.args[0].tokens_run for call in scored.mock_calls)
+    score = functools.partial(jaxmem.score, model, rows, epsilon=EPSILON, estimator=estimator)
+    with mock.patch.object(Walk, "scores", autospec=True, side_effect=Walk.scores) as walked:
+        score()  # which also compiles
+    tokens, start = sum(call.args[0].tokens_run for call in walked.mock_calls), time.thread_time()
+    score()
+    return time.thread_time() - start, tokens
 
 
 def host(*_):

@@ -26,6 +26,7 @@ def launch_with_own_cache(arguments, log, _, *settings):
     launching._launch(arguments, log, None, *settings)
 
 
+@pytest.mark.slow
 def test_hosts_divide_the_trees_and_all_find_their_programs_again(
     command, model, rows, tmp_path, monkeypatch
 ):

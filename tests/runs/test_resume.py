@@ -245,6 +245,28 @@ def test_trees_and_both_groups_resume(model, rows, tmp_path, monkeypatch):
         jaxmem.calibrate(*groups, out=tmp_path, exclude=[{"id": 0, "reason": "x"}], **options)
 
 
+def test_a_tree_that_was_recorded_is_not_walked_again(model, rows, tmp_path, monkeypatch):
+    """Earlier versions finished one decoding's trees before they began another's."""
+    options = {"prefix": 6, "suffix": 4, "epsilon": 1, "estimator": "unbiased"}
+    whole, asked, walk_trees = jaxmem.score(model, rows[:4], **options), [], job.walk_trees
+
+    def watched(forward, request, *arguments):
+        asked.append((request.suffixes > 0).sum())
+        yield from walk_trees(forward, request, *arguments)
+        if len(asked) == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(job, "walk_trees", watched)
+    with pytest.raises(KeyboardInterrupt):
+        jaxmem.score(model, rows[:4], out=tmp_path, **options)
+    parts = sorted(tmp_path.glob("progress/*.parquet"))
+    next(part for part in parts if pq.read_table(part)["shape"][0].as_py() == [4, 2]).unlink()
+    resumed = jaxmem.score(model, rows[:4], out=tmp_path, **options)
+    assert asked == [8, 4]
+    for decoding in ("top_k=40", "greedy"):
+        np.testing.assert_allclose(resumed.log_probs(decoding), whole.log_probs(decoding), 1e-4)
+
+
 def test_work_is_written_while_the_next_step_is_still_running(tmp_path, monkeypatch):
     monkeypatch.setattr(journal, "SECONDS_BETWEEN_PARTS", 0.01)
     kept, value = journal.Journal(tmp_path).within("a"), np.array([[-np.inf, -1e-300]])

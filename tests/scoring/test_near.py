@@ -8,9 +8,19 @@ from rapidfuzz.distance import Hamming
 from scipy import stats
 
 import jaxmem
+from jaxmem.core.options import ScoreOptions
+from jaxmem.models.cache import NOWHERE
+from jaxmem.models.forward import Forward
 from jaxmem.scoring import shapes
+from jaxmem.scoring.near import estimators
 from jaxmem.scoring.near.edits import EditBand
+from jaxmem.scoring.near.groups import highest
+from jaxmem.scoring.near.request import TreeRequest
+from jaxmem.scoring.near.seats import Seats
 from jaxmem.scoring.near.walk import TreeSearch
+from jaxmem.scoring.near.walker import walk_trees
+from jaxmem.study.job import search_for
+from jaxmem.text.store import Split, TokenStore
 from tests import oracle
 from tests.support.enumeration import (
     DISTANCES,
@@ -125,6 +135,80 @@ def test_batches_devices_and_room_in_the_cache_change_nothing(world, estimator, 
     np.testing.assert_allclose(
         bounds(world.score(spread, batch_size=2, **options)), expected, rtol=1e-3
     )
+
+
+def test_each_groups_highest_values_are_those_of_a_stable_sort():
+    rng = np.random.default_rng(0)
+    groups = np.sort(rng.integers(0, 30, 80))
+    values = rng.choice([-np.inf, -3, -2, -1], (80, 4))
+    for count in (1, 4, 9, 100):
+        chosen, left_out = highest(groups, values, count)
+        for rows in (groups == group for group in np.unique(groups)):
+            own = np.append(values[rows], [-np.inf] * (count + 1))
+            order = np.argsort(-own, kind="stable")
+            assert set(np.flatnonzero(chosen[rows])) == {i for i in order[:count] if own[i] > -9}
+            assert (left_out[rows] == own[order[count]]).all()
+
+
+def test_cohorts_take_turns_and_a_beam_waits_for_more_slots(world, monkeypatch):
+    rows = np.random.default_rng(6).integers(1, VOCABULARY, (40, PREFIX + SUFFIX))
+    options = OPTIONS | {"decoding": "temperature=2", "beam_width": 6}
+    expected = bounds(jaxmem.score(world.model, rows, **options))
+
+    asked, enlarge = [], Seats.enlarge
+
+    def watched(self, seat):
+        before = self.rooms[1, seat]
+        asked.append((self, enlarge(self, seat) > before))
+        return self.rooms[1, seat]
+
+    monkeypatch.setattr(Seats, "enlarge", watched)
+    monkeypatch.setattr(estimators, "_SLOTS_PER_BRANCH", 0)
+    size = 256 * world.model.forward("float32").slot_bytes
+    monkeypatch.setattr(
+        shapes, "_CPU", shapes.replace(shapes._CPU, cache_bytes=size, free_tokens=32)
+    )
+    np.testing.assert_allclose(bounds(jaxmem.score(world.model, rows, **options)), expected, 1e-3)
+    cohorts, granted = map(set, zip(*asked, strict=True))
+    assert len(cohorts) == 2 and granted == {True, False}
+
+
+def test_one_pass_over_a_prefix_serves_the_verbatim_score_and_every_tree(model, twin, monkeypatch):
+    rng, features, positions = np.random.default_rng(7), Forward.features, []
+    rows = [oracle.likely_rows(twin, rng, 1, prefix, 6)[0].tolist() for prefix in (1, 2, 9, 20)]
+
+    def watched(self, step, *arguments):
+        positions.extend(step.positions[step.write != NOWHERE])
+        return features(self, step, *arguments)
+
+    pairs = [{"prefix": row[:-6], "suffix": row[-6:]} for row in rows]
+    options = {"decoding": ["top_k=40", "temperature=1"], "per_token": True}
+    alone = jaxmem.score(model, pairs, **options)
+    monkeypatch.setattr(Forward, "features", watched)
+    scores = jaxmem.score(model, pairs, epsilon=1, **options)
+    assert positions.count(17) == 1  # only the longest prefix reaches so far
+    for decoding in options["decoding"]:
+        expected = [oracle.log_prob(twin, np.array(row), len(row) - 6, decoding) for row in rows]
+        found = scores.log_probs(decoding, epsilon=0)
+        np.testing.assert_allclose(found, expected, atol=1e-3)
+    for ours, theirs in zip(*(x.table["token_log_probs"] for x in (scores, alone)), strict=True):
+        np.testing.assert_allclose(ours.as_py(), theirs.as_py(), atol=1e-3)
+
+
+def test_a_nan_spoils_no_sequence_that_takes_over_its_slots(folder, monkeypatch):
+    model, rows = jaxmem.load(folder, devices=jax.devices()[:1]), np.arange(36).reshape(3, 12) + 1
+    table = model.decoder.embedding.tokens.weight
+    table[...] = table[...].at[rows[0, 0]].set(np.nan)
+    store, options = TokenStore(), ScoreOptions.of({"epsilon": 1, "beam_width": 2})
+    for row in rows:
+        store.add(Split(row, 3))
+    search, suffixes = search_for(model, options), np.full((3, 2), 9)
+    request = TreeRequest(store, search, options.decodings, suffixes, scored=options.decodings)
+    monkeypatch.setattr("jaxmem.scoring.near.request._MOST_SEQUENCES", 1)
+    walked = walk_trees(model.forward("float32"), request, np.arange(3))
+    assert {index: each.broken for index, each in walked} == {0: True, 1: False, 2: False}
+    with pytest.raises(jaxmem.JaxmemError, match="NaN for id '0'"):
+        jaxmem.score(model, rows, prefix=3, suffix=9, epsilon=1, beam_width=2)
 
 
 @pytest.mark.parametrize("estimator", ["beam", "sample", "unbiased"])

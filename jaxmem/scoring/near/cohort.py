@@ -43,10 +43,7 @@ class Cohort:
     def __init__(self, request: TreeRequest, expander: Expander, seats: Seats):
         self._request, self._expander, self._seats = request, expander, seats
         size, longest = len(seats.replicas), max(int(request.suffixes.max()), 1)
-        self._forests = [
-            Forest(search, size, longest, slots.shape[1])
-            for (search, _), slots in zip(request.searches, seats.slots[1:], strict=True)
-        ]
+        self._forests = [Forest(search, size, longest) for search, _ in request.searches]
         self._seated: dict[int, _Seated] = {}
         self._shared = np.zeros(size, int)  # the prefix but its last token, which is a tree's root
         self._decodings = np.zeros((len(self._forests), size), np.int32)

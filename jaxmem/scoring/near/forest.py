@@ -19,8 +19,8 @@ class Forest:
     All their branches are rows of the same arrays, so no step loops over trees or branches.
     """
 
-    def __init__(self, search: TreeSearch, size: int, longest: int, most_slots: int):
-        self.search, self._longest, self._most_slots = search, longest, most_slots
+    def __init__(self, search: TreeSearch, size: int, longest: int):
+        self.search, self._longest = search, longest
         self._band = EditBand(size, longest, search.epsilon, search.distance)
         self._growing, self._broken = np.zeros((2, size), bool)
         self._rooms, self._tokens_run, self._root_tokens = np.zeros((3, size), int)
@@ -63,13 +63,15 @@ class Forest:
         `enlarge` is asked for a new room for each beam that has outgrown its own.
         """
         live, size = self._waiting + self._roots(), len(self._rooms)
-        used = np.zeros((size, self._most_slots + 1), bool)  # the last column takes the -1s
+        # Enough columns for every tree's next slots, and a last one that takes the -1s.
+        columns = live.slots.max(initial=0) + np.bincount(live.trees).max(initial=0) + 2
+        used = np.zeros((size, columns), bool)
         used[live.trees[:, None], live.slots[:, : live.depths.max(initial=0)]] = True
         deepest = np.zeros(size, int)
         np.maximum.at(deepest, live.trees, live.depths)
         chosen = np.flatnonzero(live.depths == deepest[live.trees])
         chosen = chosen[np.argsort(live.trees[chosen], kind="stable")]
-        trees, taken = live.trees[chosen], np.count_nonzero(used[:, :-1], axis=1)
+        trees, taken = live.trees[chosen], used[:, :-1].sum(1, np.int32)
         if self.search.estimator.divisible:
             # Leave a slot for each depth to come, and most of the rest for the children.
             spare = self._rooms - taken - self._band.lengths + deepest

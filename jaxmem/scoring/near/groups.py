@@ -10,8 +10,8 @@ def ranks(groups: np.ndarray) -> np.ndarray:
     [0, 1, 2, 0, 0, 1]
     """
     places = np.arange(len(groups))
-    is_first = np.diff(groups, prepend=-1) != 0
-    return places - np.maximum.accumulate(places * is_first)
+    places[1:] -= np.maximum.accumulate(places[1:] * (groups[1:] != groups[:-1]))
+    return places
 
 
 def log_sums(groups: np.ndarray, log_values: np.ndarray, count: int) -> np.ndarray:

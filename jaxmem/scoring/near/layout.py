@@ -60,21 +60,20 @@ def lay_out_branches(
     step = _inputs(tokens, shared[seats] + depths, slots, places, shape)
 
     # Branches with a common ancestor are neighbours, and the first of them lists its slot.
-    by_depth = _in_rows(paths, places, shape, -1).swapaxes(1, 2).copy()
-    is_new = by_depth >= 0
-    is_new[..., 1:] &= by_depth[..., 1:] != by_depth[..., :-1]
-    seats = seats[starts]
-    prefix = shared[seats]
-    counts = is_new.reshape(len(seats), paths.shape[1] * width).cumsum(1, np.int32)
-    columns = (prefix[:, None] - 1 + counts).reshape(by_depth.shape)
-    keys = prefix + counts[:, -1]
-    read, key_positions, seen = _earlier(own_slots[seats], prefix, keys.max(initial=0))
-    row, depth, _ = new = np.nonzero(is_new)
-    read[row, columns[new]], key_positions[row, columns[new]] = by_depth[new], prefix[row] + depth
+    by_depth = _in_rows(paths, places, shape, -1).swapaxes(1, 2).ravel()
+    entries = np.flatnonzero(by_depth >= 0).astype(np.int32)
+    row, place = np.divmod(entries, np.int32(paths.shape[1] * width))
+    (depth, column), slots = np.divmod(place, np.int32(width)), by_depth[entries]
+    is_new = (np.diff(slots, prepend=-1) != 0) | (place == 0)
+    new, seats = np.flatnonzero(is_new), seats[starts]
+    prefix, rows = shared[seats], row[new]
+    key = prefix[rows] + ranks(rows)
+    keys = prefix + np.bincount(rows, minlength=len(seats))
 
+    read, key_positions, seen = _earlier(own_slots[seats], prefix, keys.max(initial=0))
+    read[rows, key], key_positions[rows, key] = slots[new], prefix[rows] + depth[new]
     ancestors = seen.repeat(width, 1)
-    offsets = np.arange(len(seats) * width).reshape(-1, 1, width) * ancestors.shape[2]
-    ancestors.reshape(-1)[(offsets + columns)[by_depth >= 0]] = True
+    ancestors[row, column, key[is_new.cumsum() - 1]] = True
     step = step._replace(read=read, key_positions=key_positions, ancestors=ancestors)
     return TokenRows(step, seats, keys, places)
 
@@ -109,6 +108,8 @@ def _earlier(slots: np.ndarray, counts: np.ndarray, keys: int) -> tuple[np.ndarr
 
     The other keys repeat the row's first slot, since masking would not hide another row's NaN.
     """
-    seen = np.arange(keys) < counts[:, None]
-    positions = np.arange(keys, dtype=np.int32) * seen
-    return np.take_along_axis(slots, positions, axis=1), positions, seen[:, None]
+    positions = np.tile(np.arange(keys, dtype=np.int32), (len(slots), 1))
+    seen, most = positions < counts[:, None].astype(np.int32), counts.max(initial=0)
+    read = slots[:, :1].repeat(keys, 1)
+    np.copyto(read[:, :most], slots[:, :most], where=seen[:, :most])
+    return read, positions, seen[:, None]

@@ -115,9 +115,9 @@ def _heights(rows: int, tallest: int, efficient: int) -> tuple[int, ...]:
     """For turns of up to `rows` rows. Each height is a set of programs to compile."""
     if rows <= 2 * efficient < tallest:  # a small job: compilation costs it more than padding
         return (round_up(ceil_div(rows, ceil_div(rows, efficient)), bits=3),)
-    return shrinking(min(tallest, round_up(rows, bits=2)), 3)
+    return with_quarter(min(tallest, round_up(rows, bits=2)))
 
 
-def shrinking(height: int, count: int) -> tuple[int, ...]:
-    """Heights shrink fourfold, so that few shapes get compiled."""
-    return tuple(dict.fromkeys(ceil_div(height, 4**times) for times in range(count)))
+def with_quarter(height: int) -> tuple[int, int]:
+    """A step's full height, and one for what is left over."""
+    return height, ceil_div(height, 4)

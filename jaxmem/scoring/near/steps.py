@@ -121,7 +121,9 @@ def launch(
 
 def _step(rows: Step, portion: Portion, keys: int) -> Step:
     read = portion.spread(rows.read, columns=keys)
-    read[:, np.shape(rows.read)[1] :] = read[:, :1]  # its own slot, like the rest of its padding
+    read[:, np.shape(rows.key_positions)[1] :] = read[
+        :, :1
+    ]  # its own slot, like the rest of its padding
     return Step(
         tokens=portion.spread(rows.tokens),
         positions=portion.spread(rows.positions),
