@@ -141,12 +141,11 @@ def host_seconds(model, rows, estimator):
     return time.thread_time() - start, tokens
 
 
-def host(*_):
+def host(_model, _twin, _inputs, arguments):
     """The host's time for each token of a tree, at an accelerator's step sizes.
 
     XLA runs a tiny random model on other threads, so this thread's CPU time is the host's work:
-    choosing, laying out, placing, launching and reading. The cache has the slots that an 80 GB
-    card has for Pythia-1.4B, and the rows survive as Enron's do.
+    choosing, laying out, placing, launching and reading. Its rows survive as Enron's do.
     """
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
     config = hf.GPTNeoXConfig(vocab_size=512, num_hidden_layers=2, initializer_range=0.5, **sizes)
@@ -155,7 +154,7 @@ def host(*_):
     with tempfile.TemporaryDirectory() as folder:
         twin.save_pretrained(folder)
         model = jaxmem.load(folder)
-        cache_bytes = 98_304 * model.forward("float32").slot_bytes
+        cache_bytes = arguments.cache_slots * model.forward("float32").slot_bytes
         with mock.patch.object(
             shapes, "_CPU", replace(shapes._ACCELERATOR, cache_bytes=cache_bytes)
         ):
@@ -177,6 +176,7 @@ def main():
     parser.add_argument("--generate_batches", type=int, nargs="+", default=[32, 64])
     parser.add_argument("--unbiased_width", type=int, default=5, help="about the beam's cost")
     parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--cache_slots", type=int, default=98_304, help="as for 1.4B on 80 GB")
     arguments = parser.parse_args()
 
     model, twin = jaxmem.load(arguments.model), peer.load(arguments.model)

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmem.scoring.near.expand import Expander, Work
 from jaxmem.scoring.near.forest import Forest
-from jaxmem.scoring.near.layout import TokenRows, lay_out_branches, lay_out_text
+from jaxmem.scoring.near.layout import ROW_WIDTH, TokenRows, lay_out_branches, lay_out_text
 from jaxmem.scoring.near.request import TreeRequest
 from jaxmem.scoring.near.seats import Seats
 from jaxmem.scoring.near.steps import Launched, demand
@@ -47,6 +47,9 @@ class Cohort:
         self._seated: dict[int, _Seated] = {}
         self._shared = np.zeros(size, int)  # the prefix but its last token, which is a tree's root
         self._decodings = np.zeros((len(self._forests), size), np.int32)
+        # Of the turn under way: its prefixes, suffixes and branches, and each forest's branches.
+        self._work: tuple[Work, ...] = ()
+        self._shares: list[np.ndarray] = []
         self._scores = self._children = Launched([])
         self._turns = 0
 
@@ -71,9 +74,11 @@ class Cohort:
         """Takes the last turn's results. Gives the sequences that are finished, by index."""
         changed = set()
         if self._scores.steps:
-            log_probs = self._scores.read(1, self._work[1].rows.places)
-            for seat, span in self._scored.items():
-                self._seated[seat].walked.log_probs = log_probs[span].astype(float)
+            rows = self._work[1].rows
+            log_probs = self._scores.read(1, rows.places).astype(float)
+            seats, starts = np.unique(rows.seats[rows.places // ROW_WIDTH], return_index=True)
+            for seat, own in zip(seats.tolist(), np.split(log_probs, starts)[1:], strict=True):
+                self._seated[seat].walked.log_probs = own
                 changed.add(seat)
         if self._children.steps:
             expansions = self._expander.expansions(self._work[2], self._children, self._shares)
@@ -110,23 +115,24 @@ class Cohort:
 
     def _texts(self, seats: list[int]) -> tuple[Work, Work]:
         """The new sequences' own tokens: those that are only stored, and those that are scored."""
-        stored, scored, self._scored, count = [], [], {}, 0
+        stored, scored = [np.empty((0, 4), int)], [np.empty((0, 4), int)]
         for seat in seats:
             tokens, prefix = self._seated[seat].split
-            inputs = np.arange(len(tokens) - 1)
-            table = np.column_stack([0 * inputs + seat, tokens[:-1], inputs, tokens[1:]])
+            positions = np.arange(len(tokens) - 1)
+            table = np.column_stack(
+                [np.full_like(positions, seat), tokens[:-1], positions, tokens[1:]]
+            )
             first = 0 if self._request.every_token else prefix - 1
-            # Some token must be run, since rows pad their keys with the first slot.
-            stored.append(table[: first if self._request.scored else max(first, 1)])
             if self._request.scored:
+                stored.append(table[:first])
                 scored.append(table[first:])
-                self._scored[seat] = slice(count, count := count + len(table) - first)
+            else:  # at least one token, since rows pad their keys with the first slot
+                stored.append(table[: max(first, 1)])
 
         def work(tables: list[np.ndarray]) -> Work:
-            seats, tokens, positions, targets = np.vstack([np.empty((0, 4), int), *tables]).T
-            return self._as_work(
-                lay_out_text(seats, tokens, positions, self._seats.slots[0]), targets
-            )
+            seats, tokens, positions, targets = np.vstack(tables).T
+            rows = lay_out_text(seats, tokens, positions, self._seats.slots[0])
+            return self._as_work(rows, targets)
 
         return work(stored), work(scored)
 

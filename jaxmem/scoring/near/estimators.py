@@ -130,7 +130,9 @@ class MonteCarlo(Estimator):
         viable = children.viable[parent, column]
         parent, column, counter = parent[viable], column[viable], counter[viable]
         weight = np.full(len(parent), -math.log(self.draws))
-        return _followed(children, _Picks(parent, column, 0 * parent, weight, counter + 1))
+        return _followed(
+            children, _Picks(parent, column, np.zeros_like(parent), weight, counter + 1)
+        )
 
     def estimate(self, totals: Totals) -> tuple[np.ndarray, ...]:
         hits = self._count(totals.found_weights[:, 0])
