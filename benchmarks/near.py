@@ -161,8 +161,8 @@ def host(_model, _twin, _inputs, arguments):
             for estimator, count in HOST_ROWS.items():
                 seconds, tokens = host_seconds(model, rows[:count], estimator)
                 print(
-                    f"{estimator}, {count} rows, {tokens:,} tokens in trees: {seconds:.2f} s of the "
-                    f"host, or {seconds / tokens * 1e6:.1f} µs a token"
+                    f"{estimator}, {count} rows, {tokens:,} tokens in trees: {seconds:.2f} s "
+                    f"of the host, or {seconds / tokens * 1e6:.1f} µs a token"
                 )
 
 

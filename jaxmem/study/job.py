@@ -84,8 +84,9 @@ def score_sequences(
             search_for(model, options),
             decodings,
             suffixes * left[:, 1:],
-            metrics.decodings,
-            options.per_token,
+            scored=metrics.decodings,
+            every_token=options.per_token,
+            early_exit=metrics.early_exit and not options.per_token,
         )
         indices = np.flatnonzero(left.any(1))
         for index, walked in walk_trees(forward, request, indices, options.batch_size):

@@ -166,7 +166,7 @@ def test_cohorts_take_turns_and_a_beam_waits_for_more_slots(world, monkeypatch):
     monkeypatch.setattr(estimators, "_SLOTS_PER_BRANCH", 0)
     size = 256 * world.model.forward("float32").slot_bytes
     monkeypatch.setattr(
-        shapes, "_CPU", shapes.replace(shapes._CPU, cache_bytes=size, free_tokens=32)
+        shapes, "_CPU", shapes.replace(shapes._CPU, cache_bytes=size, free_tokens=16)
     )
     np.testing.assert_allclose(bounds(jaxmem.score(world.model, rows, **options)), expected, 1e-3)
     cohorts, granted = map(set, zip(*asked, strict=True))
@@ -266,6 +266,8 @@ def test_the_tree_at_epsilon_0_agrees_with_teacher_forcing(model, twin):
     walked = jaxmem.continuations(model, rows, prefix=5, suffix=25, epsilon=0)["log_prob"]
     log_q = forced.log_probs()
     np.testing.assert_allclose(walked, log_q[np.isfinite(log_q)], atol=1e-4)
+    beside_trees = jaxmem.score(model, rows, prefix=5, suffix=25, epsilon=1, beam_width=2)
+    np.testing.assert_allclose(beside_trees.log_probs(epsilon=0), log_q, atol=1e-4)
     assert (
         list(forced.log_probs(bound="lower"))
         == list(forced.log_probs(bound="upper"))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmem.scoring.near.expand import Expander, Work
+from jaxmem.scoring.near.expand import Expander, RowWork
 from jaxmem.scoring.near.forest import Forest
 from jaxmem.scoring.near.layout import ROW_WIDTH, TokenRows, lay_out_branches, lay_out_text
 from jaxmem.scoring.near.request import TreeRequest
@@ -48,10 +48,11 @@ class Cohort:
         self._shared = np.zeros(size, int)  # the prefix but its last token, which is a tree's root
         self._decodings = np.zeros((len(self._forests), size), np.int32)
         # Of the turn under way: its prefixes, suffixes and branches, and each forest's branches.
-        self._work: tuple[Work, ...] = ()
+        self._work: tuple[RowWork, ...] = ()
         self._shares: list[np.ndarray] = []
         self._scores = self._children = Launched([])
         self._turns = 0
+        self._survivors: list[int] = []  # seats whose suffix is scored in part, and still possible
 
     def prepare(self, pending: dict[int, deque[int]]) -> list[np.ndarray]:
         """Seats what it can of each replica's `pending`, and returns the turn's demands."""
@@ -72,13 +73,13 @@ class Cohort:
 
     def advance(self) -> dict[int, Walked]:
         """Takes the last turn's results. Gives the sequences that are finished, by index."""
-        changed = set()
+        changed, self._survivors = set(), []
         if self._scores.steps:
             rows = self._work[1].rows
             log_probs = self._scores.read(1, rows.places).astype(float)
             seats, starts = np.unique(rows.seats[rows.places // ROW_WIDTH], return_index=True)
             for seat, own in zip(seats.tolist(), np.split(log_probs, starts)[1:], strict=True):
-                self._seated[seat].walked.log_probs = own
+                self._record(seat, own)
                 changed.add(seat)
         if self._children.steps:
             expansions = self._expander.expansions(self._work[2], self._children, self._shares)
@@ -90,16 +91,27 @@ class Cohort:
                     changed.add(seat)
         finished = {}
         for seat in sorted(changed):
-            if not any(self._seated[seat].queues):
+            if not any(self._seated[seat].queues) and seat not in self._survivors:
                 finished[int(self._seats.indices[seat])] = self._seated.pop(seat).walked
                 self._seats.leave(seat)
         return finished
+
+    def _record(self, seat: int, log_probs: np.ndarray) -> None:
+        split, _, walked = self._seated[seat]
+        walked.log_probs = np.vstack([walked.log_probs, log_probs])
+        if (left := split.suffix - len(walked.log_probs)) <= 0:
+            return
+        if walked.log_probs.sum(0).max() > -np.inf:
+            self._survivors.append(seat)
+        else:
+            padding = (0, left), (0, 0)
+            walked.log_probs = np.pad(walked.log_probs, padding, constant_values=-np.inf)
 
     def _start(self, seat: int, index: int) -> None:
         request, split = self._request, self._request.store[index]
         is_wanted = request.suffixes[index] > 0
         queues = [deque(trees[is_wanted[trees]].tolist()) for _, trees in request.searches]
-        self._seated[seat] = _Seated(split, queues, Walked(np.empty(0)))
+        self._seated[seat] = _Seated(split, queues, Walked(np.empty((0, len(request.scored)))))
         self._shared[seat] = split.prefix - 1
         for search in range(len(queues)):
             self._plant(seat, search)
@@ -113,30 +125,33 @@ class Cohort:
             self._decodings[search, seat] = request.distinct.index(request.decodings[tree])
             self._forests[search].plant(seat, split.cut(suffix), room)
 
-    def _texts(self, seats: list[int]) -> tuple[Work, Work]:
-        """The new sequences' own tokens: those that are only stored, and those that are scored."""
-        stored, scored = [np.empty((0, 4), int)], [np.empty((0, 4), int)]
-        for seat in seats:
+    def _texts(self, new: list[int]) -> tuple[RowWork, RowWork]:
+        """The sequences' own tokens: those that are only stored, and those that are scored.
+
+        With early exit, a new one scores a row of its suffix, and a survivor all the rest.
+        """
+        request, stored, scored = self._request, [np.empty((0, 4), int)], [np.empty((0, 4), int)]
+        for seat in sorted(new + self._survivors):
             tokens, prefix = self._seated[seat].split
-            positions = np.arange(len(tokens) - 1)
-            table = np.column_stack(
-                [np.full_like(positions, seat), tokens[:-1], positions, tokens[1:]]
-            )
-            first = 0 if self._request.every_token else prefix - 1
-            if self._request.scored:
+            places = np.arange(len(tokens) - 1)
+            table = np.column_stack([np.full_like(places, seat), tokens[:-1], places, tokens[1:]])
+            first = 0 if request.every_token else prefix - 1
+            if seat in self._survivors:
+                scored.append(table[first + ROW_WIDTH :])
+            elif request.scored:
                 stored.append(table[:first])
-                scored.append(table[first:])
+                scored.append(table[first:][: ROW_WIDTH if request.early_exit else None])
             else:  # at least one token, since rows pad their keys with the first slot
                 stored.append(table[: max(first, 1)])
 
-        def work(tables: list[np.ndarray]) -> Work:
+        def work(tables: list[np.ndarray]) -> RowWork:
             seats, tokens, positions, targets = np.vstack(tables).T
             rows = lay_out_text(seats, tokens, positions, self._seats.slots[0])
             return self._as_work(rows, targets)
 
         return work(stored), work(scored)
 
-    def _branches(self) -> Work:
+    def _branches(self) -> RowWork:
         """Of all the forests, by seat, so that a greedy path rides in the rows of the others."""
         parts = []
         for search, forest in enumerate(self._forests):
@@ -154,5 +169,5 @@ class Cohort:
         rows = lay_out_branches(seats, tokens, paths, shared, own, width)
         return self._as_work(rows, *extras)
 
-    def _as_work(self, rows: TokenRows, *extras: np.ndarray) -> Work:
-        return Work(rows, self._seats.replicas[rows.seats], extras)
+    def _as_work(self, rows: TokenRows, *extras: np.ndarray) -> RowWork:
+        return RowWork(rows, self._seats.replicas[rows.seats], extras)

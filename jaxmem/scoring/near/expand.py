@@ -20,7 +20,7 @@ from jaxmem.scoring.near.steps import Launched, launch, portions
 from jaxmem.scoring.near.tree import Expansion
 
 
-class Work(NamedTuple):
+class RowWork(NamedTuple):
     """Rows to run, and what the head needs to know of each of their tokens."""
 
     rows: TokenRows
@@ -39,26 +39,26 @@ class Expander:
     heights: tuple[int, ...]  # that a step may have in each replica, from the greatest
     draw_heights: tuple[int, ...]  # the same, for whole rows of log-probabilities
 
-    def store(self, work: Work, keys: np.ndarray) -> None:
+    def store(self, work: RowWork, keys: np.ndarray) -> None:
         self._launch(work, keys, None)
 
-    def score(self, work: Work, keys: np.ndarray) -> Launched:
+    def score(self, work: RowWork, keys: np.ndarray) -> Launched:
         def head(readout: Readout, features: jax.Array, targets: jax.Array) -> list[jax.Array]:
             settings = self.scored, self.lister.tiles, self.forward.mesh
             return [target_log_probs(readout, features, targets, *settings)]
 
         return self._launch(work, keys, head)
 
-    def expand(self, work: Work, keys: np.ndarray) -> Launched:
+    def expand(self, work: RowWork, keys: np.ndarray) -> Launched:
         return self._launch(work, keys, self.lister.children)
 
-    def _launch(self, work: Work, keys: np.ndarray, head: Any) -> Launched:
+    def _launch(self, work: RowWork, keys: np.ndarray, head: Any) -> Launched:
         steps = portions(work.replicas, len(keys), self.heights, self.forward)
         extras = [work.rows.by_row(each) for each in work.extras]
         return launch(self.forward, self.cache, work.rows.step, steps, keys, head, extras)
 
     def expansions(
-        self, work: Work, launched: Launched, shares: list[np.ndarray]
+        self, work: RowWork, launched: Launched, shares: list[np.ndarray]
     ) -> list[Expansion]:
         """Waits for `expand`, and gives an expansion for each share of its branches."""
         tokens, log_probs = (launched.read(output, work.rows.places) for output in (1, 2))
@@ -75,7 +75,7 @@ class Expander:
 
     def _draw_others(
         self,
-        work: Work,
+        work: RowWork,
         launched: Launched,
         listed: np.ndarray,
         parents: np.ndarray,

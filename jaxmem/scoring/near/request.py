@@ -29,6 +29,7 @@ class TreeRequest:
     suffixes: np.ndarray  # (sequences, trees): each tree's depth, or 0 for none
     scored: tuple[Decoding, ...] = ()  # under which the sequence's own suffix is scored, if any
     every_token: bool = False  # whether those scores begin at the prefix's second token
+    early_exit: bool = False  # whether they may read -inf once every decoding has ruled it out
 
     @cached_property
     def distinct(self) -> tuple[Decoding, ...]:
@@ -86,9 +87,11 @@ def plan_trees(
     enough, rooms = request.slots(indices)
     growth = np.maximum(enough - rooms, 0)[:, 1]
     needed, useful = int(enough.sum(1).max()), int((rooms.sum(1) + growth).max())
-    if needed * forward.slot_bytes > 2 * capacity.cache_bytes << forward.halvings:
+    beam_slots = request.store.prefixes[indices] - 1 + enough[indices, 1]
+    beam_bytes = int(beam_slots.max()) * forward.slot_bytes
+    if beam_bytes > 2 * capacity.cache_bytes << forward.halvings:
         raise JaxmemError(
-            f"one sequence's beam would take {needed * forward.slot_bytes / 1e9:.1f} GB of cache; "
+            f"one sequence's beam would take {beam_bytes / 1e9:.1f} GB of cache; "
             "lower beam_width or replicates"
         )
     most = ceil_div(_MOST_SEQUENCES * capacity.suffix_tokens, 256)
@@ -98,9 +101,9 @@ def plan_trees(
     at_once = min(seats, ceil_div(slots, sizes.mean()))
     seats = min(seats, ceil_div(slots, sizes.min()))
 
-    # Two cohorts take turns on the device, unless each would then wait for the weights.
+    # Two cohorts take turns, unless their steps, about half full, would wait for the weights.
     breadth = sum(search.estimator.breadth for search, _ in request.searches)
-    is_large = at_once // 2 * breadth >= capacity.free_tokens and slots >= 2 * useful
+    is_large = at_once // 2 * breadth >= 2 * capacity.free_tokens and slots >= 2 * useful
     cohorts = 2 if is_large else 1
     slots //= cohorts
     rooms[:, 1] -= np.maximum(rooms.sum(1) - slots, 0)  # `sample` makes do with what there is
@@ -115,9 +118,9 @@ def _heights(rows: int, tallest: int, efficient: int) -> tuple[int, ...]:
     """For turns of up to `rows` rows. Each height is a set of programs to compile."""
     if rows <= 2 * efficient < tallest:  # a small job: compilation costs it more than padding
         return (round_up(ceil_div(rows, ceil_div(rows, efficient)), bits=3),)
-    return with_quarter(min(tallest, round_up(rows, bits=2)))
+    return shrinking(min(tallest, round_up(rows, bits=2)))
 
 
-def with_quarter(height: int) -> tuple[int, int]:
-    """A step's full height, and one for what is left over."""
-    return height, ceil_div(height, 4)
+def shrinking(height: int) -> tuple[int, ...]:
+    """A step's full height, and two for what is left over."""
+    return height, ceil_div(height, 4), ceil_div(height, 8)

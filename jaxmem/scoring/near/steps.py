@@ -75,10 +75,12 @@ class Portion(NamedTuple):
 def portions(
     replicas: np.ndarray, count: int, heights: Sequence[int], forward: Forward
 ) -> Iterator[Portion]:
-    """Steps for `count` rows in each replica. Each has the first height that it nearly fills."""
+    """Steps for `count` rows in each replica. `heights` come greatest first."""
     rank, start = ranks(replicas), 0
     while (left := count - start) > 0:
-        height = next((each for each in heights if 4 * left >= 3 * each), heights[-1])
+        # The greatest height only if it is nearly filled; else the least that holds the rest.
+        allowed = heights if 4 * left >= 3 * heights[0] else heights[1:] or heights
+        height = min((each for each in allowed if each >= left), default=allowed[0])
         rows = np.flatnonzero((start <= rank) & (rank < start + height))
         places = replicas[rows] * height + rank[rows] - start
         yield Portion(slice(start, start + height), rows, places, forward.replicas * height)

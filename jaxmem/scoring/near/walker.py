@@ -16,7 +16,7 @@ from jaxmem.models.forward import Forward
 from jaxmem.scoring.near.children import ChildLister
 from jaxmem.scoring.near.cohort import Cohort, Walked
 from jaxmem.scoring.near.expand import Expander
-from jaxmem.scoring.near.request import TreeRequest, plan_trees, with_quarter
+from jaxmem.scoring.near.request import TreeRequest, plan_trees, shrinking
 from jaxmem.scoring.near.seats import Seats
 from jaxmem.scoring.near.steps import joint_demand, own_replicas
 from jaxmem.scoring.shapes import Capacity, ceil_div
@@ -44,7 +44,7 @@ def _run(
         lister=ChildLister(request.distinct, listed, tiles, forward.mesh),
         scored=request.scored,
         heights=plan.heights,
-        draw_heights=with_quarter(ceil_div(capacity.head_positions, 4)),
+        draw_heights=shrinking(ceil_div(capacity.head_positions, 4)),
     )
     # Longest first, so that neighbours read about as many keys, and replicas get equal shares.
     order = indices[np.argsort(-request.store.lengths[indices], kind="stable")]
