@@ -62,8 +62,11 @@ def programs(decoder, mesh):
     readout, tiles = Readout(decoder.head, precision), (sizing.HEAD_POSITIONS,) * 2
     features = rows(4096, layer.width, dtype=jnp.float32)
     yield tiles[0], target_log_probs.lower(readout, features, rows(4096), DECODINGS, tiles, mesh)
-    lister = ChildLister(DECODINGS[1], 48, tiles, mesh)
-    yield tiles[0], ChildLister.children.lower(lister, readout, features, rows(4096, 12))
+    lister = ChildLister(DECODINGS, 48, tiles, mesh)
+    yield (
+        tiles[0],
+        ChildLister.children.lower(lister, readout, features, rows(4096), rows(4096, 12)),
+    )
 
 
 def compiled_needs(name, shards):
