@@ -5,6 +5,8 @@ python -m benchmarks.verbatim DATA_FOLDER --model=EleutherAI/pythia-160m --rows=
 
 import argparse
 import functools
+import inspect
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +44,16 @@ def compare(model, rows, tuned, generate_rate, ceiling, peer_rows):
     print(f"  eight decodings: {together / max(alone):.2f}x the slowest alone")
 
 
+def shared_start(model, rows, start):
+    """The same rows, bare and after a start that all share."""
+    long = np.hstack([np.tile(start, (len(rows), 1)), rows])
+    bare, shared = (
+        min(timed(jaxmem.score, model, each, prefix=each.shape[1] - 50)[0] for _ in range(2))
+        for each in (rows, long)
+    )
+    print(f"  after a shared start of {len(start)} tokens: {shared / bare:.2f}x the time")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds enron/tokens.npy and books/")
@@ -61,6 +73,7 @@ def main():
     inputs = {
         "Enron": measure.enron_rows(arguments.data, arguments.rows),
         "book": measure.text_rows(book, model, arguments.rows),
+        "code": measure.text_rows(inspect.getsource(tarfile), model, arguments.rows),
     }
     tuned = peer.tuned_scorer(twin, inputs["Enron"], arguments.peer_batches)
     # generate does the same work on any text.
@@ -73,6 +86,8 @@ def main():
         print(f"{name}, {len(rows)} rows")
         peer_rows = 2 * max(arguments.peer_batches)
         compare(model, rows, tuned, max(generate_rates.values()), rates["jax"], peer_rows)
+        if name == "book":
+            shared_start(model, rows, model.tokenizer.backend.encode(book[5000:8000]).ids[:400])
 
 
 if __name__ == "__main__":

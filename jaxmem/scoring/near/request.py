@@ -89,7 +89,7 @@ def plan_trees(
     needed, useful = int(enough.sum(1).max()), int((rooms.sum(1) + growth).max())
     beam_slots = request.store.prefixes[indices] - 1 + enough[indices, 1]
     beam_bytes = int(beam_slots.max()) * forward.slot_bytes
-    if beam_bytes > 2 * capacity.cache_bytes << forward.halvings:
+    if beam_bytes > min(2 * capacity.cache_bytes << forward.halvings, forward.free_bytes):
         raise JaxmemError(
             f"one sequence's beam would take {beam_bytes / 1e9:.1f} GB of cache; "
             "lower beam_width or replicates"
