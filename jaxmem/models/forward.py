@@ -3,7 +3,7 @@
 import abc
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -92,7 +92,7 @@ class Forward(abc.ABC):
     @abc.abstractmethod
     def readout(self) -> Readout: ...
 
-    def prepared(self) -> "Forward":
+    def prepared(self) -> Self:
         """The same, made ready for many steps, at a cost in memory."""
         return self
 
@@ -165,7 +165,7 @@ class DecoderForward(Forward):
     decoder: Decoder
     converted: Decoder | None = None  # for one pass, so that no step converts the weights again
 
-    def prepared(self) -> "DecoderForward":
+    def prepared(self) -> Self:
         if not self.precision.is_one_pass or platform(self.mesh) == "cpu":
             return self
         dtype, weights = self.precision.dtype, jax.tree.leaves(self.decoder)

@@ -1,4 +1,4 @@
-"""Chooses the arithmetic of a run."""
+"""Gets a model ready for a run: its weights, its first programs, and its arithmetic."""
 
 from concurrent.futures import Executor, ThreadPoolExecutor
 from importlib import metadata
@@ -22,13 +22,10 @@ def forward_for(model: Model, prompts: Prompts, options: RunOptions) -> Forward:
     request = Request(
         prompts.store, metrics.decodings, options.per_token, metrics.early_exit, options.batch_size
     )
+    # Trees have other programs. Hosts tune theirs together, and so must take them in one order.
+    is_ahead = not options.epsilon and hosts.count() == 1
     with ThreadPoolExecutor() as pool:
-        # Hosts compile some programs together, and so must take them in the same order.
-        if (
-            hosts.count() == 1
-            and not options.epsilon
-            and (outline := model.outline(options.precision))
-        ):
+        if is_ahead and (outline := model.outline(options.precision)):
             _compile_ahead(outline.prepared(), request, pool)
         forward = model.forward(options.precision)
     # With any of these unequal, hosts would wait for each other in steps of different shapes.
