@@ -40,28 +40,26 @@ def real_rows(data, model, count):
 
 
 def as_on_a_gpu(model, rows):
-    """The scores, and each row's shortfall in one pass, if it had one."""
+    """The scores, and the shortfalls of the tokens that were run both in one pass and in two."""
     if model.weight_bytes == 2:
         stored = hf.AutoConfig.from_pretrained(model.name).dtype
         for weight in model.decoder.weights().values():
             weight.set_value(weight[...].astype(str(stored).removeprefix("torch.")))
-    shortfalls, run = np.full(len(rows), np.nan), steps.Steps.run
+    shortfalls, run = np.full((2, len(rows), peer.SUFFIX), -np.inf), steps.Steps.run
 
     def watched(self, *arguments):
         for index, scores in run(self, *arguments):
-            if self.forward.precision.is_one_pass:
-                first_miss = np.argmax(scores[:, steps.SHORTFALL] > 0)
-                first_misses[index] = scores[first_miss, steps.SHORTFALL]
-                shortfalls[index] = scores[:, steps.SHORTFALL].max()
+            if scores.shape[1] > len(DECODINGS):
+                kind = shortfalls[0 if self.forward.precision.is_one_pass else 1]
+                kind[index] = np.maximum(kind[index], scores[-peer.SUFFIX :, steps.SHORTFALL])
             yield index, scores
 
-    first_misses = np.zeros(len(rows))
     with (
         mock.patch.object(Precision, "resolve", lambda *_: Precision.FLOAT16),
         mock.patch.object(steps.Steps, "run", watched),
         mock.patch.object(shapes, "_CPU", _LARGE_STEPS),
     ):
-        return jaxmem.score(model, rows), shortfalls, first_misses[first_misses > 0]
+        return jaxmem.score(model, rows), shortfalls[:, np.isfinite(shortfalls).all(0)]
 
 
 def main():
@@ -75,7 +73,7 @@ def main():
     model = jaxmem.load(arguments.model)
     rows = real_rows(arguments.data, model, arguments.rows)
     exact = jaxmem.score(model, rows, precision="float32")
-    scores, shortfalls, first_misses = as_on_a_gpu(model, rows)
+    scores, (rough, true) = as_on_a_gpu(model, rows)
     del model
 
     found, expected = (np.array([x.log_probs(d) for d in DECODINGS]) for x in (scores, exact))
@@ -93,9 +91,9 @@ def main():
     print(f"{arguments.model}, {len(rows)} rows, {possible.sum()} above zero")
     print(f"  auto chose {scores.provenance['device']}")
     print(
-        f"  the greatest shortfall of a possible row: {np.nanmax([0, *shortfalls[possible]]):.4f}"
+        f"  {np.count_nonzero(true)} tokens missed the cut, by {true[true > 0].mean():.2f} on average"
     )
-    print(f"  the mean shortfall of a first miss: {first_misses.mean():.2f}")
+    print(f"  one pass overstated a miss by at most {(rough - true).max():.4f}")
     print(f"  zero in only one of the two: {np.isinf(apart).sum()}")
     print(f"  wrongly zero, or wrongly not: {np.isinf(errors).sum()}")
     print(f"  worst error in log q: {max(errors):.4f}")
