@@ -90,9 +90,7 @@ def main():
     possible = np.isfinite(expected[0])
     print(f"{arguments.model}, {len(rows)} rows, {possible.sum()} above zero")
     print(f"  auto chose {scores.provenance['device']}")
-    print(
-        f"  {np.count_nonzero(true)} tokens missed the cut, by {true[true > 0].mean():.2f} on average"
-    )
+    print(f"  {(true > 0).sum()} tokens missed the cut, by {true[true > 0].mean():.2f} on average")
     print(f"  one pass overstated a miss by at most {(rough - true).max():.4f}")
     print(f"  zero in only one of the two: {np.isinf(apart).sum()}")
     print(f"  wrongly zero, or wrongly not: {np.isinf(errors).sum()}")

@@ -6,7 +6,7 @@ from collections import Counter
 import jax
 from jax.experimental import topologies
 
-from benchmarks.roofline.prices import price
+from benchmarks.roofline.prices import HOST_LINK, kernel_seconds, price
 from jaxmem.models.mesh import make_mesh
 
 # An H100 SXM's public figures, in the form that XLA's compiler wants.
@@ -48,6 +48,11 @@ class Card:
     @property
     def peak(self):
         return self.weights + self.cache + self._passing
+
+    def make_cache(self, size, from_host):
+        """One pool of zeros comes from the host, and the others are copies of it."""
+        self.cache = max(self.cache, size)
+        self.seconds["memory"] += from_host / HOST_LINK + kernel_seconds(2 * size)
 
     def run(self, lowered, work=None, *, is_kept=False):
         """Books a program under its kinds of work, or all under one."""

@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-MEMORY, LINK = 2.8e12, 4.5e11  # bytes a second: the card's own, and one way over NVLink
+MEMORY, LINK, HOST_LINK = 2.8e12, 4.5e11, 2.5e10  # bytes a second; the links are NVLink and PCIe
 FLOPS = {"f16": 700e12, "bf16": 700e12, "f32": 45e12}
 LAUNCH = 2e-6
 

@@ -21,7 +21,7 @@ from jaxmem.scoring.verbatim import score_tokens
 from jaxmem.text.store import Split, TokenStore
 
 DECODINGS = (Decoding.parse("top_k=40"), GREEDY)
-FAILING_ERROR = 0.1  # in a token's log-probability: ten times what the trial allows
+FAILING_ERROR = 0.1  # in a token's log-probability: about the worst of Pythia-410m and 1.4B
 _MEAN_SHORTFALL = 1.5  # in logits, of a token outside the top 40
 _IDS_PER_LOGIT = 100  # a suffix token's id is its shortfall, in these units
 
@@ -50,7 +50,7 @@ class _Priced(Outline):
 
     def new_cache(self, slots):
         cache = super().new_cache(slots)
-        self.card.cache = max(self.card.cache, bytes_on_one(cache))
+        self.card.make_cache(bytes_on_one(cache), from_host=bytes_on_one(cache[0][0]))
         return cache
 
 

@@ -3,7 +3,7 @@
 import abc
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -49,11 +49,12 @@ class Readout:
         return self.head.difference(features, a, b) != 0
 
 
-class Screen(NamedTuple):
+@dataclass
+class Screen:
     """A quicker arithmetic, which may declare a zero where a token misses the cut by a margin."""
 
     precision: Precision
-    margin: float  # in logits
+    margin: float  # in logits; it grows if a run finds it too small
 
 
 @dataclass(frozen=True)
@@ -204,7 +205,8 @@ class DecoderForward(Forward):
             for layer in self.decoder.architecture.layers
         ]
         slot = [jax.ShapeDtypeStruct(shape, self.precision.dtype) for shape in shapes]
-        return list(zip(self._new_pools(slots, slot), self._new_pools(slots, slot), strict=True))
+        pools = self._new_pools(slots, 2 * slot)
+        return list(zip(pools[: len(slot)], pools[len(slot) :], strict=True))
 
     def _new_pools(self, slots: int, slot: list[jax.ShapeDtypeStruct]) -> list[Any]:
         return new_pools(slots, slot, self.mesh)

@@ -36,7 +36,7 @@ def tokenizer_record(model: Model, options: InputOptions) -> TokenizerRecord:
 
 def launch_record(forward: "Forward") -> Launch:
     device, screen = forward.mesh.devices.flat[0], forward.screen
-    screened = {"screen": screen.precision.value, "first_margin": screen.margin} if screen else {}
+    screened = {"screen": screen.precision.value, "margin": screen.margin} if screen else {}
     return {
         "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         "device": {

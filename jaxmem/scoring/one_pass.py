@@ -7,6 +7,7 @@ Only the others need confirming. The margin follows the worst error seen on any 
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from jaxmem.models.precision import Precision
 from jaxmem.scoring.plan import Request
 from jaxmem.scoring.steps import PLAIN, SHORTFALL, Scored, Steps
 
+AnyForward = TypeVar("AnyForward", bound=Forward)
+
 _TRIAL_ROWS = 32
 _TOKEN_ERROR, _SUFFIX_ERROR = 0.01, 0.03  # half and a third of what the accuracy contract allows
 _SAFETY = 2  # the margin, in multiples of the worst error
@@ -22,27 +25,22 @@ _MOST_CONFIRMED = 0.3  # of the rows; with more, two passes with early exit are 
 _ROUND = 2048  # rows of each replica whose zeros are held back until the margin has been checked
 
 
-def first_steps(forward: Forward, request: Request) -> list[Steps]:
-    """One pass and two, if there is to be a trial. The run itself will use the same programs."""
+def before_trial(forward: AnyForward, request: Request) -> AnyForward:
+    """A run no larger than its trial would be takes two passes at once."""
+    if forward.precision.is_one_pass and len(request.store) <= _TRIAL_ROWS:
+        return replace(forward, precision=Precision.SPLIT)
+    return forward
+
+
+def trial_steps(forward: Forward, request: Request) -> tuple[Steps, Steps]:
+    """One pass and two, with the programs that the run itself will use."""
     split, everything = replace(forward, precision=Precision.SPLIT), np.arange(len(request.store))
-    if not forward.precision.is_one_pass:
-        return [Steps(forward, request, everything)]
-    if len(everything) <= _TRIAL_ROWS:
-        return [Steps(split, request, everything)]
-    return [
-        Steps(forward, request, everything, gauged=True),
-        _confirming(split, request, everything),
-    ]
+    return Steps(forward, request, everything), _confirming(split, request, everything)
 
 
 def vet_precision(forward: Forward, request: Request, shortest: np.ndarray) -> Forward:
     """Tries one pass against two, on a spread of the run's own rows, and keeps what is accurate."""
-    if not forward.precision.is_one_pass:
-        return forward
-    split = replace(forward, precision=Precision.SPLIT)
-    if len(request.store) <= _TRIAL_ROWS:
-        return split
-    one_pass, two_passes = first_steps(forward, request)
+    one_pass, two_passes = trial_steps(forward, request)
     rows = np.linspace(0, len(request.store) - 1, _TRIAL_ROWS, dtype=int)
     rough, exact = dict(one_pass.run(rows, lambda _: True)), dict(two_passes.run(rows))
 
@@ -56,30 +54,30 @@ def vet_precision(forward: Forward, request: Request, shortest: np.ndarray) -> F
     screen = Screen(forward.precision, _SAFETY * float(worst))
     doubtful = np.mean([_shortfall(rough[row], shortest[row]) <= screen.margin for row in rows])
     pays = request.can_exit and doubtful <= _MOST_CONFIRMED
-    return replace(split, screen=screen if pays else None)
+    return replace(forward, precision=Precision.SPLIT, screen=screen if pays else None)
 
 
 def score_screened(
     forward: Forward, screen: Screen, request: Request, indices: np.ndarray, shortest: np.ndarray
 ) -> Iterator[Scored]:
     """Every non-zero score is from `forward`. It may stop early, if the screen no longer pays."""
-    margin, decodings = screen.margin, len(request.decodings)
-    confirming = _confirming(forward, request, indices)
-    screening = Steps(replace(forward, precision=screen.precision), request, indices, gauged=True)
-    screened = screening.run(indices, lambda scores: _shortfall(scores) <= margin)
+    confirming, decodings = _confirming(forward, request, indices), len(request.decodings)
+    screening = Steps(replace(forward, precision=screen.precision), request, indices)
+    screened = screening.run(indices, lambda scores: _shortfall(scores) <= screen.margin)
 
     while held := dict(itertools.islice(screened, _ROUND * forward.replicas)):
         rows = np.array(list(held))
         shortfalls = np.array([_shortfall(held[row], shortest[row]) for row in held])
         # The nearest misses are confirmed too, so that the margin is checked in every round.
-        doubtful = shortfalls <= max(margin, np.sort(shortfalls)[:_TRIAL_ROWS][-1])
+        doubtful = shortfalls <= max(screen.margin, np.sort(shortfalls)[:_TRIAL_ROWS][-1])
         confirmed = np.zeros(len(rows), bool)
         while (wanted := doubtful & ~confirmed).any():
             for index, exact in confirming.run(rows[wanted]):
                 rough = held.pop(index)
-                margin = max(margin, _SAFETY * abs(_errors(rough, exact)).max(initial=0))
+                error = float(abs(_errors(rough, exact)).max(initial=0))
+                screen.margin = max(screen.margin, _SAFETY * error)
                 yield index, exact[-len(rough) :, :decodings]
-            confirmed, doubtful = confirmed | wanted, shortfalls <= margin
+            confirmed, doubtful = confirmed | wanted, shortfalls <= screen.margin
         yield from ((index, rough[:, :decodings]) for index, rough in held.items())
         if doubtful.mean() > _MOST_CONFIRMED:
             return
@@ -99,4 +97,4 @@ def _errors(rough: np.ndarray, exact: np.ndarray) -> np.ndarray:
 
 def _shortfall(scores: np.ndarray, tokens: int | None = None) -> float:
     """By how much the first tokens miss the cut, at least. After an overflow, nothing is known."""
-    return float(np.nan_to_num(scores[:tokens, SHORTFALL].max(), nan=0))
+    return 0 if np.isnan(scores).any() else float(scores[:tokens, SHORTFALL].max())

@@ -74,11 +74,12 @@ class Segment(NamedTuple):
     start: int
     end: int
 
-    def record(self, scores: np.ndarray) -> None:
-        """Takes the scores of the targets that follow its last inputs."""
+    def record(self, scores: np.ndarray) -> np.ndarray:
+        """Takes the scores of the targets that follow its last inputs, and returns its own."""
         row = self.row
         first, last = max(self.start + 1 - row.prefix, 0), max(self.end + 1 - row.prefix, 0)
         row.scores[first:last] = scores[len(scores) - (last - first) :]
+        return row.scores[first:last]
 
 
 class Shape(NamedTuple):

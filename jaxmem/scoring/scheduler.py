@@ -37,7 +37,7 @@ class Scheduler:
         self._plan, self._columns, self._goes_on = plan, columns, goes_on
         self._order, self._started = plan.order(indices), 0
         self._replicas = [_Replica(plan.slots) for _ in range(plan.replicas)]
-        self._targets, self._cut_short = 0, 0  # scored so far; rows that ended before their last
+        self._targets = self._impossible = 0  # so far, under the first decoding
 
     def next_batch(self, idle: bool) -> Batch | None:
         """A full batch if there is one. Else, if the devices are `idle`, whatever is left."""
@@ -51,14 +51,14 @@ class Scheduler:
         """Takes a batch's scores, and yields the rows that are finished. The others wait."""
         for place, segment in batch.segments.items():
             row, replica = segment.row, self._replicas[place // batch.shape.height]
-            segment.record(scores[place])
-            self._targets += max(segment.end - max(segment.start, row.prefix - 1), 0)
+            log_probs = segment.record(scores[place])[:, 0]
+            self._targets += len(log_probs)
+            self._impossible += np.count_nonzero(log_probs == -np.inf)
             if segment.end < row.fed or not len(row.scores):  # it has more here, or is a stem
                 continue
             if row.left and self._goes_on(row.scored):
                 replica.waiting.append(row)
             else:
-                self._cut_short += row.left > 0
                 replica.release(row)
                 yield row
 
@@ -112,7 +112,7 @@ class Scheduler:
             return None
         longest = max(len(row.slots) for row in itertools.chain(*queues))
         rows = max(map(len, queues)) if partial else None
-        shape = self._plan.continuing_shape(longest, rows, self._targets / (self._cut_short + 1))
+        shape = self._plan.continuing_shape(longest, rows, self._targets / (self._impossible + 1))
         if not partial and min(map(len, queues)) < shape.height:
             return None
         shares = [_strides(queue, shape.height, shape.width) for queue in queues]

@@ -22,14 +22,15 @@ PLAIN, SHORTFALL = -2, -1  # the columns that `gauged` adds
 class Steps:
     """Teacher forcing of any of `indices`, always with the same programs.
 
-    Scores have a column for each decoding. If they are `gauged`, two more follow: the plain
-    log-probability, by which errors are measured, and `Ranked.shortfall`.
+    Scores have a column for each decoding. In one pass, or if they are `gauged`, two more follow:
+    the plain log-probability, by which errors are measured, and `Ranked.shortfall`.
     """
 
     def __init__(
         self, forward: Forward, request: Request, indices: np.ndarray, *, gauged: bool = False
     ):
-        self.forward, self._decodings, self._gauged = forward, request.decodings, gauged
+        self.forward, self._decodings = forward, request.decodings
+        self._gauged = gauged or forward.precision.is_one_pass
         self._plan = Plan(forward, request, indices)
 
     def run(

@@ -47,9 +47,8 @@ def score_tokens(
         indices = indices[is_left[indices]]
 
     def run(forward: Forward, indices: np.ndarray) -> Iterator[Scored]:
-        # One pass is gauged as in its trial, whose programs it can then use.
-        steps = Steps(forward, request, indices, gauged=forward.precision.is_one_pass)
-        return ((index, scores[:, : len(decodings)]) for index, scores in steps.run(indices))
+        scored = Steps(forward, request, indices).run(indices)
+        return ((index, scores[:, : len(decodings)]) for index, scores in scored)
 
     if len(indices):
         yield from redoing_overflows(run, forward, indices, lambda x: np.isnan(x).any())

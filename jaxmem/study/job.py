@@ -113,9 +113,8 @@ def score_sequences(
                 if options.per_token:
                     per_token[index] = result[count:]
             elif near is not None:
-                near[index, trees[part - 1].length, trees[part - 1].decoding] = checked(
-                    index, result
-                )
+                tree = trees[part - 1]
+                near[index, tree.length, tree.decoding] = checked(index, result)
     if near is not None and not trees:  # the verbatim score is the answer, and has no error
         near[..., :-1, :], near[..., -1, :] = log_q[..., None, None], -np.inf
 
@@ -123,6 +122,7 @@ def score_sequences(
     decode = model.tokenizer.decode if sequences.tokenised else None
     record = provenance(model, sequences.data, sequences.tokenised, options)
     record.update(launch)
+    record["device"] = launch_record(forward)["device"]  # a screen's margin may have grown
     if journal.earlier_launches:
         record["earlier_launches"] = journal.earlier_launches
     return Scores(TableRows(sequences, options).scored(found, decode), record)

@@ -1,7 +1,12 @@
 """Gets a model ready for a run: its weights, its first programs, and its arithmetic."""
 
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib import metadata
+
+import numpy as np
+from jax.stages import Lowered
 
 from jaxmem.core import hosts
 from jaxmem.core.options import RunOptions
@@ -11,14 +16,15 @@ from jaxmem.models.model import Model
 from jaxmem.models.outline import Outline
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import check_hosts_agree
-from jaxmem.scoring.one_pass import first_steps, vet_precision
+from jaxmem.scoring.one_pass import before_trial, trial_steps, vet_precision
 from jaxmem.scoring.plan import Request
+from jaxmem.scoring.steps import Steps
 from jaxmem.study.stage import STEP_ERRORS, smaller
 from jaxmem.text.prompts import Prompts
 
 
 def forward_for(model: Model, prompts: Prompts, options: RunOptions) -> Forward:
-    metrics = metrics_for(options)
+    metrics, is_auto = metrics_for(options), options.precision == "auto"
     request = Request(
         prompts.store, metrics.decodings, options.per_token, metrics.early_exit, options.batch_size
     )
@@ -26,23 +32,37 @@ def forward_for(model: Model, prompts: Prompts, options: RunOptions) -> Forward:
     is_ahead = not options.epsilon and hosts.count() == 1
     with ThreadPoolExecutor() as pool:
         if is_ahead and (outline := model.outline(options.precision)):
-            _compile_ahead(outline.prepared(), request, pool)
+            # JAX keeps them for their real calls, where any failure will show again.
+            for program in _first_programs(outline, request, is_auto):
+                pool.submit(program.compile)
         forward = model.forward(options.precision)
     # With any of these unequal, hosts would wait for each other in steps of different shapes.
     shapes = {"batch_size": options.batch_size, "the mesh": forward.mesh.devices.shape}
     check_hosts_agree(shapes | {"the version of jaxmem": metadata.version("jaxmem")})
-    forward = forward.prepared()
-    while options.precision == "auto":
+    forward = before_trial(forward, request) if is_auto else forward
+    if is_auto and forward.precision.is_one_pass:
+        return _vetted(forward, request, prompts.shortest)
+    return forward.prepared()
+
+
+def _first_programs(outline: Outline, request: Request, is_auto: bool) -> Iterable[Lowered]:
+    outline = (before_trial(outline, request) if is_auto else outline).prepared()
+    if is_auto and outline.precision.is_one_pass:
+        for steps in trial_steps(outline, request):
+            steps.rehearse()
+    else:
+        Steps(outline, request, np.arange(len(request.store))).rehearse()
+    return outline.programs.values()
+
+
+def _vetted(forward: Forward, request: Request, shortest: np.ndarray) -> Forward:
+    prepared = forward.prepared()
+    while True:
         try:
-            return vet_precision(forward, request, prompts.shortest)
+            vetted = vet_precision(prepared, request, shortest)
         except STEP_ERRORS as error:
-            forward = smaller(forward, error, "trial", Journal())
-    return forward
-
-
-def _compile_ahead(outline: Outline, request: Request, pool: Executor) -> None:
-    """JAX keeps the programs for their real calls, where any failure will show again."""
-    for steps in first_steps(outline, request):
-        steps.rehearse()
-    for program in outline.programs.values():
-        pool.submit(program.compile)
+            prepared = smaller(prepared, error, "trial", Journal())
+        else:
+            # Two passes alone have no use for what was prepared, and need its memory.
+            is_used = vetted.precision.is_one_pass or vetted.screen
+            return vetted if is_used else replace(forward, precision=vetted.precision)

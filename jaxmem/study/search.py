@@ -11,6 +11,7 @@ from jaxmem.models.forward import Forward
 from jaxmem.models.model import Model
 from jaxmem.runs.journal import Entry, Journal
 from jaxmem.runs.provenance import launch_record
+from jaxmem.scoring.loss import gradient_precision
 from jaxmem.search.prompts import check_searchable, find_prompts
 from jaxmem.study.stage import run_stage
 from jaxmem.text.prompts import Prompts, PromptsBuilder
@@ -33,7 +34,8 @@ def searched_prompts(
         for index, prompt in find_prompts(model, targets, indices, options, forward.halvings):
             yield index, _veiled(prompt, targets[index])
 
-    forward, indices = model.forward(options.precision), np.arange(len(targets))
+    forward = model.forward(gradient_precision(model.mesh, options.precision).value)
+    indices = np.arange(len(targets))
     journal = replace(journal, launch=launch_record(forward)).within(targets.fingerprint)
     with closing(run_stage("search", search, forward, indices, journal, progress=progress)) as done:
         found = dict(done)

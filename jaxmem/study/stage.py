@@ -77,7 +77,7 @@ def run_parts(
                     records[part]((index, result))
                     left[index, part] = False
                     bar.update(not left[index].any())
-                return
+                assert not left.any(), "a sequence was lost, and would read as certain"
             except STEP_ERRORS as error:
                 forward = smaller(forward, error, title, journal)
 

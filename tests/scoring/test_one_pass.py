@@ -1,6 +1,7 @@
 """`auto` as a GPU has it, against transformers in float64."""
 
 import dataclasses
+import functools
 
 import jax
 import numpy as np
@@ -89,8 +90,11 @@ def test_a_margin_that_is_too_small_is_widened_before_any_zero_is_declared(
 ):
     """bfloat16 loses rows whose tokens lie at the cut, as these do at top-4."""
     screened_by(monkeypatch, Screen(Precision.BFLOAT16, margin=0))
-    assert_right(jaxmem.score(model, rows, decoding="top_k=4", **SPLIT), twin, rows, atol=1e-3)
+    scores = jaxmem.score(model, rows, decoding="top_k=4", **SPLIT)
+    assert_right(scores, twin, rows, atol=1e-3)
+    assert scores.provenance["device"]["margin"] > 0.01
 
+    screened_by(monkeypatch, Screen(Precision.BFLOAT16, margin=0))
     monkeypatch.setattr(one_pass, "_SAFETY", 0)
     monkeypatch.setattr(one_pass, "_TRIAL_ROWS", 1)
     unguarded = jaxmem.score(model, rows, decoding="top_k=4", **SPLIT).log_probs()
@@ -105,16 +109,38 @@ def test_the_screen_is_dropped_where_most_rows_pass_it(model, twin, rows, fed, m
     assert 0 < fed[Precision.FLOAT16] < rows.size / 2
 
 
-def test_a_row_that_overflows_is_confirmed_and_not_declared_zero(folder, twin, rows, monkeypatch):
+@pytest.fixture(scope="module")
+def overflowing(folder):
+    """About one token in ten overflows float16, in the last block."""
     model = jaxmem.load(folder, devices=jax.devices()[:2])
-    mlp = model.decoder.blocks[0].mlp
-    mlp.up.bias[...] = mlp.up.bias[...].at[0].set(1e5)
-    mlp.down.weight[...] = mlp.down.weight[...].at[:, 0].multiply(1e-5)
-    expected = jaxmem.score(model, rows[:60], precision="float32", **SPLIT).log_probs()
+    mlp = model.decoder.blocks[-1].mlp
+    mlp.up.weight[...] = mlp.up.weight[...].at[0].multiply(4e4)
+    mlp.down.weight[...] = mlp.down.weight[...].at[:, 0].divide(4e4)
+    return model
+
+
+def test_a_row_that_overflows_is_confirmed_even_past_its_shortest_suffix(
+    overflowing, rows, monkeypatch
+):
+    score = functools.partial(
+        jaxmem.score, overflowing, rows[:90], prefix=PREFIX, suffix=[2, SUFFIX]
+    )
+    expected = score(precision="float32")
     screened_by(monkeypatch, Screen(Precision.FLOAT16, margin=0.01))
-    found = jaxmem.score(model, rows[:60], **SPLIT).log_probs()
-    np.testing.assert_allclose(found, expected, atol=1e-3)
-    assert np.isfinite(found).any()
+    found = score()
+    for measure in expected.measures:
+        np.testing.assert_allclose(
+            found.log_probs(*measure), expected.log_probs(*measure), atol=1e-3
+        )
+
+
+def test_a_tree_that_overflows_draws_nothing_and_is_walked_again(overflowing, rows):
+    options = {"epsilon": 3, "estimator": "sample", "samples": 50, "decoding": "temperature=1"}
+    half, full = (
+        jaxmem.score(overflowing, rows[:8], prefix=PREFIX, suffix=4, precision=each, **options)
+        for each in ("float16", "float32")
+    )
+    np.testing.assert_allclose(half.log_probs(), full.log_probs(), atol=0.03)
 
 
 def test_an_accelerators_run_has_three_shapes_with_its_trial(model, rows, monkeypatch):

@@ -100,7 +100,9 @@ class Forest:
         parents, is_nan = self._running, np.isnan(expansion.log_probs)
         if is_nan.any():
             self._broken[parents.trees[is_nan.any(1)]] = True
+            # Its tree is stopped below. Until then, nothing may be drawn from its whole row.
             expansion.log_probs[is_nan.any(1)] = 0
+            expansion.log_probs[is_nan.any(1), -1] = -np.inf
         children, bands = self._children(parents, expansion)
         choice = self.search.estimator.choose(children)
 
