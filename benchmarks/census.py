@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from jaxmem.scoring.ranks import rank_tokens
 
 import jaxmem
 from benchmarks import measure
@@ -18,7 +19,6 @@ from benchmarks.measure import timed
 from jaxmem.core.layout import Layout
 from jaxmem.core.options import CensusOptions
 from jaxmem.results.groups import Group
-from jaxmem.scoring.ranks import rank_tokens
 from jaxmem.scoring.verbatim import score_tokens
 from jaxmem.text.chunks import Chunks
 from jaxmem.text.windows import cut_windows

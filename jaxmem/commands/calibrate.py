@@ -67,7 +67,7 @@ def calibrate(call: CalibrateCall) -> Calibration:
         calibration_support(unscored).announce(call.progress)
         return run.complete(
             study.request(Calibration.command),
-            lambda journal: matching.calibration(study.scored(journal), call.alpha),
+            lambda journal: matching.calibration(list(study.scored(journal)), call.alpha),
             Calibration.open,
         )
 

@@ -11,8 +11,12 @@ from jaxmem.core.options import GUARDED, CensusOptions
 from jaxmem.report.support import census_support
 from jaxmem.results.census import Census
 from jaxmem.results.result import RunResult
+from jaxmem.results.shelf import shelved
+from jaxmem.runs.journal import Journal
 from jaxmem.runs.run import running
 from jaxmem.study.arguments import EXCLUDE, StudyCall
+from jaxmem.study.comparability import check_complete
+from jaxmem.study.notices import say
 from jaxmem.study.originals import original_document
 from jaxmem.study.pairing import check_documents_differ, lengths, pair_up
 from jaxmem.study.pending import Input, NewDocument
@@ -22,6 +26,8 @@ from jaxmem.text.lists import read_exclusions
 from jaxmem.text.source import Data
 
 Documents = Data | Document | RunResult
+
+_OLD_RANK = 200  # what `triage` alone once meant, so a folder that was begun with it keeps it
 
 
 @dataclass
@@ -60,8 +66,8 @@ def census(call: CensusCall) -> Census:
     if call.training_corpus is not None and all(each.role == CANDIDATE for each in inputs):
         raise JaxmemError("training_corpus is searched for controls, and there are none")
     call = checked_call(call, inputs)
-    if call.triage:
-        _check_triage(call)
+    if call.triage and call.triage_rank:
+        _check_rank(call, call.triage_rank)
     inputs = [_ready(each, number, call) for number, each in enumerate(inputs, 1)]
     exclusions = read_exclusions(call.exclude)
 
@@ -72,24 +78,36 @@ def census(call: CensusCall) -> Census:
         return result.with_texts(lambda group: original_document(group.scores, given[group]).text)
 
     with running(call.out) as run:
+        if call.triage and run.begun_with("triage") and run.begun_with("triage_rank") == _OLD_RANK:
+            call = call.inheriting({"triage_rank": _OLD_RANK})
         read = functools.partial(NewDocument, options=call)
         study = Study(call, inputs, read, exclusions, pairs=table)
         if call.rules == GUARDED:
             check_documents_differ(study.pending, pairs)
         census_support(lengths(study, pairs), call).announce(call.progress)
-        return run.complete(
-            study.request(Census.command, pairs),
-            lambda journal: with_texts(Census(tuple(study.scored(journal)), pairs)),
-            lambda folder: with_texts(Census.open(folder)),
-        )
+
+        def work(journal: Journal) -> Census:
+            if call.progress and not call.triage:
+                _suggest_triage(study, call)
+            return with_texts(Census(shelved(study.scored(journal), len(inputs)), pairs))
+
+        request = study.request(Census.command, pairs)
+        return run.complete(request, work, lambda folder: with_texts(Census.open(folder)))
+
+
+def _suggest_triage(study: Study, options: CensusCall) -> None:
+    if study.model and (new := [each for each in study.pending if isinstance(each, NewDocument)]):
+        from jaxmem.study.forecast import triage_forecast
+
+        texts = [(each.role, each.described["characters"]) for each in new]
+        for line in triage_forecast(study.model, texts, options).splitlines():
+            say(line, options.progress)
 
 
 def _ready(given: Input, number: int, options: CensusOptions) -> Input:
     """Checks a finished run, and names a text that is no file."""
     if group := given.group:
-        if group.role == CONTROL and (group.triaged or group.scores.data.get("sampled")):
-            how = "triaged" if group.triaged else "sampled"
-            raise JaxmemError(f"{group.name} was {how}, so it cannot be a control")
+        check_complete(group, guarded=options.rules == GUARDED)
         if options.show_text:
             original_document(group.scores, [])  # fails now rather than after the scoring
     elif path_of(given.data) is None:
@@ -98,16 +116,18 @@ def _ready(given: Input, number: int, options: CensusOptions) -> Input:
     return given
 
 
-def _check_triage(options: CensusOptions) -> None:
+def _check_rank(options: CensusOptions, rank: int) -> None:
     """A bad rank foretells a score of zero only where every token must be in some top k."""
     if options.epsilon:
-        raise JaxmemError("triage takes no epsilon: an edit can replace a badly ranked token")
+        raise JaxmemError("triage_rank takes no epsilon: an edit can replace a badly ranked token")
     for decoding in (each for each in options.decodings if not each.greedy):
         if decoding.top_k is None:
-            raise JaxmemError(f"triage needs top_k in every decoding, and {decoding.name} has none")
-        if decoding.top_k > options.triage_rank:
             raise JaxmemError(
-                f"triage_rank={options.triage_rank} would skip windows that {decoding.name} can "
+                f"triage_rank needs top_k in every decoding, and {decoding.name} has none"
+            )
+        if decoding.top_k > rank:
+            raise JaxmemError(
+                f"triage_rank={rank} would skip windows that {decoding.name} can "
                 "produce; set it to several times top_k"
             )
 

@@ -48,7 +48,7 @@ def score(call: ScoreCall) -> Scores:
         study = Study(call, inputs, read, Exclusions(), counts=counts)
         return run.complete(
             study.request(Scores.command),
-            lambda journal: study.scored(journal)[0].scores,
+            lambda journal: next(study.scored(journal)).scores,
             Scores.open,
         )
 

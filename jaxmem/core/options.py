@@ -188,7 +188,8 @@ class NearOptions(SequenceOptions):
     )
     floor: float | None = option(
         None,
-        "Stop a near-verbatim search that can no longer reach this probability.",
+        "Stop a near-verbatim search that can no longer reach this probability. In a guarded "
+        "census, a beam stops at τ's floor by default.",
         PROBABILITY,
         needs=[_EPSILON],
     )
@@ -277,19 +278,21 @@ class WindowOptions(Options):
     stride: int = option(10, "Characters from one window to the next.", POSITIVE)
     triage: bool = option(
         False,
-        "Skip the windows that one quick pass finds hopeless. Inexact; the loss is sampled.",
+        "Skip the windows that one quick pass predicts to score far below τ's floor. Every score "
+        "is still exact, and the loss is sampled.",
         changes=EXTRAS,
     )
-    triage_rank: int = option(
-        200,
-        "With triage, skip a window whose suffix has a token ranked worse.",
+    triage_rank: int | None = option(
+        None,
+        "With triage, go by rank in place of the predicted score: skip a window whose suffix has "
+        "a token ranked worse. Controls are then scored whole.",
         POSITIVE,
         changes=EXTRAS,
         needs=[_TRIAGE],
     )
     triage_audit: int = option(
         200,
-        "With triage, how many skipped windows are scored to measure the loss.",
+        "With triage, how many rejected windows of each text are scored to measure the loss.",
         POSITIVE,
         changes=EXTRAS,
         needs=[_TRIAGE],

@@ -16,6 +16,13 @@ class TokenizerRecord(TypedDict):
     bos_added: NotRequired[int | None]
 
 
+class TriageRecord(TypedDict, total=False):
+    audit: int
+    rank: int  # if windows were rejected by rank. If by their predicted scores:
+    floor_per_token: float  # log10 of the score above which none should be lost, for each token
+    margins: float  # how far short of that the kept ones may fall: over 1 if the run widened it
+
+
 class DataRecord(TypedDict, total=False):
     """Which entries it has depends on the kind of input, and on the version that stored it."""
 
@@ -45,7 +52,8 @@ class DataRecord(TypedDict, total=False):
     chapters: list[list[Any]]
     unspaced: str  # a fingerprint that ignores white space
     sampled: bool
-    triage: dict[str, int]
+    triage: TriageRecord
+    stopped_below: float  # the floor at which guarded rules stopped near-verbatim searches
 
 
 class Launch(TypedDict, total=False):

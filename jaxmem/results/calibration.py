@@ -201,6 +201,6 @@ class Calibration(RunResult):
         return Summary(headlines, scores.provenance)
 
     @classmethod
-    def restore(cls, table: pa.Table, summary: dict[str, Any]) -> Self:
-        candidates, controls = restore_groups(table, summary["groups"])
+    def restore(cls, tables: Iterator[pa.Table], summary: dict[str, Any]) -> Self:
+        candidates, controls = restore_groups(tables, summary["groups"])
         return cls(candidates, controls, summary["alpha"], summary["blind_baseline"])

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 import numpy as np
 import pyarrow as pa
 
-from jaxmem.core.columns import CONTAMINATED
+from jaxmem.core.columns import CONTAMINATED, CONTROL
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.names import public_names
 from jaxmem.core.options import GUARDED, PUBLISHED
@@ -17,6 +17,7 @@ from jaxmem.results.differences import Pairable, pairable_document
 from jaxmem.results.document import (
     DocumentResult,
     Significance,
+    control_loss,
     judge_together,
     triage_figures,
     triage_loss,
@@ -24,7 +25,8 @@ from jaxmem.results.document import (
 from jaxmem.results.groups import Findings, Group, stack
 from jaxmem.results.pool import Pool
 from jaxmem.results.result import RunResult
-from jaxmem.results.scores import restore_groups
+from jaxmem.results.scores import Scores, restore_groups
+from jaxmem.results.shelf import shelved
 from jaxmem.results.summary import Headline, Measure, MeasureChoice, Summary
 from jaxmem.results.survey import Survey, left_out
 from jaxmem.stats.audit import TRIAGE, Loss
@@ -111,7 +113,7 @@ class Census(RunResult):
         """Every document's result: findings first, then by coverage, then by share in budget."""
 
         def rank(each: DocumentResult) -> tuple[bool, float, float]:
-            return each.is_finding, each.coverage() if each.control else 0, each.reachable
+            return each.is_finding, each.headline.coverage or 0, each.reachable
 
         return sorted(self.across(**which), key=rank, reverse=True)
 
@@ -196,11 +198,14 @@ class Census(RunResult):
         document: str | None = None,
         *,
         above_zero: bool = False,
+        controls: bool = False,
         **which: Unpack[MeasureChoice],
     ) -> Loss:
-        """How many windows above τ triage skipped; by default, in all the documents together."""
+        """How many windows above τ triage skipped: of all documents, of one, or of `controls`."""
         results = self.across(**which) if document is None else [self.document(document, **which)]
-        return triage_loss(results, above_zero=above_zero)
+        if controls and above_zero:
+            raise JaxmemError("the controls' loss is counted only above τ")
+        return control_loss(results) if controls else triage_loss(results, above_zero=above_zero)
 
     @functools.cached_property
     def table(self) -> pa.Table:
@@ -208,17 +213,32 @@ class Census(RunResult):
 
         Under guarded rules they also have their document's p-value and q-value.
         """
-        names = ["margin", "p_value", "q_value", "verdict"] if self.alpha else ["margin", "verdict"]
-        findings = {group: Findings(group, names) for group in self.groups}
+        return self._rows().read_all()
+
+    def _rows(self) -> pa.RecordBatchReader:
+        """The table, one document at a time."""
+        results: dict[Group, list[DocumentResult]] = {group: [] for group in self.groups}
         for each in self.documents:
+            results[each.book.group].append(each)
+        blank = (Scores(g.scores.table.schema.empty_table(), g.scores.provenance) for g in results)
+        empty = stack(self._annotated(Group(CONTROL, each), []) for each in blank)
+        empty = empty.schema.empty_table()  # in one chunk
+        tables = (stack([empty, self._annotated(*each)]) for each in results.items())
+        batches = (batch for table in tables for batch in table.to_batches() if len(batch))
+        return pa.RecordBatchReader.from_batches(empty.schema, batches)
+
+    def _annotated(self, group: Group, results: list[DocumentResult]) -> pa.Table:
+        names = ["margin", "p_value", "q_value", "verdict"] if self.alpha else ["margin", "verdict"]
+        findings = Findings(group, names)
+        for each in results:
             windows = each.book.windows
             found: dict[str, Any] = {"verdict": each.verdicts}
             if each.control:
                 found["margin"] = margin(windows.log_q, each.threshold.log)
             if tested := each.significance:
                 found |= {"p_value": tested.test.p_value, "q_value": tested.q_value}
-            findings[each.book.group].set(each.book.measure, windows.places, **found)
-        return stack(each.table() for each in findings.values())
+            findings.set(each.book.measure, windows.places, **found)
+        return findings.table()
 
     @functools.cached_property
     def removals(self) -> list[dict[str, Any]]:
@@ -234,7 +254,7 @@ class Census(RunResult):
             listed += [{"group": group.role, "id": group.name, **each} for each in ranges]
         return listed
 
-    def stored(self) -> tuple[pa.Table, dict[str, Any]]:
+    def stored(self) -> tuple[pa.RecordBatchReader, dict[str, Any]]:
         figures, global_threshold = [], functools.cache(self.log_global_threshold)
         for each in self.documents:
             figures.append(dict(each.figures))
@@ -246,7 +266,7 @@ class Census(RunResult):
         if any(group.triaged for group in self.groups):
             measures = (each._asdict() for each in self.groups[0].scores.measures)
             totals[TRIAGE] = [which | triage_figures(self.across(**which)) for which in measures]
-        return self.table, {
+        return self._rows(), {
             "rules": self.rules,
             "about_rules": self.about_rules,
             "alpha": self.alpha,
@@ -275,6 +295,6 @@ class Census(RunResult):
         return replace(result.headline, label=f"{title}: {result.headline.label}")
 
     @classmethod
-    def restore(cls, table: pa.Table, summary: dict[str, Any]) -> Self:
-        groups = restore_groups(table, summary["groups"])
-        return cls(tuple(groups), tuple(map(tuple, summary["pairs"])))
+    def restore(cls, tables: Iterator[pa.Table], summary: dict[str, Any]) -> Self:
+        groups = shelved(restore_groups(tables, summary["groups"]), len(summary["groups"]))
+        return cls(groups, tuple(map(tuple, summary["pairs"])))

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from jaxmem.core.columns import REPETITIVE
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.recent import recent
 from jaxmem.results.pool import Pool
 from jaxmem.results.summary import CensusHeadline
 from jaxmem.results.survey import Survey
@@ -116,16 +117,21 @@ class DocumentResult:
         return self.threshold.log if self.is_finding else math.inf
 
     @property
+    def log_lost_above(self) -> float:
+        """The score above which a skipped window is a loss: τ, or else what triage sought."""
+        return self.threshold.log if self.control else self.book.log_sought
+
+    @property
     def heat(self) -> HeatMap:
         return self.book.heat
 
-    @functools.cached_property
+    @recent
     def verdicts(self) -> np.ndarray:
         windows = self.book.windows
         above = windows.log_q > self.log_claimed_above
         return verdict_codes(above, windows.log_lower, self.budget, self.confidence)
 
-    @functools.cached_property
+    @recent
     def extractable_heat(self) -> HeatMap:
         return self.book.paint(self.book.windows.where(self.verdicts == EXTRACTABLE))
 
@@ -210,14 +216,14 @@ class DocumentResult:
             **self.book.measure._asdict(),
             "verdict": self.verdict,
             "characters": self.book.characters,
-            "windows": len(self.book.windows.places) + self.book.skipped,
+            "windows": self.book.count,
             REPETITIVE: self.book.repetitive,
             "coverage_curve": {
                 "log10_threshold": levels.tolist(),
                 "coverage": self.heat.coverage(levels * LOG_10).tolist(),
             },
         }
-        if self.book.group.triaged:
+        if self.book.group.triaged or (self.control and self.control.triaged):
             figures[TRIAGE] = triage_figures([self])
         if self.control is None:
             return figures
@@ -244,16 +250,29 @@ class DocumentResult:
 
 
 def triage_loss(results: Sequence[DocumentResult], *, above_zero: bool = False) -> Loss:
-    """The skipped windows that would score above τ; or above zero, if asked or if there is no τ."""
+    """The documents' skipped windows that are a loss; or, if asked, that would score above zero."""
     return estimate_loss(
-        each.book.audit(each.threshold.log if each.control and not above_zero else -math.inf)
+        audit
         for each in results
+        for audit in each.book.audits(-math.inf if above_zero else each.log_lost_above)
     )
+
+
+def control_loss(results: Sequence[DocumentResult]) -> Loss:
+    """The controls' skipped windows that would have raised some document's τ."""
+    pools = dict.fromkeys(each.control for each in results if each.control)
+    highest_first = sorted(pools, key=lambda pool: -pool.threshold.log)
+    levels = {each: pool.threshold.log for pool in highest_first for each in pool.surveys}
+    return estimate_loss(audit for each, level in levels.items() for audit in each.audits(level))
 
 
 def triage_figures(results: Sequence[DocumentResult]) -> dict[str, Any]:
     losses = {"above_zero": triage_loss(results, above_zero=True)}
     if all(each.control for each in results):
         losses["above_threshold"] = triage_loss(results)
+    elif all(each.book.log_sought > -math.inf for each in results):
+        losses["above_floor"] = triage_loss(results)
+    if any(each.control and each.control.triaged for each in results):
+        losses["controls"] = control_loss(results)
     figures = {name: loss._asdict() for name, loss in losses.items()}
-    return {"coverage_is_lower_bound": True, **figures}
+    return {"coverage_is_lower_bound": any(e.book.group.triaged for e in results), **figures}

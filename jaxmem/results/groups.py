@@ -1,9 +1,8 @@
 """Candidates or controls: scores, less the rows that were removed."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import pyarrow.compute as pc
 from jaxmem.core.columns import CONTAMINATED, REPETITIVE
 from jaxmem.core.names import public_name
 from jaxmem.core.options import GUARDED
+from jaxmem.core.recent import recent
 from jaxmem.results.summary import Measure
 from jaxmem.stats.intervals import Clusters
 from jaxmem.stats.verdicts import VERDICTS
@@ -47,7 +47,7 @@ class Group:
     def guarded(self) -> bool:
         return self.scores.options.rules == GUARDED
 
-    @functools.cached_property
+    @recent
     def reasons(self) -> pa.Array:
         """Why each row of the table is removed, or null."""
         table = self.scores.table
@@ -62,14 +62,14 @@ class Group:
             return pc.coalesce(reasons, table[CONTAMINATED].combine_chunks())
         return reasons
 
-    @functools.cached_property
+    @recent
     def kept(self) -> "Scores":
         """The scores without the removed rows."""
         table, removed = self.scores.table, self.reasons.is_valid()
         gone = table.filter(removed).group_by(["row", "offset"]).aggregate([])
         data = self.scores.data | {"considered": self.scores.data["considered"] - len(gone)}
         record = self.scores.provenance | {"data": data}
-        return replace(self.scores, table=table.filter(pc.invert(removed)), provenance=record)
+        return self.scores.derived(table.filter(pc.invert(removed)), record)
 
     def select(
         self, measure: Measure, *, with_removed: bool = False, with_skipped: bool = False

@@ -26,8 +26,8 @@ def open_run(folder: str | os.PathLike) -> Scores | Calibration | Census:
         >>> jaxmem.open_run("run").max_rate().count
         1
     """
-    table, summary = read_run(folder)
-    return _KINDS[summary["command"]].restore(table, summary)
+    tables, summary = read_run(folder)
+    return _KINDS[summary["command"]].restore(tables, summary)
 
 
 def as_run(data: Any) -> RunResult | None:

@@ -25,7 +25,7 @@ class Pool:
 
     def __init__(self, surveys: Iterable[Survey]):
         self._given = list(surveys)
-        usable = (each for each in self._given if len(each.windows.places))
+        usable = (each for each in self._given if each.count)
         self.surveys = list({each.identity: each for each in usable}.values())
         self._blocks: dict[int, int] = {}  # by their length
 
@@ -58,6 +58,10 @@ class Pool:
         return None if None in counts else sum(filter(None, counts))
 
     @property
+    def triaged(self) -> bool:
+        return any(each.group.triaged for each in self.surveys)
+
+    @property
     def log_q(self) -> np.ndarray:
         return np.concatenate([each.windows.log_q for each in self.surveys])
 
@@ -79,7 +83,7 @@ class Pool:
 
     @functools.cached_property
     def threshold_before_removals(self) -> Threshold:
-        return self._threshold([each.every_log_q.max(initial=-np.inf) for each in self._given])
+        return self._threshold([each.best_with_removed for each in self._given])
 
     def _threshold(self, maxima: list[float]) -> Threshold:
         group, suffix = self.surveys[0].group, self.surveys[0].measure.suffix
@@ -92,8 +96,8 @@ class Pool:
         if len(self) >= controls_needed(alpha):
             theirs = np.array([each.best_within(book.characters) for each in self.surveys])
             lengths = np.array([each.length_in_a_pool for each in self.surveys])
-            windows = np.array([len(each.windows.places) for each in self.surveys])
-            ratio = length_ratio(book.characters, lengths, len(book.windows.places), windows)
+            windows = np.array([each.count for each in self.surveys])
+            ratio = length_ratio(book.characters, lengths, book.count, windows)
             return PoolTest(int((theirs >= book.best).sum()), len(self), ratio)
         length = block_length(max(book.window_characters, self._window_characters))
         if length not in self._blocks:

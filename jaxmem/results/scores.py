@@ -16,6 +16,7 @@ from jaxmem.core.errors import JaxmemError
 from jaxmem.core.names import public_name
 from jaxmem.core.options import Settings
 from jaxmem.core.provenance import DataRecord, Provenance
+from jaxmem.core.recent import recent
 from jaxmem.metrics import EXTRACTION
 from jaxmem.results.differences import Pairable, pairable_rate
 from jaxmem.results.groups import Group
@@ -91,6 +92,11 @@ class Scores(RunResult):
     def triaged(self) -> bool:
         return "triage" in self.data
 
+    @property
+    def stopped_early(self) -> bool:
+        """Whether guarded rules stopped the near-verbatim searches that could not reach τ."""
+        return "stopped_below" in self.data
+
     @functools.cached_property
     def measures(self) -> list[Measure]:
         suffixes = [None] if self.data["unit"] == "pair" else self.options.suffix
@@ -152,7 +158,7 @@ class Scores(RunResult):
             return replace(Clusters.of(self._document_codes[places]), plain=True)
         return Clusters.of(self._document_codes[places], self._sequence_codes[places])
 
-    @functools.cached_property
+    @recent
     def _sequence_codes(self) -> np.ndarray:
         return self.table["hash"].combine_chunks().dictionary_encode().indices.to_numpy()
 
@@ -166,7 +172,7 @@ class Scores(RunResult):
         chosen = {name: value for name, value in which.items() if name not in ("bound", "prefix")}
         return self.clusters(self.places(**chosen))
 
-    @functools.cached_property
+    @recent
     def _places(self) -> dict[tuple[str, int | None], np.ndarray]:
         """By decoding and suffix length. Each of up to a thousand groups asks for them."""
         found = {}
@@ -254,7 +260,8 @@ class Scores(RunResult):
         if not measure.epsilon or measure.greedy:
             return -math.inf
         unseen = Rate(0, options.samples).high if options.estimator == "sample" else 0
-        return math.log(least) if (least := max(unseen, options.floor or 0)) else -math.inf
+        least = max(unseen, options.floor or self.data.get("stopped_below", 0))
+        return math.log(least) if least else -math.inf
 
     def too_short(self, suffix: int | None = None) -> int:
         """How many rows are left out of the rates at this suffix length."""
@@ -315,7 +322,8 @@ class Scores(RunResult):
         return self._report("plots").rates_by(self, part, measures)
 
     @classmethod
-    def restore(cls, table: pa.Table, summary: dict[str, Any]) -> Self:
+    def restore(cls, tables: Iterator[pa.Table], summary: dict[str, Any]) -> Self:
+        (table,) = tables
         return cls(table.drop_columns("log10_queries"), summary["provenance"])
 
     def stored(self) -> tuple[pa.Table, dict[str, Any]]:
@@ -347,9 +355,10 @@ class Scores(RunResult):
     def revised(self, table: pa.Table | None = None, **settings: Any) -> "Scores":
         """The same scores with another table, or other settings."""
         settings = self.provenance["settings"] | settings
-        return Scores(
-            self.table if table is None else table, self.provenance | {"settings": settings}
-        )
+        return self.derived(table, self.provenance | {"settings": settings})
+
+    def derived(self, table: pa.Table | None, provenance: Provenance) -> "Scores":
+        return Scores(self.table if table is None else table, provenance)
 
     def reanalysed(self, **settings: Any) -> "Scores":
         """With today's intervals, any `decoding` as it is now spelled, and text only if wanted."""
@@ -360,17 +369,10 @@ class Scores(RunResult):
             table = table.set_column(table.column_names.index("decoding"), "decoding", column)
         record = self.provenance.copy()
         record.pop("plain_intervals", None)
-        return Scores(table, record).revised(**settings)
+        return self.derived(table, record).revised(**settings)
 
 
-def restore_groups(table: pa.Table, described: list[dict[str, Any]]) -> list[Group]:
-    groups, start = [], 0
-    for each in described:
-        scores = Scores(
-            table.slice(start, each["rows"]).select(each["columns"]), each["provenance"]
-        )
-        groups.append(
-            Group(each["role"], scores, tuple(Exclusion(**e) for e in each["exclusions"]))
-        )
-        start += each["rows"]
-    return groups
+def restore_groups(tables: Iterator[pa.Table], described: list[dict[str, Any]]) -> Iterator[Group]:
+    for table, each in zip(tables, described, strict=True):
+        scores = Scores(table.select(each["columns"]), each["provenance"])
+        yield Group(each["role"], scores, tuple(Exclusion(**e) for e in each["exclusions"]))

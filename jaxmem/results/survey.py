@@ -2,18 +2,21 @@
 
 import bisect
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from jaxmem.core.columns import CONTAMINATED, COPY
 from jaxmem.core.provenance import DataRecord
+from jaxmem.core.recent import recent
 from jaxmem.results.groups import Group, Selection
 from jaxmem.results.summary import Measure
-from jaxmem.stats.audit import AUDITED, TRIAGE, Audit
-from jaxmem.stats.census import HeatMap, merge_spans
+from jaxmem.stats.audit import FATES, STRATUM, TRIAGE, Audit
+from jaxmem.stats.census import HeatMap, log_floor, merge_spans
 from jaxmem.stats.documents import block_maxima
 from jaxmem.text.lists import Exclusion
 
@@ -47,15 +50,14 @@ class Survey:
     group: Group
     measure: Measure
 
-    @functools.cached_property
+    @recent
     def windows(self) -> Selection:
         """Those that have a score, and were not removed."""
         return self.group.select(self.measure)
 
     @functools.cached_property
-    def every_log_q(self) -> np.ndarray:
-        """With those of the removed windows."""
-        return self.group.select(self.measure, with_removed=True).log_q
+    def best_with_removed(self) -> float:
+        return float(self.group.select(self.measure, with_removed=True).log_q.max(initial=-np.inf))
 
     @functools.cached_property
     def best(self) -> float:
@@ -79,16 +81,29 @@ class Survey:
         return int((~self.group.takes_part(self.group.scores.places(*self.measure))).sum())
 
     @functools.cached_property
-    def skipped(self) -> int:
-        """How many of the others triage left without a score."""
-        every = len(self.group.scores.places(*self.measure))
-        return every - self.removed - len(self.windows.places)
+    def count(self) -> int:
+        """How many do, with those that triage left without a score."""
+        return len(self.group.scores.places(*self.measure)) - self.removed
+
+    @property
+    def log_sought(self) -> float:
+        """The score above which triage meant to lose no window. By rank, that is zero."""
+        per_token = self.group.scores.data.get("triage", {}).get("floor_per_token")
+        return log_floor(self.measure.suffix or 0, per_token) if per_token else -math.inf
+
+    @property
+    def log_unresolved(self) -> float:
+        """A score up to this may have been skipped by triage, or cut short by an early stop."""
+        scores = self.group.scores
+        is_stopped = scores.stopped_early and self.measure.epsilon
+        stop = math.log(scores.data["stopped_below"]) if is_stopped else -math.inf
+        return max(self.log_sought, stop)
 
     @functools.cached_property
     def repetitive(self) -> int | None:
         return self.group.scores.repetitive(self.measure.suffix)
 
-    @functools.cached_property
+    @recent
     def _tested(self) -> Selection:
         """A passage that comes again is no new evidence, and a skipped window is no lesser text."""
         windows = self.group.select(self.measure, with_skipped=True)
@@ -113,7 +128,7 @@ class Survey:
     def _stride(self) -> int:
         return self.group.scores.options.stride
 
-    @functools.cached_property
+    @recent
     def _contaminated_ends(self) -> np.ndarray:
         scores = self.group.scores
         if CONTAMINATED not in scores.table.column_names:
@@ -122,9 +137,9 @@ class Survey:
         return np.sort(rows["end"].filter(rows[CONTAMINATED].is_valid()).to_numpy())
 
     def best_within(self, characters: int) -> float:
-        """The best score of the document if it were cut to this `length_in_a_pool`."""
+        """The most that the document's best score may be, if cut to this `length_in_a_pool`."""
         ends, best = self._running_best
-        return best[ends.searchsorted(characters, side="right")]
+        return max(best[ends.searchsorted(characters, side="right")], self.log_unresolved)
 
     @functools.cached_property
     def _running_best(self) -> tuple[np.ndarray, np.ndarray]:
@@ -132,16 +147,35 @@ class Survey:
         ends = characters_kept(self.group.scores.data, self.gaps, before=windows["end"])
         ends = ends - self._stride * self._contaminated_ends.searchsorted(windows["end"], "right")
         order = np.argsort(ends)
-        return ends[order], np.maximum.accumulate(np.append(-np.inf, windows.log_q[order]))
+        best = np.maximum.accumulate(np.append(-np.inf, windows.log_q[order]))
+        rises = best[1:] > best[:-1]
+        return ends[order][rises], best[np.append(True, rises)]
 
-    def audit(self, log_threshold: float) -> Audit:
-        """What triage did, where a window is worth scoring if it is above the threshold."""
-        log_q = self.windows.log_q
-        sample = log_q[self.windows[TRIAGE] == AUDITED] if self.group.triaged else log_q[:0]
-        found = int((sample > log_threshold).sum())
-        return Audit(len(log_q) - len(sample), len(sample), self.skipped, found)
+    def audits(self, log_threshold: float) -> list[Audit]:
+        """What triage did in each stratum, if a window above the threshold is worth scoring."""
+        return [
+            Audit(kept, len(sample), skipped, int((sample > log_threshold).sum()))
+            for kept, sample, skipped in self._strata
+        ]
 
     @functools.cached_property
+    def _strata(self) -> list[tuple[int, np.ndarray, int]]:
+        """How many windows were kept, the scores of those audited, and how many were skipped."""
+        if not self.group.triaged:
+            return [(self.count, np.zeros(0), 0)]
+        windows, table = self.group.select(self.measure, with_skipped=True), self.group.scores.table
+        kept, audited, skipped = (
+            pc.equal(table[TRIAGE], fate).to_numpy()[windows.places] for fate in FATES
+        )
+        strata = np.zeros(len(kept), int)  # early runs have no other
+        if STRATUM in table.column_names:
+            strata = table[STRATUM].fill_null(0).to_numpy()[windows.places]
+        return [
+            (int(kept[own].sum()), windows.log_q[own & audited], int(skipped[own].sum()))
+            for own in (strata == each for each in np.unique(strata))
+        ]
+
+    @recent
     def heat(self) -> HeatMap:
         return self.paint(self.windows)
 

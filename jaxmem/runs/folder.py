@@ -1,13 +1,12 @@
 """The run folder. `summary.json` is written last, and marks a run as finished."""
 
 import contextlib
-import hashlib
 import json
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import filelock
 import pyarrow as pa
@@ -20,6 +19,8 @@ from jaxmem.runs.integrity import agrees_with_summary
 from jaxmem.runs.outputs import check_free, in_the_way
 
 FORMAT_VERSION = 2
+
+Rows: TypeAlias = pa.Table | pa.RecordBatchReader  # a library's are too many to hold
 
 _LOCK = ".jaxmem.lock"
 _CHECKSUM = "scores_sha256"
@@ -61,14 +62,19 @@ def reserve(out: str | os.PathLike) -> Iterator[Path]:
         yield folder
 
 
-def write_run(folder: Path, table: pa.Table | None, summary: dict[str, Any]) -> None:
+def write_run(folder: Path, table: Rows | None, summary: dict[str, Any]) -> None:
     """Into the folder that `publishing` gives."""
     if table is not None:
         metadata = {"rules": summary["rules"]} if "rules" in summary else None
-        pq.write_table(table.replace_schema_metadata(metadata), folder / SCORES, compression="zstd")
+        schema = pa.schema(list(table.schema), metadata)
+        with pq.ParquetWriter(folder / SCORES, schema, compression="zstd") as writer:
+            for part in [table] if isinstance(table, pa.Table) else table:
+                writer.write(part)
         summary = {_CHECKSUM: sha256(folder / SCORES), **summary}
     summary = _strict({"format_version": FORMAT_VERSION, **summary})
-    (folder / SUMMARY).write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n")
+    with (folder / SUMMARY).open("w") as stream:
+        json.dump(summary, stream, indent=2, allow_nan=False)
+        stream.write("\n")
 
 
 def _strict(value: Any) -> Any:
@@ -106,28 +112,43 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
-def read_run(name: str | os.PathLike) -> tuple[pa.Table, dict[str, Any]]:
-    """The table and the summary, once they are seen to belong together."""
+def read_run(name: str | os.PathLike) -> tuple[Iterator[pa.Table], dict[str, Any]]:
+    """Each group's rows in turn, and the summary. No row comes unless the two belong together."""
     summary = read_summary(folder := locate(name))
     if "provenance" not in summary or "figures" not in summary:
         raise JaxmemError(f"{folder} holds a result of {summary['command']}, which has no scores")
+    if summary["format_version"] == 1:  # its figures may have been cited, so they stay as they were
+        for each in summary.get("groups", [summary]):
+            each["provenance"]["plain_intervals"] = True
+    return _read_groups(folder, summary), summary
+
+
+def _read_groups(folder: Path, summary: dict[str, Any]) -> Iterator[pa.Table]:
     try:
-        data = (folder / SCORES).read_bytes()
+        checksum = sha256(folder / SCORES)
     except OSError as error:
         raise JaxmemError(f"{folder} is not a finished run ({first_line(error)})") from error
     damaged = JaxmemError(
         f"{folder / SCORES} does not match its {SUMMARY}: it is damaged, edited or another run's"
     )
     has_checksum = summary["format_version"] > 1
-    if has_checksum and hashlib.sha256(data).hexdigest() != summary.get(_CHECKSUM):
+    if has_checksum and checksum != summary.get(_CHECKSUM):
         raise damaged
     try:
-        table = pq.ParquetFile(pa.BufferReader(data)).read()
+        with (folder / SCORES).open("rb") as stream:
+            file = pq.ParquetFile(stream)
+            if not (has_checksum or agrees_with_summary(file.read(), summary)):
+                raise damaged
+            sizes = [each["rows"] for each in summary.get("groups", ())]
+            yield from _split(file, sizes or [file.metadata.num_rows])
     except (OSError, ValueError, pa.ArrowException) as error:
         raise damaged from error
-    if not (has_checksum or agrees_with_summary(table, summary)):
-        raise damaged
-    if summary["format_version"] == 1:  # its figures may have been cited, so they stay as they were
-        for each in summary.get("groups", [summary]):
-            each["provenance"]["plain_intervals"] = True
-    return table, summary
+
+
+def _split(file: pq.ParquetFile, sizes: list[int]) -> Iterator[pa.Table]:
+    rows, parts = file.schema_arrow.empty_table(), iter(range(file.num_row_groups))
+    for size in sizes:
+        while len(rows) < size and (part := next(parts, None)) is not None:
+            rows = pa.concat_tables([rows, file.read_row_group(part)])
+        yield rows.slice(0, size)
+        rows = rows.slice(size)

@@ -46,8 +46,11 @@ class Request(NamedTuple):
     def _facts(self, subject: Subject) -> Plan:
         record = subject["provenance"]
         model, tokenizer, data = record["model"], record["tokenizer"], record["data"]
-        settings = self.options.recorded(record["settings"]).settings()
-        free, corpus = self.options.fields(Changes.SPEED), record["settings"].get("training_corpus")
+        options = self.options.recorded(record["settings"])
+        corpus = record["settings"].get("training_corpus")
+        # An option that has no effect may have had another default.
+        unused = {name for name, field in options.fields().items() if options.lacks(field)}
+        settings, free = options.settings(), unused | options.fields(Changes.SPEED).keys()
         return {
             "the fingerprint of the weights": model["fingerprint"],
             "the model's config": _arithmetic(model.get("config", {})),
@@ -59,6 +62,11 @@ class Request(NamedTuple):
             "the fingerprint of the training corpus": corpus and corpus["fingerprint"],
             "the list of exclusions": subject["exclusions"],
         }
+
+
+def planned(plan: Plan, option: str) -> Any:
+    """The option's value for the first group, or None."""
+    return next((value for name, value in plan.items() if name.split()[0] == option), None)
 
 
 def check_same_plan(earlier: Plan, now: Plan, complaint: str) -> None:

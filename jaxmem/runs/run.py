@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from jaxmem.core import hosts
 from jaxmem.core.errors import JaxmemError
@@ -22,7 +22,7 @@ from jaxmem.core.storage import (
 from jaxmem.runs.folder import locked, read_summary
 from jaxmem.runs.journal import FILE_NAME, Journal
 from jaxmem.runs.outputs import check_free, in_the_way, remove_leftovers
-from jaxmem.runs.plan import COMMAND, Plan, Request, check_hosts_agree, check_same_plan
+from jaxmem.runs.plan import COMMAND, Plan, Request, check_hosts_agree, check_same_plan, planned
 
 
 class Publishable(Protocol):
@@ -63,6 +63,10 @@ class Run:
         check_hosts_agree(request.plan())
         return work(Journal())
 
+    def begun_with(self, option: str) -> Any:
+        """The value that an earlier launch into the folder gave to an option, or None."""
+        return None
+
 
 class StoredRun(Run):
     """Until it is finished, its plan and its work so far are in the subfolder `progress`."""
@@ -93,6 +97,14 @@ class StoredRun(Run):
             if not self.is_finished():
                 raise
         return self._reopened(request, plan, reopen)
+
+    def begun_with(self, option: str) -> Any:
+        def read() -> Any:
+            if not (self.folder / SUMMARY).exists():
+                return planned(self._plan() or {}, option)
+            return read_summary(self.folder).get("provenance", {}).get("settings", {}).get(option)
+
+        return hosts.on_first(read)
 
     def is_finished(self) -> bool:
         return hosts.on_first((self.folder / SUMMARY).exists)

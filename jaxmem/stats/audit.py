@@ -9,10 +9,15 @@ from scipy import special
 
 TRIAGE = "triage"  # the column of each window's fate, and the entry that marks a triaged document
 KEPT, AUDITED, SKIPPED = FATES = ("kept", "audited", "skipped")  # of a window under triage
+STRATUM = "triage_stratum"  # the column that says with which others a rejected window was sampled
+
+# Up to which share of the rejected windows each stratum reaches, nearest misses first, and the
+# share of the audit that is spent by then.
+_STRATA = ((0.02, 0.25), (0.2, 0.5), (1, 1))
 
 
 class Audit(NamedTuple):
-    """How many of a document's windows met each fate."""
+    """How many of a stratum's windows met each fate."""
 
     kept: int
     audited: int
@@ -32,11 +37,28 @@ class Loss(NamedTuple):
     high: int
 
 
-def estimate_loss(audits: Iterable[Audit]) -> Loss:
-    """Each audited window stands for its share of those that its document's triage rejected.
+def draw_audit(
+    tiers: np.ndarray, rejected: np.ndarray, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A stratified sample of the rejected windows, as a mask, and the stratum of each."""
+    audited, strata = np.zeros(len(tiers), bool), np.zeros(len(tiers), np.int8)
+    order = rng.permutation(np.flatnonzero(rejected))
+    order = order[np.argsort(tiers[order], kind="stable")]
+    start = drawn = 0
+    for number, (reach, spent) in enumerate(_STRATA):
+        if count := int(spent * size) - drawn:
+            end = max(math.ceil(reach * len(order)), start + count)
+            strata[order[start:end]] = number
+            audited[rng.permutation(order[start:end])[:count]] = True
+            start, drawn = end, drawn + count
+    return audited, strata
 
-    Shares differ between documents, so the interval is the gamma interval for a weighted sum of
-    counts (Fay and Feuer). For one document that is the exact Poisson interval.
+
+def estimate_loss(audits: Iterable[Audit]) -> Loss:
+    """Each audited window stands for its share of the rejected ones in its stratum.
+
+    Shares differ between strata, so the interval is the gamma interval for a weighted sum of
+    counts (Fay and Feuer). For one stratum that is the exact Poisson interval.
 
     >>> estimate_loss([Audit(kept=300, audited=200, skipped=2800, found=0)])[-3:]
     (0.0, 0, 55)

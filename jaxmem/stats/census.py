@@ -15,6 +15,7 @@ from jaxmem.core.errors import JaxmemError
 from jaxmem.stats.extraction import as_log_probs, least_log_prob
 
 LOG_10 = math.log(10)
+FLOOR_PER_TOKEN = -0.4  # log10 of a guarded τ's floor, for each token of the suffix
 
 
 class Threshold(NamedTuple):
@@ -41,13 +42,17 @@ def book_threshold(control: ArrayLike, budget: float = 1e5, confidence: float = 
     return Threshold(highest, measured=True)
 
 
+def log_floor(suffix: int, per_token: float = FLOOR_PER_TOKEN) -> float:
+    return round(per_token * suffix, 9) * LOG_10
+
+
 def guarded_threshold(control: ArrayLike, suffix: int) -> Threshold:
     """τ(book) with a floor of 10^(-0.4 × suffix tokens), so that it never falls as scores rise.
 
     >>> round(guarded_threshold([math.log(3e-28)], suffix=50).log / LOG_10)
     -20
     """
-    highest, floor = _highest_rounded_up(control), -2 * suffix / 5 * LOG_10
+    highest, floor = _highest_rounded_up(control), log_floor(suffix)
     return Threshold(max(highest, floor), measured=highest >= floor)
 
 

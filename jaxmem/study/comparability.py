@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from jaxmem.core.columns import CONTROL
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.options import RunOptions
 from jaxmem.models.model import Model
@@ -9,6 +10,20 @@ from jaxmem.results.groups import Group
 from jaxmem.runs.procedure import check_same_model
 from jaxmem.runs.provenance import provenance, tokenizer_record
 from jaxmem.study.pending import PendingGroup
+
+
+def check_complete(group: Group, *, guarded: bool) -> None:
+    """Refuses a census's finished document if it lacks scores that its role or the rules need."""
+    data, is_control = group.scores.data, group.role == CONTROL
+    if is_control and (data.get("sampled") or "rank" in data.get("triage", {})):
+        how = "triaged by rank" if group.triaged else "sampled"
+        raise JaxmemError(f"{group.name} was {how}, so it cannot be a control")
+    if not guarded and (group.scores.stopped_early or (is_control and group.triaged)):
+        how = "stopped its searches early" if group.scores.stopped_early else "triaged it"
+        raise JaxmemError(
+            f"published rules need the scores of {group.name} below τ's floor, but its run {how}; "
+            "take the census again with rules=published, which guarded rules can then analyse too"
+        )
 
 
 def check_comparable(

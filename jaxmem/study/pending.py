@@ -22,6 +22,7 @@ from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.provenance import provenance
 from jaxmem.runs.table import TableRows
+from jaxmem.stats.census import FLOOR_PER_TOKEN
 from jaxmem.study.exclusions import Outline, ids_among
 from jaxmem.study.originals import regrouped
 from jaxmem.study.recovery import Recovery
@@ -132,9 +133,11 @@ class NewDocument(NewGroup):
 
     def __init__(self, given: Input, model: Model, options: CensusOptions):
         super().__init__(given, model, options)
-        # A control is never sampled or triaged: that would lower τ, and so inflate every claim.
+        # A control's score must not be missed: that would lower τ, and so inflate every claim.
+        # Under guarded rules, that holds only above τ's floor, which a rank knows nothing of.
+        has_floor = options.rules == GUARDED and not options.triage_rank
         self._sample = options.sample if self.role == CANDIDATE else None
-        self._is_triaged = options.triage and self.role == CANDIDATE
+        self._is_triaged = options.triage and (self.role == CANDIDATE or has_floor)
         document = Document.read(self._data, options.layout, self.role)
         self.described = describe_windows(document, model, options, self._sample)
 
@@ -143,27 +146,47 @@ class NewDocument(NewGroup):
         return self._searched
 
     def scores(self, journal: Journal, progress: bool) -> Scores:
-        from jaxmem.study.job import score_sequences
-        from jaxmem.study.triage import score_triaged
-
-        model, document, options = self._model, self._document(), self._options
-        windows = self._searched or cut_windows(document, model, options, self._sample)
-        if self._is_triaged:
-            scores = score_triaged(model, document, windows, options, journal, progress=progress)
+        document, options = self._document(), self._options
+        if stop := _early_stop(options):
+            # Above τ's floor the scores are the same, so the procedure counts as the same too.
+            scores = self._scores(document, replace(options, floor=stop), journal, progress)
+            data = scores.data | {"stopped_below": stop}
+            scores = Scores(scores.table, scores.provenance | {"data": data}).revised(floor=None)
         else:
-            scores = score_sequences(model, windows, options, journal, progress=progress)
+            scores = self._scores(document, options, journal, progress)
 
         # What analysis needs of the text: each suffix's line, and whether it came before.
         start, end = (scores.table[name].to_numpy() for name in ("start", "end"))
-        breaks = [found.start() for found in re.finditer("\n", document.text)]
+        breaks = np.fromiter((found.start() for found in re.finditer("\n", document.text)), int)
         lines = np.searchsorted(breaks, start) + 1
         return scores.with_columns(line=lines, **{COPY: is_copy(document.text, start, end)})
+
+    def _scores(
+        self, document: Document, options: CensusOptions, journal: Journal, progress: bool
+    ) -> Scores:
+        from jaxmem.study.job import score_sequences
+        from jaxmem.study.triage import score_triaged
+
+        model = self._model
+        windows = self._searched or cut_windows(document, model, options, self._sample)
+        if self._is_triaged:
+            return score_triaged(model, document, windows, options, journal, progress=progress)
+        return score_sequences(model, windows, options, journal, progress=progress)
 
     def _document(self) -> Document:
         document = Document.read(self._data, self._options.layout, self.role)
         if document.describe()["fingerprint"] != self.described["fingerprint"]:
             raise JaxmemError(f"{document.name} changed while the census was running")
         return document
+
+
+def _early_stop(options: CensusOptions) -> float:
+    """The score under which a near-verbatim search cannot change a verdict, or 0.
+
+    A beam's mass only falls. The other estimators' weights may rise again, so they never stop.
+    """
+    stops = options.rules == GUARDED and options.estimator == "beam" and options.floor is None
+    return 10 ** round(FLOOR_PER_TOKEN * max(options.suffix), 9) if options.epsilon and stops else 0
 
 
 class Finished(PendingGroup):

@@ -11,6 +11,7 @@ from jaxmem.results.census import Census
 from jaxmem.results.groups import Group
 from jaxmem.results.result import RunResult
 from jaxmem.results.scores import Scores
+from jaxmem.study.comparability import check_complete
 from jaxmem.study.exclusions import Outline, assign
 from jaxmem.study.matching import Matching, check_overlap
 from jaxmem.study.originals import original_document, regrouped, with_text
@@ -77,6 +78,8 @@ class Revision:
             raise JaxmemError("a census has no rows to group")
         if "alpha" in self._options and not self._is_guarded(run):
             raise JaxmemError("alpha needs rules=guarded: a published census has no error rate")
+        for group in run.groups:
+            check_complete(group, guarded=self._is_guarded(run))
         groups = self._groups(run)
         if run.alpha and not self._is_guarded(run):
             usual = VerdictOptions.alpha

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -70,6 +70,7 @@ class Study:
         if call.model is not None:
             model = open_model(call.model, call.revision, call.model_shards)
             new = {place: read(each, model) for place, each in enumerate(inputs) if not each.group}
+        self.model = model
         finished = {place: each.group for place, each in enumerate(inputs) if each.group}
         # A wrapped model would otherwise be traced again for each of many documents.
         self._one_model = model.unchanging if model and new else contextlib.nullcontext
@@ -120,9 +121,10 @@ class Study:
             return Request(command, list(map(subject, self.pending, self.exclusions)), pairs)
 
     def unscored(self) -> list[Group]:
-        return self._groups(group.unscored(self._call) for group in self.pending)
+        return list(self._groups(group.unscored(self._call) for group in self.pending))
 
-    def scored(self, journal: Journal) -> list[Group]:
+    def scored(self, journal: Journal) -> Iterator[Group]:
+        """Each group is scored when it is asked for."""
         progress = self._call.progress
 
         def scores(place: int, group: PendingGroup) -> Scores:
@@ -132,14 +134,12 @@ class Study:
 
         return self._groups(itertools.starmap(scores, enumerate(self.pending, 1)))
 
-    def _groups(self, scored: Iterable[Scores]) -> list[Group]:
-        groups = []
+    def _groups(self, scored: Iterable[Scores]) -> Iterator[Group]:
         with self._one_model():
             for group, scores, excluded in zip(self.pending, scored, self.exclusions, strict=True):
                 if self._corpus:
                     scores = self._corpus.added_to(scores, group.role)
-                groups.append(Group(group.role, scores, excluded))
-        return groups
+                yield Group(group.role, scores, excluded)
 
 
 def _recorded_model(record: Provenance) -> Model:

@@ -1,24 +1,20 @@
 """Scores only the windows that one pass over their document finds promising, and a few others."""
 
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import replace
-
 import numpy as np
 import pyarrow as pa
 
 from jaxmem.core.options import CensusOptions
-from jaxmem.models.forward import Forward
+from jaxmem.core.provenance import TriageRecord
 from jaxmem.models.model import Model
 from jaxmem.results.groups import stack
 from jaxmem.results.scores import Scores
-from jaxmem.runs.journal import Entry, Journal
+from jaxmem.runs.journal import Journal
 from jaxmem.runs.table import TableRows
-from jaxmem.scoring.ranks import rank_tokens
-from jaxmem.stats.audit import AUDITED, FATES, KEPT, SKIPPED, TRIAGE
+from jaxmem.stats.audit import FATES, STRATUM, TRIAGE, draw_audit
+from jaxmem.stats.census import log_floor
+from jaxmem.stats.tiers import TIERS_IN_MARGIN, widen
 from jaxmem.study.job import score_sequences
-from jaxmem.study.stage import run_stage
-from jaxmem.text.chunks import Chunks
+from jaxmem.study.screening import Screening, floor_per_token
 from jaxmem.text.documents import Document
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.windows import select_windows
@@ -34,55 +30,46 @@ def score_triaged(
     progress: bool,
 ) -> Scores:
     """A row for every window, with its fate, and with a null score if it was skipped."""
-    chunks = Chunks(document, model, options)
     journal = journal.within(windows.data["fingerprint"])
-    unlikely = _unlikely_tokens(
-        model, chunks, options, replace(journal, earlier_launches=[]), progress
-    )
-    rejected = chunks.worst(unlikely, windows, min(options.suffix))
-    fates = _fates(windows, rejected, options)
-
-    skipped = fates == FATES.index(SKIPPED)
-    scores = score_sequences(
-        model, select_windows(windows, ~skipped), options, journal, progress=progress
-    )
-    table = scores.table
-    if skipped.any():
-        unscored = TableRows(select_windows(windows, skipped), options).unscored()
-        table = stack([table, unscored]).sort_by("offset")
-    by_row = fates[np.searchsorted(windows.offsets, table["offset"].to_numpy())]
-    how = {"rank": options.triage_rank, "audit": options.triage_audit}
-    return Scores(
-        table.append_column(TRIAGE, pa.array(FATES).take(by_row)),
-        scores.provenance | {"data": scores.data | {"triage": how}},
-    )
-
-
-def _unlikely_tokens(
-    model: Model, chunks: Chunks, options: CensusOptions, journal: Journal, progress: bool
-) -> np.ndarray:
-    """Whether each target of each chunk is ranked worse than the options allow."""
-
-    def compute(forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
-        ranked = rank_tokens(forward, chunks.rows, chunks.targets, indices, options.batch_size)
-        # The journal must not hold the ranks: with the model, they would spell out the text.
-        return ((index, ranks > options.triage_rank) for index, ranks in ranked)
-
-    forward, indices = model.forward(options.precision), np.arange(len(chunks.rows))
-    unlikely = np.zeros((len(indices), chunks.targets), bool)
-    with closing(run_stage(TRIAGE, compute, forward, indices, journal, progress=progress)) as done:
-        for index, row in done:
-            unlikely[index] = row
-    return unlikely
-
-
-def _fates(windows: Sequences, rejected: np.ndarray, options: CensusOptions) -> np.ndarray:
-    """An index into `FATES` for each window."""
-    # Equal windows have one score, so one that passes anywhere is kept everywhere.
-    indices = windows.indices
-    pool = np.flatnonzero(~np.isin(indices, indices[~rejected]))
+    screening = Screening(model, document, options, journal, progress)
     rng = np.random.default_rng([options.seed, int(windows.data["fingerprint"], 16)])
-    fates = np.full(len(indices), FATES.index(KEPT))
-    fates[pool] = FATES.index(SKIPPED)
-    fates[rng.permutation(pool)[: options.triage_audit]] = FATES.index(AUDITED)
-    return fates
+    rounds: list[Scores] = []
+
+    def score(chosen: np.ndarray) -> Scores:
+        some = select_windows(windows, chosen)
+        rounds.append(score_sequences(model, some, options, journal, progress=progress))
+        return rounds[-1]
+
+    if rank := options.triage_rank:
+        kept = screening.badly_ranked(windows, rank) == 0
+        audited, strata = np.zeros_like(kept), np.zeros(len(kept), np.int8)
+        audited[rng.permutation(np.flatnonzero(~kept))[: options.triage_audit]] = True
+        score(kept | audited)
+        record = TriageRecord(rank=rank, audit=options.triage_audit)
+    else:
+        tiers, floor = screening.tiers(windows), floor_per_token(options)
+        audited, strata = draw_audit(tiers, tiers > TIERS_IN_MARGIN, options.triage_audit, rng)
+        last = widen(tiers, audited, lambda chosen: _above(floor, score(chosen), windows))
+        kept = tiers <= last
+        margins = last / TIERS_IN_MARGIN
+        record = TriageRecord(floor_per_token=floor, margins=margins, audit=options.triage_audit)
+
+    tables = [each.table for each in rounds]
+    if (skipped := ~(kept | audited)).any():
+        tables.append(TableRows(select_windows(windows, skipped), options).unscored())
+    table = stack(tables).sort_by("offset")
+    window = np.searchsorted(windows.offsets, table["offset"].to_numpy())
+    fates = np.select([kept, audited, skipped], range(len(FATES)))
+    table = table.append_column(TRIAGE, pa.array(FATES).take(fates[window]))
+    table = table.append_column(STRATUM, pa.array(strata[window], mask=kept[window]))
+    return Scores(table, rounds[0].provenance | {"data": rounds[0].data | {"triage": record}})
+
+
+def _above(floor: float, scores: Scores, windows: Sequences) -> np.ndarray:
+    """Whether each window has a score above the floor, under any measure."""
+    offsets, found = scores.table["offset"].to_numpy(), []
+    for measure in scores.measures:
+        assert measure.suffix
+        is_above = scores.log_probs(*measure) > log_floor(measure.suffix, floor)
+        found.append(offsets[scores.places(*measure)[is_above]])
+    return np.isin(windows.offsets, np.concatenate(found))

@@ -22,6 +22,11 @@ class Prompts:
     indices: np.ndarray  # (sequences, prompts, suffix lengths): into the store
     searched: bool = False  # such a prompt counts only if it is seen to succeed
 
+    @property
+    def shortest(self) -> np.ndarray:
+        """For each prompt in the store, the shortest suffix that it is scored for."""
+        return np.where(self.lengths > 0, self.lengths, self.lengths.max(1, keepdims=True)).min(1)
+
     def split(self, index: int, place: int) -> Split:
         return self.store[index].cut(self.lengths[index, place])
 

@@ -12,18 +12,18 @@ from dataclasses import replace
 
 import numpy as np
 from tokenizers import Encoding
-from tokenizers.models import BPE
 
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.options import CensusOptions
 from jaxmem.core.provenance import DataRecord
+from jaxmem.text.document_tokens import DocumentTokens
 from jaxmem.text.documents import Document
 from jaxmem.text.sequences import Language, Sequences, SequencesBuilder, check_ids, check_length
 from jaxmem.text.store import TokenStore
 from jaxmem.text.tokenizer import END, ID, START, Tokenizer, Tokens, located
 
 _LEADS = (24, 96)  # characters tokenised in search of the join, before giving up on it
-_BATCH = 2048
+_BATCH = 512
 
 
 def describe_windows(
@@ -36,7 +36,8 @@ def describe_windows(
     if len(head) < options.length:
         raise _too_short(document, options)
     if tokenizer.backend.get_vocab_size() > language.vocabulary:
-        check_ids(tokenizer.whole([document.text[:last]])[0][:, ID], language, document.name)
+        tokens = DocumentTokens(tokenizer, document.text[:last]).tokens
+        check_ids(tokens[:, ID], language, document.name)
     sampled = sample is not None and sample < len(range(first, last, options.stride))
     return document.describe() | {"sampled": sampled}
 
@@ -83,15 +84,8 @@ def _too_short(document: Document, options: CensusOptions) -> JaxmemError:
 class WindowCutter:
     def __init__(self, tokenizer: Tokenizer, text: str, count: int, bos: str):
         self._tokenizer, self._text, self._count, self._bos = tokenizer, text, count, bos
-        encoding = tokenizer.backend.encode(text)
-        self.tokens = located(encoding)
-        # BPE over one long word, as in SentencePiece, is settled by any token that both share.
-        # Where a pattern splits words first, the shared token must also start a word.
-        splits_words = len(set(tokenizer.backend.encode("a b, c\n1 d").word_ids)) > 1
-        self._anywhere = isinstance(tokenizer.backend.model, BPE) and not splits_words
-        joins = np.flatnonzero(self._may_join(self.tokens, np.array(encoding.word_ids)))
-        self._join_at = np.full(len(text) + 1, -1)  # by character: the token that starts there
-        self._join_at[self.tokens[joins, START]] = joins
+        self._document = DocumentTokens(tokenizer, text)
+        self.tokens = self._document.tokens
 
     def cut(self, starts: Sequence[int]) -> Iterator[Tokens]:
         for at in range(0, len(starts), _BATCH):
@@ -104,10 +98,6 @@ class WindowCutter:
             windows.update(zip(rest, alone, strict=True))
             yield from (windows[start] for start in batch)
 
-    def _may_join(self, tokens: Tokens, words: np.ndarray) -> np.ndarray:
-        opens_character = tokens[1:, START] >= tokens[:-1, END]
-        return np.append(False, opens_character & (self._anywhere | (words[1:] != words[:-1])))
-
     def _spliced(self, starts: list[int], lead: int) -> Iterator[tuple[int, Tokens]]:
         """The windows that fall into step within their first `lead` characters."""
         encodings = self._tokenizer.backend.encode_batch([self._text[s : s + lead] for s in starts])
@@ -118,11 +108,11 @@ class WindowCutter:
         leads, window = located(flat), np.repeat(np.arange(len(starts)), sizes)
         inside = leads[:, END] < lead - 2  # the last tokens may be cut short
         firsts = np.cumsum(sizes) - sizes
-        joinable = self._may_join(leads, np.array(flat.word_ids)) & inside
+        joinable = self._document.may_join(leads, flat) & inside
         joinable[firsts[sizes > 0]] = False
         leads[:, START:] += np.array(starts)[window, None]
-        theirs = self._join_at[leads[:, START]]
-        shared = np.flatnonzero(joinable & (theirs >= 0) & (self.tokens[theirs] == leads).all(1))
+        theirs = self._document.joins(leads)
+        shared = np.flatnonzero(joinable & (theirs >= 0))
         joined, first_shared = np.unique(window[shared], return_index=True)
         for index, ours in zip(joined.tolist(), shared[first_shared].tolist(), strict=True):
             rest = self.tokens[theirs[ours] : theirs[ours] + self._count]

@@ -12,9 +12,9 @@ from scipy import stats
 import jaxmem
 from jaxmem import Document, JaxmemError
 from jaxmem.core.options import CensusOptions
-from jaxmem.scoring.ranks import rank_tokens
+from jaxmem.scoring.predictions import rank_tokens
 from jaxmem.stats.audit import Audit, estimate_loss
-from jaxmem.study import triage as triage_api
+from jaxmem.study import screening
 from jaxmem.text.chunks import Chunks
 from jaxmem.text.documents import find_documents
 from jaxmem.text.tokenizer import Tokenizer
@@ -70,13 +70,12 @@ def test_a_window_is_judged_by_its_own_targets_or_not_at_all(style, bos, context
     Language.context, options = context, CensusOptions(prefix=5, suffix=3, stride=1, bos=bos)
     body = tiny.random_text(np.random.default_rng(0), 150)
     document = Document("", f"Title\n*** START OF THE PROJECT GUTENBERG EBOOK ***\n{body}")
-    chunks = Chunks(document, Language, options)
+    chunks = Chunks(document, Language.tokenizer, bos, size := min(16, context), size // 2)
     windows = cut_windows(document, Language, options, None)
-    assert chunks.rows.shape[1] == min(16, context)
     assert (chunks.rows[:, 0] == Language.tokenizer.bos_id).all() == (bos == "always")
 
     # With each token's id for its rank, the worst is the highest id.
-    worst = chunks.worst(chunks.rows[:, -chunks.targets :] + 1, windows, 3)
+    worst = chunks.worst(chunks.rows[:, -chunks.targets :] + 1, windows, 3, span=3)
     highest = np.array([windows.store[i].tokens[5:].max() + 1 for i in windows.indices])
     inside = np.array(windows.offsets) > document.body[0] + 30  # past the unranked first tokens
     assert (worst <= highest).all() and (worst[inside] > 0).mean() > 0.9
@@ -183,7 +182,7 @@ def test_a_triaged_run_is_compared_as_a_lower_bound(run, exact):
 
 def test_only_an_exact_census_serves_as_a_control(model, run):
     alone = jaxmem.census(model, BOOK, **TRIAGE)
-    with pytest.raises(JaxmemError, match="book was triaged, so it cannot be a control"):
+    with pytest.raises(JaxmemError, match="book was triaged by rank, so it cannot be a control"):
         jaxmem.census(model, CONTROL, alone, **EXACT)
     joined = jaxmem.census(None, alone, run, rules="published")  # the run's own control is whole
     assert joined.triage_loss() == jaxmem.open_run(run).triage_loss()
@@ -211,7 +210,7 @@ def test_an_interrupted_triage_goes_on_and_leaves_no_ranks(model, run, tmp_path,
         if len(indices) > 100:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(triage_api, "rank_tokens", interrupted)
+    monkeypatch.setattr(screening, "rank_tokens", interrupted)
     monkeypatch.setattr(jaxmem.Census, "write", lambda *_: None)
     with pytest.raises(KeyboardInterrupt):
         jaxmem.census(model, BOOK, CONTROL, out=tmp_path, **TRIAGE)

@@ -20,7 +20,8 @@ from jaxmem.report.census.text import (
     document_facts,
     library_rows,
     repetitive_statement,
-    triage_statement,
+    stop_statement,
+    triage_statements,
 )
 from jaxmem.report.formatting import capitalised, fact_table, power_of_ten, probability, shown_p
 from jaxmem.report.page import MOST_ROWS, Page, Section, Span
@@ -46,12 +47,11 @@ _TESTED = (
 _UNCONTROLLED = "That any of it was memorized: that takes a control."
 _TRIAGED = (
     "Anything about the windows that triage skipped. They have no score and no verdict, and the "
-    "gaps that they leave can split one passage in two. Every score that is shown is exact, and no "
-    "control is triaged."
+    "gaps that they leave can split one passage in two. Every score that is shown is exact."
 )
 _LOST = (
     " “Skipped” counts the windows that triage left without a score. “Lost” estimates how many of "
-    "them are above τ, or above zero where there is no control."
+    "them are above τ or, where there is no control, above the score that triage sought."
 )
 
 
@@ -129,6 +129,8 @@ def _top_controls(pool: Pool, census: Census) -> Section:
         score, excerpt = probability(row["log_prob"]), _excerpt(census.texts.get(name), row)
         rows.append([census.titles[name], *_place(row), score, excerpt])
     note = REVIEW if best else "All count as zero."
+    if pool.triaged:
+        note = f"Only the windows that triage scored are considered. {note}"
     return Section(f"The highest scores of {pool.title}", note, table=rows)
 
 
@@ -157,13 +159,17 @@ def _score_plots(documents: list[DocumentResult], tag: str) -> list[Section]:
     note = "The share of characters that lie in a window scoring above each threshold."
     if first.headline.is_lower_bound:
         note += " The document's curve is a lower bound."
+    if is_control_triaged := bool(first.control and first.control.triaged):
+        note += " Triage skipped most of the control's low scores, so its curve is a lower bound."
+    if group.scores.stopped_early:
+        note += " Below τ's floor, near-verbatim curves may be too low."
     curves = f"coverage{tag}", coverage_curves(documents)
     sections = [Section("Coverage against threshold and budget", note, curves)]
     if group.triaged:  # it scores the likely windows, so their rates are not the document's
         return sections
     if len(first.book.windows.places):
         sections.append(curves_section(group.kept, f"extraction{tag}"))
-    if first.control:
+    if first.control and not is_control_triaged:
         groups = {
             each.headline.label: (each.book.windows.log_q, each.control.log_q, each.threshold.log)
             for each in documents
@@ -171,7 +177,8 @@ def _score_plots(documents: list[DocumentResult], tag: str) -> list[Section]:
         }
         heading = f"{group.scores.model_name}, {group.scores.options.rules} rules"
         figure = f"distributions{tag}", plots.score_distributions(groups, heading)
-        sections.append(Section("The scores of both documents' windows", figure=figure))
+        note = stop_statement([group, *(each.group for each in first.control.surveys)])
+        sections.append(Section("The scores of both documents' windows", note, figure))
     return sections
 
 
@@ -272,9 +279,7 @@ def _findings(census: Census, measures: list[dict[str, Any]]) -> list[str]:
         findings += [document_finding(best) for best in census.featured[:1] if best.is_finding]
     else:
         findings = list(map(document_finding, itertools.chain(*zip(*by_measure, strict=True))))
-    if any(group.triaged for group in census.groups):
-        findings.append(triage_statement(by_measure[0]))
-    return findings
+    return findings + triage_statements(by_measure[0])
 
 
 def _limits(census: Census, documents: list[DocumentResult]) -> list[str]:
@@ -308,7 +313,7 @@ def page(census: Census) -> Page:
         f"How much of {subject} has {scores.model_name} memorized?",
         finding=_findings(census, measures),
         tiles=_tiles(census, documents),
-        compared_with=compared_with,
+        compared_with=list(filter(None, [*compared_with, stop_statement(census.groups)])),
         limits=_limits(census, documents),
         sections=_sections(census, measures),
         provenance={

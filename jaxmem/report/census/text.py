@@ -24,7 +24,8 @@ from jaxmem.report.formatting import (
 )
 from jaxmem.report.statements import extractable_means
 from jaxmem.results.census import Census
-from jaxmem.results.document import DocumentResult, triage_loss
+from jaxmem.results.document import DocumentResult, control_loss, triage_loss
+from jaxmem.results.groups import Group
 from jaxmem.stats.audit import Loss
 from jaxmem.stats.rates import percent
 
@@ -35,18 +36,62 @@ def _lost(loss: Loss) -> str:
     return f"{loss.lost:,.0f} (95% interval {loss.low:,} to {loss.high:,})"
 
 
-def triage_statement(documents: Sequence[DocumentResult]) -> str:
-    """What triage skipped and what that cost, over these documents."""
-    loss, nonzero = triage_loss(documents), triage_loss(documents, above_zero=True)
-    if not loss.skipped:
-        return "Triage left no window without a score, so nothing was lost."
-    bar, found = "zero", f"{nonzero.found:,} scored above zero"
+def _bar(documents: Sequence[DocumentResult]) -> str:
+    """The score above which a skipped window is a loss."""
     if any(each.control for each in documents):
-        bar, found = "τ", f"{found} and {loss.found:,} above τ"
+        return "τ"
+    level = max(each.log_lost_above for each in documents)
+    return probability(level) if level > -math.inf else "zero"
+
+
+def _skipped(loss: Loss) -> str:
+    return f"{loss.skipped:,} of {loss.kept + loss.audited + loss.skipped:,} windows"
+
+
+def _audit(loss: Loss, bar: str) -> str:
     return (
-        f"Triage skipped {loss.skipped:,} of {loss.kept + loss.audited + loss.skipped:,} windows, "
-        f"so coverage is a lower bound. Of {loss.audited:,} more that it rejected, drawn at random "
-        f"and scored, {found}. That puts the skipped windows above {bar} at {_lost(loss)}."
+        f"Of {loss.audited:,} more that it rejected, drawn at random and scored, {loss.found:,} "
+        f"scored above {bar}. That puts the skipped windows above {bar} at {_lost(loss)}."
+    )
+
+
+def triage_statements(documents: Sequence[DocumentResult]) -> list[str]:
+    """What triage skipped and what that cost, over these documents and then their controls."""
+    pools = dict.fromkeys(each.control for each in documents if each.control)
+    surveys = {*(each.book for each in documents), *(s for p in pools for s in p.surveys)}
+    if not (records := [s.group.scores.data["triage"] for s in surveys if s.group.triaged]):
+        return []
+    stated = []
+    if (loss := triage_loss(documents)).skipped:
+        stated.append(
+            f"Triage skipped {_skipped(loss)}, so coverage is a lower bound. "
+            + _audit(loss, _bar(documents))
+        )
+    if missed := [e.book.log_sought for e in documents if e.book.log_sought > e.log_lost_above]:
+        stated.append(
+            f"Triage sought only the windows above {probability(max(missed))}. τ is lower, so "
+            "many that lie between the two may have been skipped."
+        )
+    if (loss := control_loss(documents)).skipped:
+        stated.append(
+            f"In the controls, triage skipped {_skipped(loss)}. τ and the p-value assume that "
+            f"none of those is above τ. {_audit(loss, 'τ')}"
+        )
+    if widened := sum(each.get("margins", 1) > 1 for each in records):
+        stated.append(
+            f"In {counted(widened, 'text')}, some windows scored far above their predictions, so "
+            "triage widened its margin and scored more."
+        )
+    return stated or ["Triage left no window without a score, so nothing was lost."]
+
+
+def stop_statement(groups: Sequence[Group]) -> str:
+    """Nothing, unless guarded rules stopped some near-verbatim searches."""
+    if not (stop := max(each.scores.data.get("stopped_below", 0) for each in groups)):
+        return ""
+    return (
+        f"Near-verbatim searches stopped once they could not reach {probability(math.log(stop))}. "
+        "Scores below that may be too low, but no τ lies there."
     )
 
 
@@ -56,7 +101,7 @@ def _triage_facts(document: DocumentResult) -> dict[str, str]:
     loss = triage_loss([document])
     return {
         "windows skipped": f"{loss.skipped:,} of {document.figures['windows']:,}",
-        f"of them above {'τ' if document.control else 'zero'}, by estimate": _lost(loss),
+        f"of them above {_bar([document])}, by estimate": _lost(loss),
     }
 
 
@@ -142,7 +187,7 @@ def library_rows(ranked: Sequence[DocumentResult]) -> TextTable:
                 row["above τ(global)"] = bound + percent(document.heat.coverage(max(levels)))
         else:
             row["within the budget"] = bound + percent(document.reachable)
-        row["best score"] = bound + probability(document.heat.best.max(initial=-math.inf))
+        row["best score"] = bound + probability(document.book.best)
         if document.book.group.triaged:
             loss = triage_loss([document])
             row["skipped"] = f"{loss.skipped:,}"
@@ -181,8 +226,7 @@ def text(census: Census) -> str:
     else:
         parts = [_document_summary(census, each) for each in census.documents]
     documents, options, notes = census.across(**measures[0]), census.groups[0].scores.options, []
-    if any(group.triaged for group in census.groups):
-        notes.append(triage_statement(documents))
+    notes += [*triage_statements(documents), stop_statement(census.groups)]
     if any(group.scores.data["sampled"] for group in census.groups):
         notes.append("Only a sample of the windows was scored, so coverage is a lower bound.")
     if census.removals:

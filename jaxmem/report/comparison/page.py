@@ -24,7 +24,8 @@ def _curves(comparison: Comparison) -> Figure:
     for ax, by_run in zip(axes, curves.values(), strict=False):
         for number, name in enumerate(comparison.runs):
             if name in by_run:
-                at_least = " (at least)" if comparison.scores[name].triaged else ""
+                scores = comparison.scores[name]
+                at_least = " (at least)" if scores.triaged or scores.stopped_early else ""
                 label = f"{number + 1}. {comparison.titles[name]}{at_least}"
                 ax.plot(CURVE_LOG10_N, by_run[name], color=f"C{number}", label=label)
         plots.label_powers_of_ten(ax, plots.QUERIES)

@@ -1,0 +1,105 @@
+"""Triage's one pass over a document, which says how promising each of its windows is.
+
+The journal gets no token's own figure, since with the model those would spell out the text.
+"""
+
+import collections
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxmem.core.options import GUARDED, CensusOptions
+from jaxmem.models.forward import Forward
+from jaxmem.models.model import Model
+from jaxmem.runs.journal import Entry, Journal
+from jaxmem.scoring.predictions import predict_tokens, rank_tokens
+from jaxmem.stats.audit import TRIAGE
+from jaxmem.stats.census import FLOOR_PER_TOKEN, log_floor
+from jaxmem.stats.tiers import suffix_tiers
+from jaxmem.study.stage import Compute, run_stage
+from jaxmem.text.chunks import Chunks
+from jaxmem.text.documents import Document
+from jaxmem.text.sequences import Sequences
+
+_LEAST_CHUNK = 256  # tokens fed. In longer chunks, attention costs what the smaller overlap saves
+_PUBLISHED_FLOOR = -0.7  # such a τ has no floor, so this lies under the lowest ones published
+
+
+def floor_per_token(options: CensusOptions) -> float:
+    """log10 of the score, for each suffix token, above which triage must lose no window."""
+    return FLOOR_PER_TOKEN if options.rules == GUARDED else _PUBLISHED_FLOOR
+
+
+def chunk_size(model: Model, options: CensusOptions) -> int:
+    """With a window's prefix for context, there is room for at least one suffix."""
+    return 1 + min(max(_LEAST_CHUNK, 2 * options.length), model.context)
+
+
+@dataclass(frozen=True)
+class Screening:
+    model: Model
+    document: Document
+    options: CensusOptions
+    journal: Journal
+    progress: bool
+
+    def tiers(self, windows: Sequences) -> np.ndarray:
+        """Each window's tier, by its predicted score."""
+        options, size = self.options, chunk_size(self.model, self.options)
+        chunks = self._chunks(size, targets=size - options.prefix)
+        floors = {each: log_floor(each, floor_per_token(options)) for each in options.suffix}
+        decodings, epsilon, last = options.decodings, options.epsilon or 0, len(chunks.rows) - 1
+
+        def compute(forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
+            # A suffix that starts in one chunk may end in the next.
+            needed = np.union1d(indices, np.minimum(indices + 1, last))
+            waiting, latest = collections.deque(indices.tolist()), {}
+            for index, bounds in predict_tokens(
+                forward, chunks.rows, chunks.targets, decodings, needed, options.batch_size
+            ):
+                latest[index] = bounds
+                while waiting and min(waiting[0] + 1, last) == index:
+                    done = waiting.popleft()
+                    both = np.concatenate([latest[each] for each in sorted({done, index})])
+                    yield done, suffix_tiers(both, decodings, floors, epsilon, chunks.targets)
+                latest = {index: bounds}
+
+        return _least_of_equals(
+            windows, chunks.worst(self._run(compute, chunks), windows, max(options.suffix), span=1)
+        )
+
+    def badly_ranked(self, windows: Sequences, rank: int) -> np.ndarray:
+        """Whether each window's shortest suffix has a token that is ranked worse than this."""
+        options, suffix = self.options, min(self.options.suffix)
+        size = min(2 * options.length, self.model.context)
+        chunks = self._chunks(size, targets=size // 2)
+
+        def compute(forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
+            ranked = rank_tokens(forward, chunks.rows, chunks.targets, indices, options.batch_size)
+            return ((index, ranks > rank) for index, ranks in ranked)
+
+        return _least_of_equals(
+            windows, chunks.worst(self._run(compute, chunks), windows, suffix, span=suffix)
+        )
+
+    def _chunks(self, size: int, targets: int) -> Chunks:
+        return Chunks(self.document, self.model.tokenizer, self.options.bos, size, targets)
+
+    def _run(self, compute: Compute, chunks: Chunks) -> np.ndarray:
+        forward, indices = self.model.forward(self.options.precision), np.arange(len(chunks.rows))
+        journal = replace(self.journal, earlier_launches=[])
+        found = np.zeros((len(indices), chunks.targets), np.uint8)
+        stage = run_stage(TRIAGE, compute, forward, indices, journal, progress=self.progress)
+        with closing(stage) as done:
+            for index, row in done:
+                found[index] = row
+        return found
+
+
+def _least_of_equals(windows: Sequences, values: np.ndarray) -> np.ndarray:
+    """Equal windows have one score, so one that is promising anywhere is so everywhere."""
+    least = np.full(len(windows.store), values.max())
+    np.minimum.at(least, windows.indices, values)
+    return least[windows.indices]
