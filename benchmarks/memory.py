@@ -1,11 +1,13 @@
-"""Peak memory of the launcher: beyond the weights, and against the number of rows.
+"""Peak memory of the launcher: beyond the weights, and against the number of rows or documents.
 
 python -m benchmarks.memory DATA_FOLDER
+python -m benchmarks.memory DATA_FOLDER --census library document
 """
 
 import argparse
 import json
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -37,6 +39,39 @@ def launch(command, *flags):
         return python("-m", "jaxmem", command, f"--out={out}", *flags)[1:]
 
 
+def write_document(file, words, characters):
+    """Of a novel's words at random, so that no two windows are equal."""
+    rng = random.Random(file.name)
+    with file.open("w") as stream:
+        while stream.tell() < characters:
+            stream.write(" ".join(rng.choices(words, k=12)) + "\n")
+    return file
+
+
+def census_peaks(book, parts):
+    """With a tiny model, under triage, and with the report."""
+    words = book.split()
+    with tempfile.TemporaryDirectory() as name:
+        python("-c", SAVE_TINY, folder := Path(name))
+        control = write_document(folder / "control.txt", words, 20_000)
+        flags = f"--model={folder}", f"--controls={control}", "--triage", "--triage_audit=20"
+        (library := folder / "library").mkdir()
+        for count in (50, 500) if "library" in parts else ():
+            for number in range(count):
+                write_document(library / f"{number}.txt", words, 20_000)
+            peak, seconds = launch("census", f"--data={library}", *flags)
+            print(f"{count} documents of 20,000 characters: {peak / 1e9:.3f} GB, {seconds:.0f} s")
+        for stride in (100, 10) if "document" in parts else ():
+            peaks = []
+            for characters in (2_000_000, 6_000_000):
+                file = write_document(folder / "long.txt", words, characters)
+                peaks.append(launch("census", f"--data={file}", f"--stride={stride}", *flags)[0])
+            print(
+                f"stride {stride}: {peaks[0] / 1e9:.3f} GB at 2M characters, {peaks[1] / 1e9:.3f} "
+                f"GB at 6M: {(peaks[1] - peaks[0]) / 4e6:.0f} bytes a character"
+            )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds enron/tokens.npy and books/")
@@ -44,7 +79,12 @@ def main():
         "--models", nargs="*", default=["EleutherAI/pythia-160m", "EleutherAI/pythia-1b"]
     )
     parser.add_argument("--sampled_models", nargs="*", default=["EleutherAI/pythia-70m"])
+    parser.add_argument("--census", nargs="+", choices=["library", "document"], help="only these")
     arguments = parser.parse_args()
+    book = (arguments.data / "books" / "pride_and_prejudice.txt").read_text()
+    if arguments.census:
+        census_peaks(book, arguments.census)
+        return
 
     enron = arguments.data / "enron" / "tokens.npy"
     cases = [(name, "--sample=100") for name in arguments.models]
@@ -56,7 +96,6 @@ def main():
             name, *flags, f": {weights / 1e9:.2f} GB of weights + {(peak - weights) / 1e9:.2f} GB"
         )
 
-    book = (arguments.data / "books" / "pride_and_prejudice.txt").read_text()
     with tempfile.TemporaryDirectory() as folder:
         python("-c", SAVE_TINY, folder)
         for rows in (10_000, 100_000):

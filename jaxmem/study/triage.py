@@ -54,12 +54,14 @@ def score_triaged(
         margins = last / TIERS_IN_MARGIN
         record = TriageRecord(floor_per_token=floor, margins=margins, audit=options.triage_audit)
 
-    tables = [each.table for each in rounds]
-    if (skipped := ~(kept | audited)).any():
-        tables.append(TableRows(select_windows(windows, skipped), options).unscored())
-    table = stack(tables).sort_by("offset")
+    table = TableRows(windows, options).unscored()
     window = np.searchsorted(windows.offsets, table["offset"].to_numpy())
-    fates = np.select([kept, audited, skipped], range(len(FATES)))
+    scored = stack(each.table for each in rounds).sort_by("offset")
+    has_score = (kept | audited)[window]
+    places = pa.array(has_score.cumsum() - 1, mask=~has_score)
+    for name in scored.column_names[table.num_columns :]:
+        table = table.append_column(name, scored[name].take(places))
+    fates = np.select([kept, audited, ~(kept | audited)], range(len(FATES)))
     table = table.append_column(TRIAGE, pa.array(FATES).take(fates[window]))
     table = table.append_column(STRATUM, pa.array(strata[window], mask=kept[window]))
     return Scores(table, rounds[0].provenance | {"data": rounds[0].data | {"triage": record}})

@@ -54,7 +54,7 @@ def cut_windows(
     builder = SequencesBuilder(options.suffix, key=key)
     cutter = WindowCutter(language.tokenizer, document.text[:last], options.length, options.bos)
     check_ids(cutter.tokens[:, ID], language, document.name)
-    for start, tokens in zip(starts.tolist(), cutter.cut(starts.tolist()), strict=True):
+    for start, tokens in zip(map(int, starts), cutter.cut(starts), strict=True):
         builder.add(document.name, (start - first) // options.stride, start, tokens, options.prefix)
     windows = builder.build(data, tokenised=True, key=key) if builder.ids else None
     if windows is None or windows.store.lengths.max() < options.length:
@@ -87,9 +87,9 @@ class WindowCutter:
         self._document = DocumentTokens(tokenizer, text)
         self.tokens = self._document.tokens
 
-    def cut(self, starts: Sequence[int]) -> Iterator[Tokens]:
+    def cut(self, starts: Sequence[int] | np.ndarray) -> Iterator[Tokens]:
         for at in range(0, len(starts), _BATCH):
-            batch = starts[at : at + _BATCH]
+            batch = list(map(int, starts[at : at + _BATCH]))
             windows: dict[int, Tokens] = {}
             for lead in _LEADS:
                 windows.update(self._spliced([s for s in batch if s not in windows], lead))

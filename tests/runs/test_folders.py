@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -216,7 +217,7 @@ def test_in_version_1_no_flipped_bit_moves_a_score(command):
     for bit in np.random.default_rng(0).integers(8 * len(data), size=100):
         file.write_bytes(flipped(data, bit))
         try:
-            table = read_run(command)[0]
+            table = pa.concat_tables(read_run(command)[0])
         except JaxmemError:
             refused += 1
         else:

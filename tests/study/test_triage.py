@@ -218,7 +218,9 @@ def test_an_interrupted_triage_goes_on_and_leaves_no_ranks(model, run, tmp_path,
     assert set(pq.read_table(part)["dtype"].to_pylist()) == {"|b1"}
     with pytest.raises(JaxmemError, match=r"triage_rank.* was 200, and is 300"):
         jaxmem.census(model, BOOK, CONTROL, out=tmp_path, **TRIAGE | {"triage_rank": 300})
-    resumed = jaxmem.census(model, BOOK, CONTROL, out=tmp_path, **TRIAGE)
+    # This command once meant a rank of 200, and still does in a folder that was begun with that.
+    unranked = {name: value for name, value in TRIAGE.items() if name != "triage_rank"}
+    resumed = jaxmem.census(model, BOOK, CONTROL, out=tmp_path, **unranked)
     assert asked == [asked[0], asked[0] - 100]
     assert resumed.table["triage"] == jaxmem.open_run(run).table["triage"]
 

@@ -10,6 +10,7 @@ from rapidfuzz.distance import Levenshtein
 
 from jaxmem import Document, JaxmemError
 from jaxmem.core.layout import Layout
+from jaxmem.text import document_tokens
 from jaxmem.text.contamination import NearDuplicates
 from jaxmem.text.corpus import scan
 from jaxmem.text.source import Source
@@ -20,6 +21,11 @@ from tests import tiny
 from tests.support.documents import PARAGRAPHS, docx_of, epub_of, page_of, typeset
 
 PRETRAINED = ["EleutherAI/pythia-70m", "gpt2", "HuggingFaceTB/SmolLM2-135M"]
+STYLES = [
+    "byte_level",
+    "sentencepiece",
+    *(pytest.param(name, marks=pytest.mark.pretrained) for name in PRETRAINED),
+]
 
 
 @functools.cache
@@ -42,15 +48,20 @@ def tokenised_from_every_start(style):
     return pretrained, text, pretrained(tails)["input_ids"]
 
 
+@pytest.mark.parametrize("style", STYLES)
+def test_a_text_tokenised_in_pieces_has_the_tokens_of_the_whole(style, monkeypatch):
+    pretrained, text, _ = tokenised_from_every_start(style)
+    text = text + "a" * 3000 + tiny.random_text(np.random.default_rng(1), 2000)
+    monkeypatch.setattr(document_tokens, "_PIECE", 500)
+    monkeypatch.setattr(document_tokens, "_OVERLAP", 200)
+    tokenizer = Tokenizer(pretrained)
+    tokens = document_tokens.DocumentTokens(tokenizer, text).tokens
+    np.testing.assert_array_equal(tokens, tokenizer.whole([text])[0])
+    assert tokens[:, ID].tolist() == pretrained(text)["input_ids"]
+
+
 @pytest.mark.parametrize("bos", ["auto", "always"])
-@pytest.mark.parametrize(
-    "style",
-    [
-        "byte_level",
-        "sentencepiece",
-        *(pytest.param(n, marks=pytest.mark.pretrained) for n in PRETRAINED),
-    ],
-)
+@pytest.mark.parametrize("style", STYLES)
 def test_windows_equal_the_definition_and_spans_cut_their_characters(style, bos):
     pretrained, text, alone = tokenised_from_every_start(style)
     starts, count = range(len(text)), 30
