@@ -42,13 +42,14 @@ SHORT = {
 }
 CASES = {  # the Pythia, the text, its first characters, the stride, and other options
     "160m-gpl2": ("160m", LICENCES + "GPL-2", None, 19, SEVERAL),
+    "160m-gpl1": ("160m", LICENCES + "GPL-1", None, 23, SEVERAL),
     "410m-mpl": ("410m", LICENCES + "MPL-2.0", None, 59, SEVERAL),
     "160m-zlib": ("160m", "/usr/include/zlib.h", 16_000, 37, SEVERAL),
     "160m-elf": ("160m", "/usr/include/elf.h", 12_000, 29, SEVERAL),
     "planted": (PLANTED, PLANTED, None, 19, SEVERAL),
     "planted-short": (PLANTED, PLANTED, None, 31, SHORT),
-    "160m-gpl2-near": ("160m", LICENCES + "LGPL-2.1", 16_000, 211, NEAR),
-    "410m-gfdl-near": ("410m", LICENCES + "GFDL-1.3", 7000, 293, NEAR),
+    "160m-lgpl-near": ("160m", LICENCES + "LGPL-2.1", 16_000, 211, NEAR),
+    "410m-gpl2-near": ("410m", LICENCES + "GPL-2", 9000, 601, NEAR),
     "70m-elf-near": ("70m", "/usr/include/elf.h", 12_000, 127, NEAR),
     "planted-near": (PLANTED, PLANTED, None, 101, NEAR),
 }

@@ -65,8 +65,9 @@ class Request(NamedTuple):
 
 
 def planned(plan: Plan, option: str) -> Any:
-    """The option's value for the first group, or None."""
-    return next((value for name, value in plan.items() if name.split()[0] == option), None)
+    """The first group's value of an option that takes only one, or None."""
+    values = (_listed(value)[0] for name, value in plan.items() if name.split()[0] == option)
+    return next(values, None)
 
 
 def check_same_plan(earlier: Plan, now: Plan, complaint: str) -> None:

@@ -22,8 +22,8 @@ from tests import oracle, tiny
 
 EXACT = {"prefix": 10, "suffix": [10, 14], "decoding": "top_p=0.99", "stride": 7, "batch_size": 32}
 TRIAGE = EXACT | {"triage": True, "triage_audit": 20}
-NEAR = {"prefix": 4, "suffix": 3, "epsilon": 2, "stride": 8, "beam_width": 2, "batch_size": 32}
-NEAR["decoding"] = "top_k=9,temperature=0.5"
+NEAR = {"prefix": 4, "suffix": [3, 4], "epsilon": 2, "stride": 8, "beam_width": 2}
+NEAR |= {"decoding": "top_k=40,temperature=0.5", "batch_size": 32}
 
 SEEN, SEEN_EARLY = tiny.LICENCE[1000:2500], tiny.LICENCE[3000:4500]
 
@@ -234,14 +234,14 @@ def near(model):
 
 def test_an_early_stop_changes_nothing_above_the_floor(near):
     ours, true = (each.groups[0].scores for each in near)
-    is_above = true.log_probs() > -1.2 * math.log(10)
-    is_cut_short = ours.log_probs(bound="upper") > true.log_probs(bound="upper") + 0.1
-    assert is_above.any() and is_cut_short.any()
+    is_above = true.log_probs() > -1.6 * math.log(10)
+    upper, true_upper = (each.log_probs(suffix=4, bound="upper") for each in (ours, true))
+    assert is_above.any() and (upper > true_upper + 1e-3).any()
     np.testing.assert_allclose(ours.log_probs()[is_above], true.log_probs()[is_above], atol=1e-4)
-    assert (ours.log_probs(bound="upper") >= true.log_probs() - 1e-4).all()
+    assert (upper >= true_upper - 1e-4).all()
     assert not ours.max_rate().resolved and true.max_rate().resolved
-    assert "stopped once they could not reach 0.063" in shown(near[0])
-    assert all(each.difference == 0 for each in jaxmem.reanalyse(*near).entries[4:])
+    assert "stopped once they could not reach 0.025" in shown(near[0])
+    assert all(each.difference == 0 for each in jaxmem.reanalyse(*near).entries[8:])
 
 
 def test_published_rules_never_rest_on_stopped_searches(near):
