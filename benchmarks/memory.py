@@ -63,12 +63,12 @@ def census_peaks(book, parts):
             print(f"{count} documents of 20,000 characters: {peak / 1e9:.3f} GB, {seconds:.0f} s")
         for stride in (100, 10) if "document" in parts else ():
             peaks = []
-            for characters in (2_000_000, 6_000_000):
+            for characters in (1_000_000, 4_000_000):
                 file = write_document(folder / "long.txt", words, characters)
                 peaks.append(launch("census", f"--data={file}", f"--stride={stride}", *flags)[0])
             print(
-                f"stride {stride}: {peaks[0] / 1e9:.3f} GB at 2M characters, {peaks[1] / 1e9:.3f} "
-                f"GB at 6M: {(peaks[1] - peaks[0]) / 4e6:.0f} bytes a character"
+                f"stride {stride}: {peaks[0] / 1e9:.3f} GB at 1M characters, {peaks[1] / 1e9:.3f} "
+                f"GB at 4M: {(peaks[1] - peaks[0]) / 3e6:.0f} bytes a character"
             )
 
 

@@ -7,7 +7,7 @@ from jaxmem.core.options import GUARDED, CensusOptions
 from jaxmem.models.mesh import platform
 from jaxmem.models.model import Model
 from jaxmem.report.formatting import counted, wrapped
-from jaxmem.study.screening import chunk_size
+from jaxmem.study.screening import chunk_shape
 
 _LONG = 600  # seconds
 _CORE_FLOPS, _ACCELERATOR_FLOPS = 6e10, 2e14  # a second, as a census typically reaches
@@ -26,8 +26,8 @@ def triage_forecast(model: Model, texts: list[tuple[str, int]], options: CensusO
     window = options.prefix + _TOKENS_TO_EXIT if exits else options.length
     if options.epsilon:
         window += len(options.decodings) * options.prefix + _TREE_TOKENS
-    size = chunk_size(model, options)
-    character = _SCREEN_COST * size / (size - options.prefix) / _CHARACTERS_PER_TOKEN
+    size, targets = chunk_shape(model, options)
+    character = _SCREEN_COST * size / targets / _CHARACTERS_PER_TOKEN
 
     exact = triaged = 0.0
     for role, characters in texts:

@@ -23,7 +23,7 @@ from jaxmem.text.chunks import Chunks
 from jaxmem.text.documents import Document
 from jaxmem.text.sequences import Sequences
 
-_LEAST_CHUNK = 256  # tokens fed. In longer chunks, attention costs what the smaller overlap saves
+_LEAST_CHUNK = 512  # tokens fed. In longer chunks, attention costs what the smaller overlap saves
 _PUBLISHED_FLOOR = -0.7  # such a τ has no floor, so this lies under the lowest ones published
 
 
@@ -32,9 +32,14 @@ def floor_per_token(options: CensusOptions) -> float:
     return FLOOR_PER_TOKEN if options.rules == GUARDED else _PUBLISHED_FLOOR
 
 
-def chunk_size(model: Model, options: CensusOptions) -> int:
-    """With a window's prefix for context, there is room for at least one suffix."""
-    return 1 + min(max(_LEAST_CHUNK, 2 * options.length), model.context)
+def chunk_shape(model: Model, options: CensusOptions) -> tuple[int, int]:
+    """A chunk's tokens, and how many of them are targets: at least a suffix's worth.
+
+    If the model has room, each target gets no less context than it has in any window. With less,
+    a model may recognise a text in the window and not in the pass.
+    """
+    size = 1 + min(max(_LEAST_CHUNK, 2 * options.length), model.context)
+    return size, max(size - options.length + 1, *options.suffix)
 
 
 @dataclass(frozen=True)
@@ -47,8 +52,7 @@ class Screening:
 
     def tiers(self, windows: Sequences) -> np.ndarray:
         """Each window's tier, by its predicted score."""
-        options, size = self.options, chunk_size(self.model, self.options)
-        chunks = self._chunks(size, targets=size - options.prefix)
+        options, chunks = self.options, self._chunks(*chunk_shape(self.model, self.options))
         floors = {each: log_floor(each, floor_per_token(options)) for each in options.suffix}
         decodings, epsilon, last = options.decodings, options.epsilon or 0, len(chunks.rows) - 1
 
