@@ -12,7 +12,7 @@ import pyarrow as pa
 from jaxmem.results.differences import Pairable
 from jaxmem.results.groups import Group
 from jaxmem.results.summary import Headline, Summary
-from jaxmem.runs.folder import Rows, read_run, reserve, write_run
+from jaxmem.runs.folder import StoredRows, read_run, reserve, write_run
 from jaxmem.runs.outputs import publishing
 
 
@@ -35,7 +35,7 @@ class Result(Shown, abc.ABC):
     command: ClassVar[str]
 
     @abc.abstractmethod
-    def stored(self) -> tuple[Rows | None, dict[str, Any]]:
+    def stored(self) -> tuple[StoredRows | None, dict[str, Any]]:
         """The contents of `scores.parquet` and `summary.json`."""
 
     def page(self) -> Any:

@@ -14,7 +14,7 @@ from jaxmem.core.storage import writing_scratch
 from jaxmem.results.groups import Group
 from jaxmem.results.scores import Scores
 
-Place = tuple[int, int]  # a table's first byte, and its size
+ByteRange = tuple[int, int]  # a table's first byte, and its size
 
 
 def shelved(groups: Iterable[Group], count: int) -> tuple[Group, ...]:
@@ -33,7 +33,7 @@ class Shelf:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the shelf)
             self._file.write(contents)
 
-    def put(self, table: pa.Table) -> Place:
+    def put(self, table: pa.Table) -> ByteRange:
         sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="zstd")
         with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
             writer.write_table(table)
@@ -42,7 +42,7 @@ class Shelf:
             self._file.flush()
         return place
 
-    def get(self, place: Place) -> pa.Table:
+    def get(self, place: ByteRange) -> pa.Table:
         self._file.seek(place[0])
         return pa.ipc.open_stream(self._file.read(place[1])).read_all()
 
@@ -58,9 +58,9 @@ class Shelf:
 
 class ShelvedScores(Scores):
     _shelf: Shelf
-    _place: Place
+    _place: ByteRange
 
-    def __init__(self, shelf: Shelf, place: Place, provenance: Provenance):
+    def __init__(self, shelf: Shelf, place: ByteRange, provenance: Provenance):
         vars(self).update(_shelf=shelf, _place=place, provenance=provenance)
 
     @classmethod

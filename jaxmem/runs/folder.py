@@ -20,7 +20,7 @@ from jaxmem.runs.outputs import check_free, in_the_way
 
 FORMAT_VERSION = 2
 
-Rows: TypeAlias = pa.Table | pa.RecordBatchReader  # a library's are too many to hold
+StoredRows: TypeAlias = pa.Table | pa.RecordBatchReader  # a library's are too many to hold
 
 _LOCK = ".jaxmem.lock"
 _CHECKSUM = "scores_sha256"
@@ -62,7 +62,7 @@ def reserve(out: str | os.PathLike) -> Iterator[Path]:
         yield folder
 
 
-def write_run(folder: Path, table: Rows | None, summary: dict[str, Any]) -> None:
+def write_run(folder: Path, table: StoredRows | None, summary: dict[str, Any]) -> None:
     """Into the folder that `publishing` gives."""
     if table is not None:
         metadata = {"rules": summary["rules"]} if "rules" in summary else None

@@ -19,12 +19,12 @@ from jaxmem.scoring.head import map_ranked, map_tiles
 from jaxmem.scoring.pipelining import launch_ahead
 from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_replica
 
-Rows = Int[np.ndarray, "rows tokens"]
+ChunkRows = Int[np.ndarray, "rows tokens"]
 
 
 def predict_tokens(
     forward: Forward,
-    rows: Rows,
+    rows: ChunkRows,
     targets: int,
     decodings: tuple[Decoding, ...],
     indices: np.ndarray,
@@ -43,7 +43,11 @@ def predict_tokens(
 
 
 def rank_tokens(
-    forward: Forward, rows: Rows, targets: int, indices: np.ndarray, batch_size: int | None = None
+    forward: Forward,
+    rows: ChunkRows,
+    targets: int,
+    indices: np.ndarray,
+    batch_size: int | None = None,
 ) -> Iterator[tuple[int, Int[np.ndarray, " targets"]]]:
     """Yields each of the indices with the ranks of its row's last tokens. The best rank is 1."""
     head = functools.partial(_ranks, tile=Capacity.of(forward).head_positions)
@@ -53,7 +57,7 @@ def rank_tokens(
 def _map_rows(
     head: Callable[..., Array],
     forward: Forward,
-    rows: Rows,
+    rows: ChunkRows,
     targets: int,
     indices: np.ndarray,
     batch_size: int | None,
