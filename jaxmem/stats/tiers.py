@@ -14,12 +14,14 @@ from jaxmem.stats.census import LOG_10
 
 TIERS_IN_MARGIN = 2
 _LAST_TIER = 15
-_LOG_EDIT = -LOG_10  # what a token that is edited away is still taken to cost, at most
 
 
-def log_margin(suffix: int) -> float:
-    """How far a score may exceed its prediction: ten powers of ten at 50 tokens."""
-    return (2.5 + 0.15 * suffix) * LOG_10
+def log_margin(suffix: int, edits: int) -> float:
+    """How far a score may exceed its prediction: ten powers of ten for 50 tokens, verbatim.
+
+    With edits it is half that, since the prediction already takes them to cost nothing.
+    """
+    return (2.5 + 0.15 * suffix) * LOG_10 / (2 if edits else 1)
 
 
 def suffix_tiers(
@@ -43,10 +45,11 @@ def suffix_tiers(
     padded = np.pad(bounds, ((0, max(log_floors)), (0, 0)))
     for suffix, log_floor in log_floors.items():
         tokens = np.sort(sliding_window_view(padded, suffix, axis=0)[:count])
-        predicted = tokens.sum(-1) + np.maximum(_LOG_EDIT - tokens[..., :epsilon], 0).sum(-1)
         # A greedy score is 1 or 0, so its floor says nothing.
         needed = np.array([0 if each.greedy else log_floor for each in decodings])
-        least = np.minimum(least, (needed - predicted).min(1) / log_margin(suffix))
+        for edits in {0, epsilon}:
+            shortfall = (needed - tokens[..., edits:].sum(-1)).min(1)
+            least = np.minimum(least, shortfall / log_margin(suffix, edits))
     return np.ceil(least * TIERS_IN_MARGIN).clip(0, _LAST_TIER).astype(np.uint8)
 
 

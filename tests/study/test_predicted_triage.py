@@ -101,10 +101,10 @@ def test_a_tier_follows_the_best_choice_of_measure_and_edits(epsilon):
 
     def shortfalls(start):
         for (suffix, floor), column in itertools.product(floors.items(), (0, 1)):
-            for edited in itertools.combinations(range(suffix), min(epsilon, suffix)):
-                tokens = bounds[start : start + suffix, column].copy()
-                tokens[list(edited)] = tokens[list(edited)].clip(min=math.log(0.1))
-                yield ((0 if column else floor) - tokens.sum()) / log_margin(suffix)
+            tokens = bounds[start : start + suffix, column]
+            for edits in (0, epsilon):
+                best = max(map(sum, itertools.combinations(tokens, max(suffix - edits, 0))))
+                yield ((0 if column else floor) - best) / log_margin(suffix, edits)
 
     expected = [max(math.ceil(2 * min(shortfalls(start))), 0) for start in range(35)]
     assert suffix_tiers(bounds, decodings, floors, epsilon, 35).tolist() == expected
