@@ -18,7 +18,8 @@ import jaxmem
 from benchmarks import measure
 from jaxmem.core.options import CensusOptions
 from jaxmem.runs.journal import Journal
-from jaxmem.stats.tiers import TIERS_IN_MARGIN
+from jaxmem.stats.audit import draw_audit
+from jaxmem.stats.tiers import TIERS_IN_MARGIN, widen
 from jaxmem.study.screening import Screening
 from jaxmem.text.windows import cut_windows
 
@@ -47,10 +48,9 @@ CASES = {  # the Pythia, the text, its first characters, the stride, and other o
     "160m-zlib": ("160m", "/usr/include/zlib.h", 16_000, 37, SEVERAL),
     "70m-elf": ("70m", "/usr/include/elf.h", 12_000, 17, SEVERAL),
     "planted": (PLANTED, PLANTED, None, 19, SEVERAL),
+    "planted-cuts": (PLANTED, PLANTED, None, 23, {"decoding": ["top_p=0.9", "min_p=0.02"]}),
     "planted-short": (PLANTED, PLANTED, None, 13, SHORT),
     "160m-lgpl-near": ("160m", LICENCES + "LGPL-2.1", 16_000, 211, NEAR),
-    "410m-gpl2-near": ("410m", LICENCES + "GPL-2", 9000, 601, NEAR),
-    "70m-elf-near": ("70m", "/usr/include/elf.h", 12_000, 127, NEAR),
     "planted-near": (PLANTED, PLANTED, None, 101, NEAR),
 }
 
@@ -93,9 +93,9 @@ def planted(books, cache):
 
 
 def count_losses(books, cache, names):
-    """At the first margin, before any audit could widen it. The exact runs stay in the cache."""
-    print("case: windows, kept, above the floor, of those near-verbatim, lost, furthest tier")
-    total = np.zeros(5, int)
+    """The exact runs stay in the cache, and stand in for the scores that triage would ask for."""
+    print("windows, kept, above the floor, near-verbatim; lost at first, without an audit, with it")
+    total = np.zeros(7, int)
     for name in names:
         size, file, characters, stride, others = CASES[name]
         if file == PLANTED:
@@ -114,11 +114,13 @@ def count_losses(books, cache, names):
             above |= np.isin(
                 windows.offsets, rows["offset"][rows.log_q > -0.4 * each.suffix * np.log(10)]
             )
-        kept = tiers <= TIERS_IN_MARGIN
-        near = above.sum() if options.epsilon else 0
+        kept, near = tiers <= TIERS_IN_MARGIN, above.sum() if options.epsilon else 0
+        audited, _ = draw_audit(tiers, ~kept, options.triage_audit, np.random.default_rng(0))
         counts = [len(tiers), kept.sum(), above.sum(), near, (above & ~kept).sum()]
+        for sample in (np.zeros_like(audited), audited):
+            counts.append((above & (tiers > widen(tiers, sample, above.__and__))).sum())
         total += counts
-        print(f"{name}:", *counts, tiers[above].max(initial=0), flush=True)
+        print(f"{name}:", *counts, flush=True)
     print("all:", *total)
 
 
