@@ -24,6 +24,15 @@ def print_row(*cells):
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def print_book(name, characters, gigabytes, cards):
+    """A window at every tenth character, and a token for every four."""
+    exact, triage = (Simulation(name, 0, gigabytes, cards) for _ in range(2))
+    exact.score(enron_like(characters // 10))
+    triage.triage(characters // 4)
+    whole, screen = exact.card.seconds.total(), triage.card.seconds.total()
+    print(f"{name}, {characters:,} characters: exact {whole:.0f} s; triage's pass {screen:.1f} s")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     shapes = ["Pythia-1.4B", "Llama-3.1-8B", "Pythia-12B"]
@@ -31,6 +40,7 @@ def main():
     parser.add_argument("--rows", type=int, default=10_000)
     parser.add_argument("--shards", type=int, default=1)
     parser.add_argument("--gigabytes", type=int, default=80, help="of one card; JAX takes 3/4")
+    parser.add_argument("--book", type=int, help="also the census of so many characters")
     arguments = parser.parse_args()
 
     store, cards = enron_like(arguments.rows), arguments.shards
@@ -51,6 +61,8 @@ def main():
             memory = f"{simulation.card.peak / 1e9:.1f} of {simulation.limit / 1e9:.0f} GB"
             rates = f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.2f}x"
             print_row(name, case, *rates, *shares, memory, len(simulation.card.programs))
+    for name in arguments.models if arguments.book else ():
+        print_book(name, arguments.book, arguments.gigabytes, cards)
 
 
 if __name__ == "__main__":

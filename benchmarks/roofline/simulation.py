@@ -14,7 +14,7 @@ from jaxmem.models import sizing
 from jaxmem.models.forward import apply_block, apply_last_block, cast_matrices, embed
 from jaxmem.models.outline import Outline, bytes_on_one
 from jaxmem.models.precision import Precision
-from jaxmem.scoring import steps
+from jaxmem.scoring import predictions, steps
 from jaxmem.scoring.one_pass import vet_precision
 from jaxmem.scoring.plan import Request
 from jaxmem.scoring.verbatim import score_tokens
@@ -67,6 +67,18 @@ class Simulation:
             if precision == "auto":
                 forward = vet_precision(forward, Request(store, DECODINGS), store.lengths)
             assert len(list(score_tokens(forward, store, DECODINGS))) == len(store)
+
+    def triage(self, tokens):
+        """The one pass that predicts the scores of a document's windows."""
+        size, targets = 513, 414  # of a chunk, for windows of 50 + 50 tokens
+        rows = np.zeros((-(-tokens // targets), size), np.int32)
+        with (
+            self.forward("auto") as forward,
+            mock.patch.object(predictions, "for_hosts", lambda x: np.zeros(x.shape)),
+        ):
+            list(
+                predictions.predict_tokens(forward, rows, targets, DECODINGS, np.arange(len(rows)))
+            )
 
     @contextlib.contextmanager
     def forward(self, precision):

@@ -13,7 +13,7 @@ from jaxmem.core.decoding import Decoding
 from jaxmem.models import shards
 from jaxmem.models.cache import Step
 from jaxmem.models.forward import Forward, Readout
-from jaxmem.models.mesh import for_hosts, over_rows, place_rows
+from jaxmem.models.mesh import for_hosts, over_rows
 from jaxmem.scoring.cuts import Ranked
 from jaxmem.scoring.head import map_ranked, map_tiles
 from jaxmem.scoring.pipelining import launch_ahead
@@ -38,8 +38,7 @@ def predict_tokens(
     """
     capacity = Capacity.of(forward)
     tiles = capacity.head_positions, capacity.cut_positions
-    head = functools.partial(_bounds, decodings=decodings, tiles=tiles)
-    return _map_rows(head, forward, rows, targets, indices, batch_size)
+    return _map_rows(_bounds, (decodings, tiles), forward, rows, targets, indices, batch_size)
 
 
 def rank_tokens(
@@ -50,12 +49,13 @@ def rank_tokens(
     batch_size: int | None = None,
 ) -> Iterator[tuple[int, Int[np.ndarray, " targets"]]]:
     """Yields each of the indices with the ranks of its row's last tokens. The best rank is 1."""
-    head = functools.partial(_ranks, tile=Capacity.of(forward).head_positions)
-    return _map_rows(head, forward, rows, targets, indices, batch_size)
+    tile = Capacity.of(forward).head_positions
+    return _map_rows(_ranks, (tile,), forward, rows, targets, indices, batch_size)
 
 
 def _map_rows(
     head: Callable[..., Array],
+    settings: tuple,
     forward: Forward,
     rows: ChunkRows,
     targets: int,
@@ -70,8 +70,10 @@ def _map_rows(
     def launch(batch: np.ndarray) -> Array:
         tokens = rows[np.resize(batch, height)]
         features = forward.features(Step(tokens[:, :-1], positions, positions), None, targets)
-        wanted = place_rows(tokens[:, -targets:].ravel(), forward.mesh)
-        return for_hosts(head(forward.readout, features, wanted, mesh=forward.mesh))
+        wanted = forward.place(tokens[:, -targets:].ravel())
+        return for_hosts(
+            forward.call(head, forward.readout, features, wanted, *settings, forward.mesh)
+        )
 
     batches = (indices[first : first + height] for first in range(0, len(indices), height))
     for batch, found in launch_ahead(lambda _: next(batches, None), launch):

@@ -37,7 +37,7 @@ def triage_forecast(model: Model, texts: list[tuple[str, int]], options: CensusO
         exact += tokens
         triaged += screened if is_document or options.rules == GUARDED else tokens
 
-    forward = model.forward(options.precision)
+    forward = model.outline(options.precision) or model.forward(options.precision)
     is_cpu = platform(forward.mesh) == "cpu"
     rate = _CORE_FLOPS * (os.cpu_count() or 1) if is_cpu else _ACCELERATOR_FLOPS * forward.replicas
     seconds = exact * forward.token_flops / rate

@@ -13,6 +13,7 @@ import numpy as np
 from jaxmem.core.options import GUARDED, CensusOptions
 from jaxmem.models.forward import Forward
 from jaxmem.models.model import Model
+from jaxmem.models.precision import Precision
 from jaxmem.runs.journal import Entry, Journal
 from jaxmem.scoring.predictions import predict_tokens, rank_tokens
 from jaxmem.stats.audit import TRIAGE
@@ -93,9 +94,13 @@ class Screening:
 
     def _run(self, compute: Compute, chunks: Chunks) -> np.ndarray:
         forward, indices = self.model.forward(self.options.precision), np.arange(len(chunks.rows))
+        if forward.precision is Precision.BFLOAT16:  # unchecked, it can be off by a whole margin
+            forward = replace(forward, precision=Precision.SPLIT)
         journal = replace(self.journal, earlier_launches=[])
         found = np.zeros((len(indices), chunks.targets), np.uint8)
-        stage = run_stage(TRIAGE, compute, forward, indices, journal, progress=self.progress)
+        stage = run_stage(
+            TRIAGE, compute, forward.prepared(), indices, journal, progress=self.progress
+        )
         with closing(stage) as done:
             for index, row in done:
                 found[index] = row
