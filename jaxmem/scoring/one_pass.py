@@ -21,7 +21,7 @@ AnyForward = TypeVar("AnyForward", bound=Forward)
 _TRIAL_ROWS = 32
 _TOKEN_ERROR, _SUFFIX_ERROR = 0.01, 0.03  # half and a third of what the accuracy contract allows
 _SAFETY = 2  # the margin, in multiples of the worst error
-_MOST_CONFIRMED = 0.3  # of the rows; with more, two passes with early exit are quicker
+_MOST_CONFIRMED = 0.25  # of the rows; with more, two passes with early exit are quicker
 _ROUND = 2048  # rows of each replica whose zeros are held back until the margin has been checked
 
 

@@ -39,6 +39,11 @@ def align_right(
     return Step(tokens[:, :-1], positions.clip(0), key_positions), tokens[:, -keep:]
 
 
+def is_possible(log_probs: np.ndarray) -> bool:
+    """Whether some decoding could produce all these tokens, and no score is NaN."""
+    return bool(log_probs.sum(0).max() > -np.inf)
+
+
 @dataclass(slots=True)
 class Row:
     index: int  # in the store, or a stem's label

@@ -11,7 +11,7 @@ from jaxmem.models.mesh import for_hosts
 from jaxmem.scoring.head import target_log_probs
 from jaxmem.scoring.pipelining import launch_ahead
 from jaxmem.scoring.plan import Plan, Request
-from jaxmem.scoring.rows import Batch
+from jaxmem.scoring.rows import Batch, is_possible
 from jaxmem.scoring.scheduler import Scheduler
 
 Scored = tuple[int, np.ndarray]  # a store index, and scores of shape (suffix, columns)
@@ -67,4 +67,4 @@ class Steps:
         return forward.call(target_log_probs, *arrays, *settings)
 
     def _is_possible(self, scores: np.ndarray) -> bool:
-        return bool(scores[:, : len(self._decodings)].sum(0).max() > -np.inf)
+        return is_possible(scores[:, : len(self._decodings)])

@@ -14,6 +14,7 @@ from jaxmem.scoring.near.request import TreeRequest
 from jaxmem.scoring.near.seats import Seats
 from jaxmem.scoring.near.steps import Launched, demand
 from jaxmem.scoring.near.walk import Walk
+from jaxmem.scoring.rows import is_possible
 from jaxmem.text.store import Split
 
 _TURNS_PER_INTAKE = 4  # new sequences wait for each other, so that their prefixes fill a step
@@ -37,6 +38,12 @@ class _Seated(NamedTuple):
     walked: Walked
 
 
+class _Turn(NamedTuple):
+    prefixes: RowWork  # which are only stored
+    suffixes: RowWork
+    branches: RowWork
+
+
 class Cohort:
     """A turn is `prepare`, `launch` and, when the steps have had time to run, `advance`."""
 
@@ -47,9 +54,8 @@ class Cohort:
         self._seated: dict[int, _Seated] = {}
         self._shared = np.zeros(size, int)  # the prefix but its last token, which is a tree's root
         self._decodings = np.zeros((len(self._forests), size), np.int32)
-        # Of the turn under way: its prefixes, suffixes and branches, and each forest's branches.
-        self._work: tuple[RowWork, ...] = ()
-        self._shares: list[np.ndarray] = []
+        self._work: _Turn
+        self._shares: list[np.ndarray] = []  # where each forest's branches lie among the turn's
         self._scores = self._children = Launched([])
         self._turns = 0
         self._survivors: list[int] = []  # seats whose suffix is scored in part, and still possible
@@ -61,7 +67,7 @@ class Cohort:
             while queue and (seat := self._seats.take(replica, queue[0])) is not None:
                 self._start(seat, queue.popleft())
                 new.append(seat)
-        self._work = *self._texts(new), self._branches()
+        self._work = _Turn(*self._texts(new), self._branches())
         self._turns += 1
         return [demand(work.replicas, work.rows.keys) for work in self._work]
 
@@ -75,14 +81,16 @@ class Cohort:
         """Takes the last turn's results. Gives the sequences that are finished, by index."""
         changed, self._survivors = set(), []
         if self._scores.steps:
-            rows = self._work[1].rows
+            rows = self._work.suffixes.rows
             log_probs = self._scores.read(1, rows.places).astype(float)
             seats, starts = np.unique(rows.seats[rows.places // ROW_WIDTH], return_index=True)
             for seat, own in zip(seats.tolist(), np.split(log_probs, starts)[1:], strict=True):
                 self._record(seat, own)
                 changed.add(seat)
         if self._children.steps:
-            expansions = self._expander.expansions(self._work[2], self._children, self._shares)
+            expansions = self._expander.expansions(
+                self._work.branches, self._children, self._shares
+            )
             for search, expansion in enumerate(expansions):
                 for seat, walk in self._forests[search].advance(expansion).items():
                     seated = self._seated[seat]
@@ -101,7 +109,7 @@ class Cohort:
         walked.log_probs = np.vstack([walked.log_probs, log_probs])
         if (left := split.suffix - len(walked.log_probs)) <= 0:
             return
-        if walked.log_probs.sum(0).max() > -np.inf:
+        if is_possible(walked.log_probs):
             self._survivors.append(seat)
         else:
             padding = (0, left), (0, 0)
@@ -134,6 +142,7 @@ class Cohort:
         for seat in sorted(new + self._survivors):
             tokens, prefix = self._seated[seat].split
             places = np.arange(len(tokens) - 1)
+            # For each input: its seat, token, position and target.
             table = np.column_stack([np.full_like(places, seat), tokens[:-1], places, tokens[1:]])
             first = 0 if request.every_token else prefix - 1
             if seat in self._survivors:
@@ -163,7 +172,8 @@ class Cohort:
             parts.append((seats, tokens, paths, decodings, special))
         columns = [np.concatenate(each) for each in zip(*parts, strict=True)]
         order = np.argsort(columns[0], kind="stable")
-        self._shares = np.split(np.argsort(order), np.cumsum([len(each[0]) for each in parts]))[:-1]
+        sorted_places = np.argsort(order)
+        self._shares = np.split(sorted_places, np.cumsum([len(each[0]) for each in parts]))[:-1]
         seats, tokens, paths, *extras = (each[order] for each in columns)
         shared, own, width = self._shared, self._seats.slots[0], self._request.width
         rows = lay_out_branches(seats, tokens, paths, shared, own, width)

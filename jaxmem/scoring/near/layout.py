@@ -6,6 +6,7 @@ A sequence's own tokens take the same form as its branches, so one compiled prog
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxmem.models.cache import NOWHERE, Step
 from jaxmem.scoring.near.groups import ranks
@@ -56,26 +57,42 @@ def lay_out_branches(
     """
     starts, places = _rows(seats, width)
     shape, depths = (len(starts), width), (paths >= 0).sum(1) - 1
-    slots = paths[np.arange(len(paths)), depths]
-    step = _inputs(tokens, shared[seats] + depths, slots, places, shape)
+    last_slots = paths[np.arange(len(paths)), depths]
+    step = _inputs(tokens, shared[seats] + depths, last_slots, places, shape)
 
-    # Branches with a common ancestor are neighbours, and the first of them lists its slot.
-    by_depth = _in_rows(paths, places, shape, -1).swapaxes(1, 2).ravel()
-    entries = np.flatnonzero(by_depth >= 0).astype(np.int32)
-    row, place = np.divmod(entries, np.int32(paths.shape[1] * width))
-    (depth, column), slots = np.divmod(place, np.int32(width)), by_depth[entries]
-    is_new = (np.diff(slots, prepend=-1) != 0) | (place == 0)
-    new, seats = np.flatnonzero(is_new), seats[starts]
-    prefix, rows = shared[seats], row[new]
-    key = prefix[rows] + ranks(rows)
-    keys = prefix + np.bincount(rows, minlength=len(seats))
+    row_seats, path = seats[starts], _PathTokens.of(_in_rows(paths, places, shape, -1))
+    prefixes, listed = shared[row_seats], np.flatnonzero(path.is_first)
+    key_rows = path.rows[listed]
+    key_columns = prefixes[key_rows] + ranks(key_rows)  # they follow the prefix's keys
+    keys = prefixes + np.bincount(key_rows, minlength=len(row_seats))
 
-    read, key_positions, seen = _earlier(own_slots[seats], prefix, keys.max(initial=0))
-    read[rows, key], key_positions[rows, key] = slots[new], prefix[rows] + depth[new]
+    read, key_positions, seen = _earlier(own_slots[row_seats], prefixes, keys.max(initial=0))
+    read[key_rows, key_columns] = path.slots[listed]
+    key_positions[key_rows, key_columns] = prefixes[key_rows] + path.depths[listed]
     ancestors = seen.repeat(width, 1)
-    ancestors[row, column, key[is_new.cumsum() - 1]] = True
+    ancestors[path.rows, path.branches, key_columns[path.is_first.cumsum() - 1]] = True
     step = step._replace(read=read, key_positions=key_positions, ancestors=ancestors)
-    return TokenRows(step, seats, keys, places)
+    return TokenRows(step, row_seats, keys, places)
+
+
+class _PathTokens(NamedTuple):
+    """Every token of every branch, by row and then by depth."""
+
+    rows: np.ndarray
+    branches: np.ndarray  # within the row
+    depths: np.ndarray
+    slots: np.ndarray
+    is_first: np.ndarray  # of its row to have that slot; branches that share one are neighbours
+
+    @classmethod
+    def of(cls, paths: Int[np.ndarray, "rows branches depths"]) -> "_PathTokens":
+        _, width, longest = paths.shape
+        by_depth = paths.swapaxes(1, 2).ravel()
+        present = np.flatnonzero(by_depth >= 0).astype(np.int32)
+        rows, in_row = np.divmod(present, np.int32(longest * width))
+        (depths, branches), slots = np.divmod(in_row, np.int32(width)), by_depth[present]
+        is_first = (np.diff(slots, prepend=-1) != 0) | (in_row == 0)
+        return cls(rows, branches, depths, slots, is_first)
 
 
 def _rows(seats: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:

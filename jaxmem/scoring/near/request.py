@@ -50,18 +50,19 @@ class TreeRequest:
         """The branches in a row."""
         return 1 if all(each.greedy for each in self.decodings) else ROW_WIDTH
 
-    def slots(self, indices: np.ndarray) -> np.ndarray:
+    def slots(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As `Estimator.slots`, each of shape (sequences, 1 + searches), and 0 but at `indices`.
 
         The first column is for the sequence's own tokens.
         """
-        slots = np.zeros((2, len(self.store), 1 + len(self.searches)), int)
-        slots[:, indices, 0] = self.store.lengths[indices] - 1
+        enough, at_first = np.zeros((2, len(self.store), 1 + len(self.searches)), int)
+        enough[indices, 0] = at_first[indices, 0] = self.store.lengths[indices] - 1
         for part, (search, trees) in enumerate(self.searches, 1):
             suffix = self.suffixes[indices][:, trees].max(1)
-            slots[:, indices, part] = np.where(suffix > 0, search.estimator.slots(suffix), 0)
-        slots[1, :, 2:] = slots[0, :, 2:]  # only the first search's trees can be enlarged
-        return slots
+            most, usual = np.where(suffix > 0, search.estimator.slots(suffix), 0)
+            # Only the first search's trees can be enlarged later.
+            enough[indices, part], at_first[indices, part] = most, usual if part == 1 else most
+        return enough, at_first
 
 
 class TreePlan(NamedTuple):
