@@ -12,11 +12,11 @@ from benchmarks.shapes import architecture_of, stored_type
 from jaxmem.core.decoding import GREEDY, Decoding
 from jaxmem.models import sizing
 from jaxmem.models.forward import apply_block, apply_last_block, cast_matrices, embed
-from jaxmem.models.outline import Outline, bytes_on_one
+from jaxmem.models.outline import DecoderOutline, bytes_on_one
 from jaxmem.models.precision import Precision
 from jaxmem.scoring import predictions, steps
 from jaxmem.scoring.one_pass import vet_precision
-from jaxmem.scoring.plan import Request
+from jaxmem.scoring.plan import VerbatimRequest
 from jaxmem.scoring.verbatim import score_tokens
 from jaxmem.text.store import Split, TokenStore
 
@@ -39,7 +39,7 @@ def enron_like(count):
 
 
 @dataclass(frozen=True)
-class _Priced(Outline):
+class _Priced(DecoderOutline):
     card: Card = None
 
     def lower(self, program, *arguments):
@@ -65,7 +65,7 @@ class Simulation:
         """As a run does, trial and all."""
         with self.forward(precision) as forward:
             if precision == "auto":
-                forward = vet_precision(forward, Request(store, DECODINGS), store.lengths)
+                forward = vet_precision(forward, VerbatimRequest(store, DECODINGS), store.lengths)
             assert len(list(score_tokens(forward, store, DECODINGS))) == len(store)
 
     def triage(self, tokens):
@@ -84,7 +84,7 @@ class Simulation:
     def forward(self, precision):
         precision, launch = Precision.resolve(precision, "gpu"), steps.Steps._launch
         sizes = architecture_of(self._name), stored_type(self._name)
-        outline = Outline.of(*sizes, self.card.mesh, precision)
+        outline = DecoderOutline.of(*sizes, self.card.mesh, precision)
 
         def answer(scorer, batch, cache):
             columns = launch(scorer, batch, cache).shape[1]

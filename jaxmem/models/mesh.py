@@ -97,7 +97,11 @@ def new_pools(slots: int, slot: Sequence[jax.ShapeDtypeStruct], mesh: Mesh) -> l
         shard = np.zeros(pool.sharding.shard_shape(pool.shape), pool.dtype)
         return jax.make_array_from_callback(pool.shape, pool.sharding, lambda _: shard)
 
-    return [jax.device_put(zeros(pool_of(slots, part, mesh)), may_alias=False) for part in slot]
+    def copy(pool: jax.Array) -> jax.Array:
+        parts = [jax.device_put(each.data, may_alias=False) for each in pool.addressable_shards]
+        return jax.make_array_from_single_device_arrays(pool.shape, pool.sharding, parts)
+
+    return [copy(zeros(pool_of(slots, part, mesh))) for part in slot]
 
 
 def place_rows(tree: Tree, mesh: Mesh) -> Tree:

@@ -10,7 +10,7 @@ if TYPE_CHECKING:  # commands name this class before they need JAX
     from jax.sharding import Mesh
 
     from jaxmem.models.forward import Forward
-    from jaxmem.models.outline import Outline
+    from jaxmem.models.outline import DecoderOutline
 
 
 class Model(abc.ABC):
@@ -42,7 +42,7 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def forward(self, precision: str) -> "Forward": ...
 
-    def outline(self, precision: str) -> "Outline | None":
+    def outline(self, precision: str) -> "DecoderOutline | None":
         """A stand-in for `forward`, if that would have to wait for the weights."""
         return None
 

@@ -15,7 +15,7 @@ from jaxmem.models.precision import Precision
 
 
 @dataclass(frozen=True)
-class Outline(DecoderForward):
+class DecoderOutline(DecoderForward):
     """It takes and gives only shapes, and keeps each program that it is asked to run."""
 
     programs: dict[Any, jax.stages.Lowered] = field(default_factory=dict)
@@ -23,7 +23,7 @@ class Outline(DecoderForward):
     @classmethod
     def of(
         cls, architecture: Architecture, dtype: Any, mesh: Mesh, precision: Precision
-    ) -> "Outline":
+    ) -> "DecoderOutline":
         decoder = Decoder(architecture)
         for weight in decoder.weights().values():
             weight.set_value(held(weight, dtype, mesh))

@@ -26,7 +26,7 @@ from jaxmem.models.loading import load_decoder
 from jaxmem.models.lora import Adapter
 from jaxmem.models.mesh import make_mesh, platform
 from jaxmem.models.model import Model
-from jaxmem.models.outline import Outline
+from jaxmem.models.outline import DecoderOutline
 from jaxmem.models.precision import Precision
 from jaxmem.models.repository import ADAPTER_CONFIG, CONFIG, Repository
 from jaxmem.models.sizing import choose_shards, free_bytes
@@ -119,12 +119,14 @@ class Pretrained(Model):
         resolved = Precision.resolve(precision, platform(self.mesh))
         return DecoderForward(self.mesh, resolved, self.vocabulary, self._live_decoder())
 
-    def outline(self, precision: str) -> Outline | None:
+    def outline(self, precision: str) -> DecoderOutline | None:
         if self._edits:
             return None
         kind = platform(self.mesh)
         dtype = self._stored_type if self.weight_bytes == 2 and kind != "cpu" else "float32"
-        return Outline.of(self.architecture, dtype, self.mesh, Precision.resolve(precision, kind))
+        return DecoderOutline.of(
+            self.architecture, dtype, self.mesh, Precision.resolve(precision, kind)
+        )
 
     def describe(self) -> dict[str, Any]:
         with self._reading("weights"):

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxmem.models.forward import Forward, Screen
 from jaxmem.models.precision import Precision
-from jaxmem.scoring.plan import Request
+from jaxmem.scoring.plan import VerbatimRequest
 from jaxmem.scoring.steps import PLAIN, SHORTFALL, Scored, Steps
 
 AnyForward = TypeVar("AnyForward", bound=Forward)
@@ -25,20 +25,20 @@ _MOST_CONFIRMED = 0.25  # of the rows; with more, two passes with early exit are
 _ROUND = 2048  # rows of each replica whose zeros are held back until the margin has been checked
 
 
-def before_trial(forward: AnyForward, request: Request) -> AnyForward:
+def before_trial(forward: AnyForward, request: VerbatimRequest) -> AnyForward:
     """A run no larger than its trial would be takes two passes at once."""
     if forward.precision.is_one_pass and len(request.store) <= _TRIAL_ROWS:
         return replace(forward, precision=Precision.SPLIT)
     return forward
 
 
-def trial_steps(forward: Forward, request: Request) -> tuple[Steps, Steps]:
+def trial_steps(forward: Forward, request: VerbatimRequest) -> tuple[Steps, Steps]:
     """One pass and two, with the programs that the run itself will use."""
     split, everything = replace(forward, precision=Precision.SPLIT), np.arange(len(request.store))
     return Steps(forward, request, everything), _confirming(split, request, everything)
 
 
-def vet_precision(forward: Forward, request: Request, shortest: np.ndarray) -> Forward:
+def vet_precision(forward: Forward, request: VerbatimRequest, shortest: np.ndarray) -> Forward:
     """Tries one pass against two, on a spread of the run's own rows, and keeps what is accurate."""
     one_pass, two_passes = trial_steps(forward, request)
     rows = np.linspace(0, len(request.store) - 1, _TRIAL_ROWS, dtype=int)
@@ -58,7 +58,11 @@ def vet_precision(forward: Forward, request: Request, shortest: np.ndarray) -> F
 
 
 def score_screened(
-    forward: Forward, screen: Screen, request: Request, indices: np.ndarray, shortest: np.ndarray
+    forward: Forward,
+    screen: Screen,
+    request: VerbatimRequest,
+    indices: np.ndarray,
+    shortest: np.ndarray,
 ) -> Iterator[Scored]:
     """Every non-zero score is from `forward`. It may stop early, if the screen no longer pays."""
     confirming, decodings = _confirming(forward, request, indices), len(request.decodings)
@@ -83,7 +87,7 @@ def score_screened(
             return
 
 
-def _confirming(forward: Forward, request: Request, indices: np.ndarray) -> Steps:
+def _confirming(forward: Forward, request: VerbatimRequest, indices: np.ndarray) -> Steps:
     """Whole rows, which need no cache and one shape, in steps that fit beside the screen's."""
     smaller = replace(forward, halvings=forward.halvings + 1)
     return Steps(smaller, replace(request, every_token=True), indices, gauged=True)

@@ -26,7 +26,7 @@ _TOKENS_LIVED = 11  # about one in so many tokens of real text is impossible
 
 
 @dataclass(frozen=True)
-class Request:
+class VerbatimRequest:
     """What the verbatim scorer is asked for."""
 
     store: TokenStore
@@ -48,10 +48,10 @@ class Start(NamedTuple):
     room: int  # the most slots that one of them takes
 
 
-class Plan:
+class StepPlan:
     """It serves any of `indices`. Arrays have an entry for each row of the store."""
 
-    def __init__(self, forward: Forward, request: Request, indices: np.ndarray):
+    def __init__(self, forward: Forward, request: VerbatimRequest, indices: np.ndarray):
         self.store, self.replicas = request.store, forward.replicas
         self.capacity = capacity = Capacity.of(forward)
         self._height = rows_in_replica(forward, request.batch_size)

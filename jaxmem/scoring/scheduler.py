@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from jaxmem.scoring.plan import Plan
+from jaxmem.scoring.plan import StepPlan
 from jaxmem.scoring.rows import Batch, Row, Segment, placed
 from jaxmem.scoring.slots import FreeSlots
 
@@ -31,7 +31,11 @@ class _Replica:
 
 class Scheduler:
     def __init__(
-        self, plan: Plan, indices: np.ndarray, columns: int, goes_on: Callable[[np.ndarray], bool]
+        self,
+        plan: StepPlan,
+        indices: np.ndarray,
+        columns: int,
+        goes_on: Callable[[np.ndarray], bool],
     ):
         """`goes_on` is given a row's scores so far, of shape (targets, columns)."""
         self._plan, self._columns, self._goes_on = plan, columns, goes_on

@@ -10,7 +10,7 @@ from jaxmem.models.forward import Forward
 from jaxmem.models.mesh import for_hosts
 from jaxmem.scoring.head import target_log_probs
 from jaxmem.scoring.pipelining import launch_ahead
-from jaxmem.scoring.plan import Plan, Request
+from jaxmem.scoring.plan import StepPlan, VerbatimRequest
 from jaxmem.scoring.rows import Batch, is_possible
 from jaxmem.scoring.scheduler import Scheduler
 
@@ -27,11 +27,16 @@ class Steps:
     """
 
     def __init__(
-        self, forward: Forward, request: Request, indices: np.ndarray, *, gauged: bool = False
+        self,
+        forward: Forward,
+        request: VerbatimRequest,
+        indices: np.ndarray,
+        *,
+        gauged: bool = False,
     ):
         self.forward, self._decodings = forward, request.decodings
         self._gauged = gauged or forward.precision.is_one_pass
-        self._plan = Plan(forward, request, indices)
+        self._plan = StepPlan(forward, request, indices)
 
     def run(
         self, indices: np.ndarray, goes_on: Callable[[np.ndarray], bool] | None = None
@@ -49,7 +54,7 @@ class Steps:
                 yield row.index, row.scores
 
     def rehearse(self) -> None:
-        """Launches an empty step of each usual shape, from which an `Outline` gets its programs."""
+        """Launches an empty step of each usual shape, to give a `DecoderOutline` its programs."""
         cache = self._new_cache()
         for shape in self._plan.usual_shapes():
             self._launch(Batch({}, shape), cache)

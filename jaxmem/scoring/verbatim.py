@@ -11,7 +11,7 @@ from jaxmem.models.forward import Forward
 from jaxmem.models.mesh import platform
 from jaxmem.models.precision import Precision
 from jaxmem.scoring.one_pass import score_screened
-from jaxmem.scoring.plan import Request
+from jaxmem.scoring.plan import VerbatimRequest
 from jaxmem.scoring.steps import Scored, Steps
 from jaxmem.text.store import TokenStore
 
@@ -36,7 +36,7 @@ def score_tokens(
     is the fewest tokens whose sum will be taken, if that is not each whole suffix. NaN means that
     the model's arithmetic failed, and not just in 16 bits.
     """
-    request = Request(store, decodings, every_token, early_exit, batch_size)
+    request = VerbatimRequest(store, decodings, every_token, early_exit, batch_size)
     indices = np.arange(len(store)) if indices is None else indices
     if forward.screen and request.can_exit:
         shortest = store.lengths if shortest is None else shortest

@@ -13,11 +13,11 @@ from jaxmem.core.options import RunOptions
 from jaxmem.metrics import metrics_for
 from jaxmem.models.forward import Forward
 from jaxmem.models.model import Model
-from jaxmem.models.outline import Outline
+from jaxmem.models.outline import DecoderOutline
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import check_hosts_agree
 from jaxmem.scoring.one_pass import before_trial, trial_steps, vet_precision
-from jaxmem.scoring.plan import Request
+from jaxmem.scoring.plan import VerbatimRequest
 from jaxmem.scoring.steps import Steps
 from jaxmem.study.stage import STEP_ERRORS, smaller
 from jaxmem.text.prompts import Prompts
@@ -25,7 +25,7 @@ from jaxmem.text.prompts import Prompts
 
 def forward_for(model: Model, prompts: Prompts, options: RunOptions) -> Forward:
     metrics, is_auto = metrics_for(options), options.precision == "auto"
-    request = Request(
+    request = VerbatimRequest(
         prompts.store, metrics.decodings, options.per_token, metrics.early_exit, options.batch_size
     )
     # Trees have other programs. Hosts tune theirs together, and so must take them in one order.
@@ -45,7 +45,9 @@ def forward_for(model: Model, prompts: Prompts, options: RunOptions) -> Forward:
     return forward.prepared()
 
 
-def _first_programs(outline: Outline, request: Request, is_auto: bool) -> Iterable[Lowered]:
+def _first_programs(
+    outline: DecoderOutline, request: VerbatimRequest, is_auto: bool
+) -> Iterable[Lowered]:
     outline = (before_trial(outline, request) if is_auto else outline).prepared()
     if is_auto and outline.precision.is_one_pass:
         for steps in trial_steps(outline, request):
@@ -55,7 +57,7 @@ def _first_programs(outline: Outline, request: Request, is_auto: bool) -> Iterab
     return outline.programs.values()
 
 
-def _vetted(forward: Forward, request: Request, shortest: np.ndarray) -> Forward:
+def _vetted(forward: Forward, request: VerbatimRequest, shortest: np.ndarray) -> Forward:
     prepared = forward.prepared()
     while True:
         try:
