@@ -106,6 +106,7 @@ class StepPlan:
         return cache_size(forward, self.capacity, least=least, useful=useful)
 
     def _rows_in_cache(self, slots_each: int) -> int:
+        """A fifth of them may start in a step, while two fifths go on and as many wait."""
         return (self.slots - 2 * self._most_stem) // slots_each
 
     def _plan_starts(self, rows: np.ndarray, has_stem: bool) -> None:
@@ -118,7 +119,7 @@ class StepPlan:
             most_own = int(self._own_slots[fitting].max())
             share = ceil_div(len(fitting), self.replicas)
             if self.slots and self._rows_in_cache(most_own) < 2 * share:
-                height = min(height, ceil_div(self._rows_in_cache(most_own), 4))
+                height = min(height, ceil_div(self._rows_in_cache(most_own), 5))
             # Rows are shared equally among the steps, so that the last is not mostly padding.
             height = min(height, round_up(ceil_div(share, ceil_div(share, height)), bits=3))
             height = self._height_for(height)
@@ -163,7 +164,7 @@ class StepPlan:
         # Equal strides, or a short suffix would spend a whole one on its last token or two.
         width = ceil_div(self._most_left, max(round(self._most_left / width), 1))
         height = self._height or ceil_div(tokens, width)
-        height = min(height, ceil_div(3 * self._rows_in_cache(self._most_own), 8))
+        height = min(height, ceil_div(2 * self._rows_in_cache(self._most_own), 5))
         least = max(self.capacity.free_tokens, self._shape_cost / self.replicas)
         while rows and 2 * rows <= height and height * width > least:
             height = ceil_div(height, 4)
