@@ -20,6 +20,7 @@ from jaxmem.scoring.stems import Stems
 from jaxmem.text.store import TokenStore
 
 _LEAST_STRIDE, _LONG_STRIDE = 4, 64  # the second, for text that is hardly ever impossible
+_CHUNK = 64  # tokens
 _ALIGNMENT = 8  # XLA copies a 16-bit matrix with a side that is not a multiple of this
 _KEYS_PER_TOKEN = 16  # padding so many keys costs about as much as one token
 _TOKENS_LIVED = 11  # about one in so many tokens of real text is impossible
@@ -111,7 +112,12 @@ class StepPlan:
 
     def _plan_starts(self, rows: np.ndarray, has_stem: bool) -> None:
         own = (self.starts - self.stems.lengths)[rows]
-        self.widths[rows] = widths = shared_widths(own, self._shape_cost)
+        widths = shared_widths(own, self._shape_cost)
+        if self._chunks_pay(rows, own, widths):
+            self.widths[rows] = _CHUNK
+            self._starts[has_stem, _CHUNK] = self._chunked_start(rows)
+            return
+        self.widths[rows] = widths
         for width in np.unique(widths).tolist():
             # Narrower rows fill the last step of the wider.
             fitting, group = rows[widths <= width], rows[widths == width]
@@ -131,6 +137,22 @@ class StepPlan:
             shape = Shape(height, width, min(keep, self._most_targets, width), context)
             room = height * most_own + self._most_stem if self.slots else 0
             self._starts[has_stem, width] = Start(shape, room)
+
+    def _chunks_pay(self, rows: np.ndarray, own: np.ndarray, widths: np.ndarray) -> bool:
+        """In chunks, prefixes of any length take one shape, but each chunk reads the cache."""
+        if not self._most_left or self._rows_in_cache(self._most_own) < 4:
+            return False
+        chunk = _CHUNK + self._context(self.starts[rows].max()) * self._key_cost
+        padded = widths.sum() + (len(set(widths)) - 1) * self._shape_cost
+        return bool(np.ceil(own / _CHUNK).sum() * chunk < padded)
+
+    def _chunked_start(self, rows: np.ndarray) -> Start:
+        slots_each = min(_CHUNK + self._most_left, self._most_own)
+        height = self._height or ceil_div(self.capacity.prefix_tokens, _CHUNK)
+        height = self._height_for(min(height, ceil_div(self._rows_in_cache(slots_each), 5)))
+        shape = Shape(height, _CHUNK, self._most_targets, self._context(self.starts[rows].max()))
+        # A step's last row takes all its slots, however few of its chunks fit.
+        return Start(shape, height * slots_each + self._most_own + self._most_stem)
 
     def order(self, indices: np.ndarray) -> np.ndarray:
         """Widest first, so that a lack of memory shows at once. Rows of one stem are together."""

@@ -51,6 +51,7 @@ class Row:
     prefix: int
     scores: np.ndarray  # (suffix, columns), and -inf until scored
     slots: np.ndarray  # one for each input
+    start: int = 0  # the inputs that it is fed before its scores are first looked at
     stem: "Row | None" = None  # the start that it shares with others, and whose slots come first
     fed: int = 0  # the inputs that have been launched
     users: int = 1  # of its slots

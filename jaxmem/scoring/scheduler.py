@@ -20,6 +20,7 @@ class _Replica:
         self.free = FreeSlots(slots)
         self.waiting: deque[Row] = deque()
         self.stem: Row | None = None  # the latest, which is kept for rows to come
+        self.starting: Row | None = None  # a row whose prefix has been launched only in part
 
     def release(self, row: Row) -> None:
         row.users -= 1
@@ -58,7 +59,9 @@ class Scheduler:
             log_probs = segment.record(scores[place])[:, 0]
             self._targets += len(log_probs)
             self._impossible += np.count_nonzero(log_probs == -np.inf)
-            if segment.end < row.fed or not len(row.scores):  # it has more here, or is a stem
+            if segment.end < max(row.fed, row.start):  # more of it is under way, or is to come
+                continue
+            if not len(row.scores):  # a stem
                 continue
             if row.left and self._goes_on(row.scored):
                 replica.waiting.append(row)
@@ -67,9 +70,11 @@ class Scheduler:
                 yield row
 
     def _start(self) -> Batch | None:
-        if self._started == len(self._order):
-            return None
-        first = int(self._order[self._started])
+        begun = (replica.starting.index for replica in self._replicas if replica.starting)
+        if (first := next(begun, None)) is None:
+            if self._started == len(self._order):
+                return None
+            first = int(self._order[self._started])
         start = self._plan.start_of(first)
         height = start.shape.height
         if any(len(replica.free) < start.room for replica in self._replicas):
@@ -80,24 +85,33 @@ class Scheduler:
 
     def _admit(self, replica: _Replica, first: int) -> Iterator[Segment]:
         """The first segments of the next rows that suit a step of `first`, each after its stem."""
-        plan, stems = self._plan, self._plan.stems.lengths
-        while self._started < len(self._order):
-            index = int(self._order[self._started])
-            if bool(stems[index]) != bool(stems[first]):
-                return
-            tokens, prefix = plan.store[index].tokens, int(plan.prefixes[index])
-            stem = self._stem(replica, index, tokens) if stems[index] else None
-            while stem and stem.left:
-                yield stem.advance(int(plan.widths[first]))
+        stems, width = self._plan.stems.lengths, int(self._plan.widths[first])
+        while replica.starting or self._started < len(self._order):
+            if not replica.starting:
+                index = int(self._order[self._started])
+                if bool(stems[index]) != bool(stems[first]):
+                    return
+                tokens = self._plan.store[index].tokens
+                stem = self._stem(replica, index, tokens) if stems[index] else None
+                while stem and stem.left:
+                    yield stem.advance(width)
+                replica.starting = self._row(replica, index, tokens, stem)
+                self._started += 1
+            row = replica.starting
+            segment = row.advance(min(width, row.start - row.fed))
+            if row.fed == row.start:
+                replica.starting = None
+            yield segment
 
-            scores = np.full((len(tokens) - prefix, self._columns), -np.inf)
-            slots = replica.free.take(plan.inputs[index] - stems[index] if plan.slots else 0)
-            row = Row(index, tokens, prefix, scores, slots, stem, fed=int(stems[index]))
-            if stem:
-                row.slots = np.concatenate([stem.slots, slots])
-                stem.users += 1
-            self._started += 1
-            yield row.advance(int(plan.starts[index]) - row.fed)
+    def _row(self, replica: _Replica, index: int, tokens: np.ndarray, stem: Row | None) -> Row:
+        plan, shared = self._plan, len(stem.slots) if stem else 0
+        prefix, start = int(plan.prefixes[index]), int(plan.starts[index])
+        scores = np.full((len(tokens) - prefix, self._columns), -np.inf)
+        slots = replica.free.take(len(tokens) - 1 - shared if plan.slots else 0)
+        if stem:
+            slots = np.concatenate([stem.slots, slots])
+            stem.users += 1
+        return Row(index, tokens, prefix, scores, slots, start, stem, fed=shared)
 
     def _stem(self, replica: _Replica, index: int, tokens: np.ndarray) -> Row:
         """A row that is all prefix."""
