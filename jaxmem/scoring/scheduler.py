@@ -58,7 +58,7 @@ class Scheduler:
             row, replica = segment.row, self._replicas[place // batch.shape.height]
             log_probs = segment.record(scores[place])[:, 0]
             self._targets += len(log_probs)
-            self._impossible += np.count_nonzero(log_probs == -np.inf)
+            self._impossible += int(np.count_nonzero(log_probs == -np.inf))
             if segment.end < max(row.fed, row.start):  # more of it is under way, or is to come
                 continue
             if not len(row.scores):  # a stem
