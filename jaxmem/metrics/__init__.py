@@ -10,6 +10,8 @@ EXTRACTION = "extraction"
 
 METRICS = [
     EXTRACTION,
+    "loss",
+    "min_k",
 ]
 
 
