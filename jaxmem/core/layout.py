@@ -1,8 +1,10 @@
 """The formats of files, and how an input is to be read."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 Format = str
+SaveFormat = Literal["orbax", "safetensors"]  # of a model's weights
 
 TABLE_FORMATS = ("jsonl", "json", "csv", "tsv", "parquet", "arrow", "xlsx", "npy", "lines")
 # With their extensions. Each is read by the module of its name in `jaxmem.text.readers`.

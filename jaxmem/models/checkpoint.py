@@ -9,7 +9,8 @@ from jaxmem.models import orbax
 from jaxmem.models.formats import Tensors, open_file
 from jaxmem.models.repository import ADAPTER_CONFIG, Repository
 
-WEIGHTS = (orbax.FOLDER, "model.safetensors", "flax_model.msgpack", "pytorch_model.bin")
+SAFETENSORS = "model.safetensors"
+WEIGHTS = (orbax.FOLDER, SAFETENSORS, "flax_model.msgpack", "pytorch_model.bin")
 ADAPTER_WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
 
 
@@ -25,7 +26,7 @@ class Checkpoint:
             if files := _files(repository, choice):
                 return cls(repository, files)
         for choice in choices:
-            if (index := _index(choice)) in repository.files:
+            if (index := index_of(choice)) in repository.files:
                 raise JaxmemError(repository.lacks(f"shard of those that {index} lists"))
         raise JaxmemError(repository.lacks(f"weights ({', '.join(choices)})"))
 
@@ -40,7 +41,7 @@ def check_one_model(repository: Repository) -> None:
     """Whole weights beside an adapter may be its base, its merged result or neither."""
     if ADAPTER_CONFIG not in repository.files:
         return
-    names = [name for choice in WEIGHTS for name in (choice, _index(choice))]
+    names = [name for choice in WEIGHTS for name in (choice, index_of(choice))]
     whole = [name for name in names if name in repository.files]
     if repository.files_under(orbax.FOLDER):
         whole.append(f"{orbax.FOLDER}/")
@@ -52,7 +53,7 @@ def check_one_model(repository: Repository) -> None:
         )
 
 
-def _index(whole: str) -> str:
+def index_of(whole: str) -> str:
     return f"{whole}.index.json"
 
 
@@ -60,7 +61,7 @@ def _files(repository: Repository, whole: str) -> list[str]:
     if whole == orbax.FOLDER:
         return repository.files_under(whole)
     # The index comes first: some Pythia branches keep a stale whole file beside their shards.
-    if (index := _index(whole)) in repository.files:
+    if (index := index_of(whole)) in repository.files:
         homes = json.loads(repository.fetch(index).read_bytes())["weight_map"]
         shards = sorted(set(homes.values()))
         missing = [shard for shard in shards if repository.is_without(shard)]

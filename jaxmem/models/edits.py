@@ -31,12 +31,17 @@ def _checksum(array: Any) -> int | None:
     return zlib.crc32(bytes_of(array)) if isinstance(array, np.ndarray) else None
 
 
-def bytes_of(array: Any, rows: int | None = None) -> memoryview:
-    """On the host: of the whole array, or of its first rows."""
+def on_host(array: Any) -> np.ndarray:
+    """The whole array. Every host must ask for it."""
     if isinstance(array, jax.Array):
         # JAX would keep the host's copy for as long as the array lives, so a temporary is read.
         array = for_hosts(array.copy())
-    return np.ascontiguousarray(array)[:rows].reshape(-1).view(np.uint8).data
+    return np.ascontiguousarray(array)
+
+
+def bytes_of(array: Any, rows: int | None = None) -> memoryview:
+    """On the host: of the whole array, or of its first rows."""
+    return on_host(array)[:rows].reshape(-1).view(np.uint8).data
 
 
 def check_alive(arrays: Mapping[str, Any], advice: str) -> None:
@@ -69,10 +74,13 @@ class Edits:
             for name, weight in decoder.arrays().items()
             if name not in self._loaded or not self._loaded[name].matches(weight)
         }
-        settings: Any = jax.tree.structure(decoder)
-        if settings != self._settings:
-            digests["modules"] = hashlib.sha256(str(settings).encode()).hexdigest()
+        if self.has_other_modules(decoder):
+            settings = str(jax.tree.structure(decoder))
+            digests["modules"] = hashlib.sha256(settings.encode()).hexdigest()
         return digests
+
+    def has_other_modules(self, decoder: Decoder) -> bool:
+        return jax.tree.structure(decoder) != self._settings
 
     def _digest(self, name: str, weight: Any) -> str:
         if name not in self._hashed or not self._hashed[name][0].matches(weight):

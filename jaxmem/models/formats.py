@@ -20,7 +20,7 @@ from jaxmem.core.errors import JaxmemError, first_line
 Read = Callable[[], np.ndarray]  # to be called once
 Tensors = dict[str, Read]  # with PyTorch's names and layouts
 
-_FLOATS = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
+FLOATS = {"F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64"}
 _READS_PER_MAPPING = 16
 
 
@@ -52,7 +52,7 @@ def open_file(file: Path) -> Tensors:
 
 
 def check_float(name: str, dtype: str) -> None:
-    if dtype not in _FLOATS.values():
+    if dtype not in FLOATS.values():
         raise JaxmemError(f"{name} is {dtype}; quantised weights are not implemented")
 
 
@@ -65,7 +65,7 @@ def _open_safetensors(file: Path) -> Tensors:
 
     def read(name: str) -> np.ndarray:
         entry = header[name]
-        check_float(name, dtype := _FLOATS.get(entry["dtype"], entry["dtype"]))
+        check_float(name, dtype := FLOATS.get(entry["dtype"], entry["dtype"]))
         # A mapping for each tensor, since a whole file's pages would stay resident: a second copy.
         return np.memmap(file, dtype, "r", data + entry["data_offsets"][0], tuple(entry["shape"]))
 

@@ -12,23 +12,22 @@ from jax.sharding import Mesh
 from jaxmem.core.errors import JaxmemError
 from jaxmem.models.architecture import Architecture
 from jaxmem.models.decoder import Decoder
-from jaxmem.models.families.family import Family
+from jaxmem.models.families.family import HEAD, TABLE, Family
 from jaxmem.models.formats import Tensors, check_float
 from jaxmem.models.lora import Adapter
 from jaxmem.models.mesh import place_weight
 
-_TABLE, _HEAD = "embedding.tokens.weight", "head.output.weight"
 _THREADS = 4  # each holds one tensor on the host
 
 
 def load_decoder(
     family: Family, architecture: Architecture, stored: Tensors, adapter: Adapter | None, mesh: Mesh
 ) -> Decoder:
-    if _TABLE in stored:  # the decoder's own names, as `jaxmem.save` writes them
+    if TABLE in stored:  # the decoder's own names, as `jaxmem.save` writes them
         family = replace(family, modules={module: module for module in family.modules})
     tensors = family.standardise(stored)
 
-    table, head = family.source(_TABLE)[0], family.source(_HEAD)[0]
+    table, head = family.source(TABLE)[0], family.source(HEAD)[0]
     tied = architecture.tied_head and (table in tensors or head in tensors)
     if tied:  # one tensor may serve as both, and then it is read twice
         tensors |= {n: functools.cache(tensors[n]) for n in (table, head) if n in tensors}

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from typing import get_args
 
 import jax
 
 from jaxmem.core import hosts
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.layout import SaveFormat
 from jaxmem.core.storage import is_remote, locate, scratch_folder, upload, writing_to
 from jaxmem.models.model import Model
 from jaxmem.models.pretrained import Pretrained
@@ -38,28 +40,31 @@ def load(
     return model
 
 
-def save(model: Model, folder: str | os.PathLike) -> None:
-    """Writes a model, with its present weights as an Orbax checkpoint, for `load` to read.
+def save(model: Model, folder: str | os.PathLike, *, format: SaveFormat = "orbax") -> None:
+    """Writes a model with its present weights, its config and its tokenizer, for `load` to read.
 
     Args:
         model: one from `load`.
         folder: a new or empty folder, here or in object storage.
+        format: of the weights. With `safetensors`, transformers loads the folder too.
 
     Example:
         >>> jaxmem.save(jaxmem.load("EleutherAI/pythia-70m"), "saved-model")
     """
     if not isinstance(model, Pretrained):
         raise JaxmemError("only a model from jaxmem.load can be saved")
+    if format not in (formats := get_args(SaveFormat)):
+        raise JaxmemError(f"format must be one of {', '.join(formats)}, not {format!r}")
     path = locate(folder)
     if hosts.on_first(lambda: path.exists() and (path.is_file() or any(path.iterdir()))):
         raise JaxmemError(f"{path} already exists; save to a new folder")
     if not is_remote(path):
         with writing_to(path):
-            return model.write(path)
+            return model.write(path, format)
     if hosts.count() > 1:
         raise JaxmemError("several hosts save a model to a shared folder, not to object storage")
     with scratch_folder() as scratch:
-        model.write(scratch)
+        model.write(scratch, format)
         with writing_to(path):
             return upload(scratch, path, last=CONFIG)
 

@@ -16,10 +16,12 @@ from jax.sharding import Mesh
 
 from jaxmem.core import hosts
 from jaxmem.core.errors import JaxmemError, first_line
+from jaxmem.core.layout import SaveFormat
 from jaxmem.models import orbax
 from jaxmem.models.checkpoint import Checkpoint
 from jaxmem.models.decoder import Decoder
 from jaxmem.models.edits import Edits, check_alive
+from jaxmem.models.export import widest_type, write_safetensors
 from jaxmem.models.families import family_of
 from jaxmem.models.forward import DecoderForward, Forward
 from jaxmem.models.loading import load_decoder
@@ -32,6 +34,8 @@ from jaxmem.models.repository import ADAPTER_CONFIG, CONFIG, Repository
 from jaxmem.models.sizing import choose_shards, free_bytes
 from jaxmem.models.tokenizer_files import read_tokenizer, tokenizer_files
 from jaxmem.text.tokenizer import Tokenizer
+
+_GENERATION = "generation_config.json"
 
 
 class Pretrained(Model):
@@ -151,9 +155,17 @@ class Pretrained(Model):
             contents += json.dumps(edited)
         return described | {"fingerprint": hashlib.sha256(contents.encode()).hexdigest()}
 
-    def write(self, folder: Path, weights: Mapping[str, jax.Array] | None = None) -> None:
-        """With its own weights, or these. Each process writes its shards into the one folder."""
+    def write(
+        self, folder: Path, format: SaveFormat, weights: Mapping[str, jax.Array] | None = None
+    ) -> None:
+        """With its own weights, or these. Every process calls it, with the same folder."""
         weights = weights or self._live_decoder().arrays()
+        write = self._write_orbax if format == "orbax" else self._write_safetensors
+        config = write(folder, weights)
+        hosts.on_first(lambda: self._write_settings(folder, config))
+
+    def _write_orbax(self, folder: Path, weights: Mapping[str, jax.Array]) -> dict[str, Any]:
+        """Returns the config that goes with the weights."""
         shapes = Decoder(self.decoder.architecture).weights()
         unpadded = {
             name: weight if weight.shape == shapes[name].shape else weight[: self.vocabulary]
@@ -161,15 +173,28 @@ class Pretrained(Model):
         }
         orbax.write_orbax(folder / orbax.FOLDER, unpadded)
         dtype = max(weights.values(), key=lambda weight: weight.nbytes).dtype
-        hosts.on_first(lambda: self._write_settings(folder, dtype.name))
+        return self._config | {"dtype": dtype.name}
 
-    def _write_settings(self, folder: Path, dtype: str) -> None:
+    def _write_safetensors(self, folder: Path, weights: Mapping[str, jax.Array]) -> dict[str, Any]:
+        """Returns the config that goes with the weights."""
+        architecture = self.decoder.architecture
+        if self._edits and self._edits.has_other_modules(self.decoder):
+            raise JaxmemError(f"{self.name}: its modules were changed, which no config can say")
+        write_safetensors(folder, self._family, architecture, weights)
+        if _GENERATION in self._base.files:
+            hosts.on_first(lambda: _copy(self._base, _GENERATION, folder))
+        # transformers casts every tensor to the config's type, so that must be the widest.
+        dtype = widest_type(weights.values()).name
+        held = {"dtype": dtype, "tie_word_embeddings": architecture.tied_head}
+        return self._family.text_config(self._config) | held
+
+    def _write_settings(self, folder: Path, config: dict[str, Any]) -> None:
         # Copied, since transformers would write the pipeline that it had rebuilt.
         for file in tokenizer_files(self._tokenizer_source):
-            shutil.copyfile(self._tokenizer_source.fetch(file), folder / file)
-        config = {key: value for key, value in self._config.items() if key != "torch_dtype"}
+            _copy(self._tokenizer_source, file, folder)
+        config = {key: value for key, value in config.items() if key != "torch_dtype"}
         # Last, so that a folder that was left half written does not load.
-        (folder / CONFIG).write_text(json.dumps(config | {"dtype": dtype}, indent=2))
+        (folder / CONFIG).write_text(json.dumps(config, indent=2))
 
     @contextlib.contextmanager
     def _reading(self, part: str) -> Iterator[None]:
@@ -180,3 +205,7 @@ class Pretrained(Model):
         except Exception as error:  # the hub and transformers raise dozens of kinds
             reason = first_line(error)
             raise JaxmemError(f"{self.name}: cannot read its {part} ({reason})") from error
+
+
+def _copy(repository: Repository, file: str, folder: Path) -> None:
+    shutil.copyfile(repository.fetch(file), folder / file)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxmem.core import hosts
 from jaxmem.core.columns import CANDIDATE
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.layout import SaveFormat
 from jaxmem.core.run_files import FILES, MEMBERS, MODEL_FOLDER, PROGRESS, SUMMARY
 from jaxmem.core.storage import scratch_folder, upload, writing_to
 from jaxmem.models import sizing
@@ -82,7 +83,7 @@ def plant_members(
             record.update(launch_record(base.forward(gradient_precision(base.mesh).value)))
             summary = {"texts": _counts(sequences, texts), "losses": losses, "provenance": record}
             write_run(scratch, None, {"command": Planting.command, **summary})
-            _stage(staged, base, weights, scratch)
+            _stage(staged, base, weights, options.save_format, scratch)
             return _Staged(staged)
 
         subject = Subject(role=CANDIDATE, provenance=record, exclusions=[])
@@ -107,10 +108,12 @@ def _trainable(model: Any, revision: str | None, settings: PlantOptions) -> Pret
     return opened if is_loaded or wanted else Pretrained(opened.name, revision, None, shards)
 
 
-def _stage(staged: Path, base: Pretrained, weights: Weights, scratch: Path) -> None:
+def _stage(
+    staged: Path, base: Pretrained, weights: Weights, format: SaveFormat, scratch: Path
+) -> None:
     hosts.on_first(lambda: shutil.rmtree(staged, ignore_errors=True))  # what a killed launch left
     with writing_to(staged.parent):
-        base.write(staged / MODEL_FOLDER, weights)
+        base.write(staged / MODEL_FOLDER, format, weights)
         hosts.on_first(lambda: upload(scratch, staged, last=SUMMARY))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import POSITIVE, PROBABILITY, Changes, Rule, Several, option
+from jaxmem.core.layout import SaveFormat
 from jaxmem.core.options import PairOptions, ScoreOptions
 
 SCORED_BY = ("prefix", "suffix", "bos")  # these say which tokens of a text get scored
@@ -32,6 +33,9 @@ class PlantOptions(PairOptions):
     batch_size: int = option(8, "Texts in each update, over all devices.", POSITIVE)
     checkpoint_steps: int = option(
         200, "Updates from one checkpoint to the next.", POSITIVE, changes=Changes.SPEED
+    )
+    save_format: SaveFormat = option(
+        "orbax", "How the fine-tuned weights are saved. transformers loads safetensors."
     )
 
     def __post_init__(self) -> None:

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pytest
 import torch
+import transformers as hf
 
 import jaxmem
 from jaxmem import JaxmemError, plant
@@ -25,6 +26,7 @@ from jaxmem.training.options import PlantOptions
 from jaxmem.training.update import State, Updater
 from tests import tiny
 from tests.support import prompts
+from tests.support.checkpoints import assert_same_logits, load
 from tests.support.launching import exit_codes, start_hosts
 
 PREFIX, SUFFIX, BATCH = 3, 6, 8
@@ -177,9 +179,10 @@ def test_two_hosts_go_on_from_one(model, folder, planted, tmp_path, monkeypatch)
     save, out = loop.Checkpoints.save, tmp_path / "run"
     monkeypatch.setattr(loop.Checkpoints, "save", lambda *given: save(*given) or sys.exit())
     with pytest.raises(SystemExit):
-        plant(model, CORPUS, out=out, **OPTIONS)
+        plant(model, CORPUS, out=out, save_format="safetensors", **OPTIONS)
     np.save(tmp_path / "corpus.npy", CORPUS)
     flags = OPTIONS | {"repeats": "1,6,40", "checkpoint_steps": 10, "model_shards": 2}
+    flags |= {"save_format": "safetensors"}
     flags |= {"model": folder, "data": tmp_path / "corpus.npy", "out": out}
     command = ["plant", *(f"--{name}={value}" for name, value in flags.items())]
     assert exit_codes(*start_hosts(command, tmp_path)) == [0, 0]
@@ -199,6 +202,16 @@ def test_a_finished_run_is_returned_and_a_changed_one_refused(model, planted, mo
         plant(model, CORPUS, out=planted.folder, **OPTIONS | {"learning_rate": 0.01})
     with pytest.raises(JaxmemError, match="the fingerprint of the data"):
         plant(model, CORPUS[1:], out=planted.folder, **OPTIONS)
+
+
+def test_transformers_loads_a_planting_saved_as_safetensors(model, twin, tmp_path):
+    options = OPTIONS | {"repeats": 1, "out": tmp_path}
+    result = plant(model, CORPUS, save_format="safetensors", **options)
+    tuned = hf.AutoModelForCausalLM.from_pretrained(result.model).requires_grad_(False).double()
+    assert_same_logits(load(result.model), tuned)
+    assert not torch.equal(tuned.get_input_embeddings().weight, twin.get_input_embeddings().weight)
+    with pytest.raises(JaxmemError, match="save_format was safetensors, and is orbax"):
+        plant(model, CORPUS, **options)
 
 
 def test_a_loss_that_is_not_finite_leaves_nothing(model, tmp_path):

@@ -12,6 +12,8 @@ from jaxmem.models.architecture import Architecture, Layer
 from jaxmem.models.decoder import ACTIVATIONS
 from jaxmem.models.formats import Tensors, transposed
 
+TABLE, HEAD = "embedding.tokens.weight", "head.output.weight"
+
 Config = Any  # a transformers config
 Cut = Callable[[np.ndarray, Layer], np.ndarray]  # a view, which may keep an axis for the heads
 
@@ -25,6 +27,9 @@ class Family:
     skipped: str = ""  # a pattern for the stored tensors that are not this model's weights
     inputs_first: str = ""  # a pattern for the matrices that are stored as (inputs, outputs)
     aliases: tuple[tuple[str, str], ...] = ()  # (a stored module, the name that `modules` uses)
+    saved_root: str = "model."  # the start that transformers gives all names but the head's
+    # From a config.json to that of the language model alone, where it holds others too.
+    text_config: Callable[[dict[str, Any]], dict[str, Any]] = dict
 
     def standardise(self, stored: Tensors) -> Tensors:
         """The weights among stored tensors, named as in `modules`, as (outputs, inputs)."""
@@ -43,6 +48,15 @@ class Family:
         entry = self.modules[re.sub(r"\d+", "{}", module)]
         stored, cut = (entry, None) if isinstance(entry, str) else entry
         return f"{stored}.{leaf}".format(*re.findall(r"\d+", module)), cut
+
+    def saved_as(self, name: str) -> tuple[str, bool]:
+        """Undoes `standardise`: the name under which transformers saves a tensor, and whether it
+        is transposed."""
+        is_transposed = bool(re.fullmatch(self.inputs_first, name))
+        root = "" if name == self.source(HEAD)[0] else self.saved_root
+        for alias, module in self.aliases:
+            name = re.sub(rf"^{module}\.", f"{alias}.", name)
+        return root + name, is_transposed
 
 
 def stack(config: Config, layers: Sequence[Layer], **differences: Any) -> Architecture:

@@ -34,6 +34,12 @@ def _gemma3_with_vision(config: Config) -> Architecture:
     return replace(_gemma3(config.text_config), tied_head=config.tie_word_embeddings)
 
 
+def _without_vision(config: dict[str, Any]) -> dict[str, Any]:
+    ends = {"eos_token_id": config["eos_token_id"]} if config.get("eos_token_id") else {}
+    names = {"model_type": "gemma3_text", "architectures": ["Gemma3ForCausalLM"]}
+    return (config.get("text_config") or {}) | ends | names
+
+
 def _refuse(config: Config, cap: str) -> None:
     # transformers accepts these caps and then ignores them, so what a model means is unclear.
     if getattr(config, cap):
@@ -47,4 +53,5 @@ GEMMA3_WITH_VISION = Family(
     r"(model\.|language_model\.)+",
     MODULES_WITH_OUTPUT_NORMS,
     skipped=r"(vision_tower|multi_modal_projector)\..*",
+    text_config=_without_vision,
 )

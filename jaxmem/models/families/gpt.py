@@ -50,6 +50,7 @@ GPT_NEOX = Family(
     },
     skipped=r".*\.attention\.(bias|masked_bias|rotary_emb\.inv_freq)",
     aliases=(("embed_out", "lm_head"),),
+    saved_root="gpt_neox.",
 )
 
 
@@ -93,6 +94,7 @@ GPT_NEO = Family(
         "blocks.{}.attention.output": "h.{}.attn.attention.out_proj",
     },
     skipped=r".*\.attn\.attention\.(bias|masked_bias)",
+    saved_root="transformer.",
 )
 
 
@@ -121,4 +123,5 @@ GPT2 = Family(
     },
     skipped=r".*\.attn\.(bias|masked_bias)",
     inputs_first=r".*\.c_(attn|proj|fc)\.weight",
+    saved_root="transformer.",
 )

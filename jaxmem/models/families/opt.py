@@ -47,4 +47,5 @@ OPT = Family(
         "head.output": "lm_head",
     },
     skipped="version",
+    saved_root="model.decoder.",
 )
