@@ -16,6 +16,7 @@ from benchmarks.measure import timed
 from jaxmem.core.layout import Layout
 from jaxmem.core.options import CensusOptions
 from jaxmem.results.groups import Group
+from jaxmem.scoring.plan import VerbatimRequest
 from jaxmem.scoring.verbatim import score_tokens
 from jaxmem.text.windows import cut_windows
 
@@ -51,7 +52,7 @@ def time_the_rest(model, books, characters):
 
     def bare():
         for store in spools:
-            list(score_tokens(model.forward("auto"), store, options.decodings))
+            list(score_tokens(model.forward("auto"), VerbatimRequest(store, options.decodings)))
 
     bare()
     with tempfile.TemporaryDirectory() as folder:

@@ -63,10 +63,11 @@ class Simulation:
 
     def score(self, store, precision="auto"):
         """As a run does, trial and all."""
+        request = VerbatimRequest(store, DECODINGS)
         with self.forward(precision) as forward:
             if precision == "auto":
-                forward = vet_precision(forward, VerbatimRequest(store, DECODINGS), store.lengths)
-            assert len(list(score_tokens(forward, store, DECODINGS))) == len(store)
+                forward = vet_precision(forward, request)
+            assert len(list(score_tokens(forward, request))) == len(store)
 
     def triage(self, tokens):
         """The one pass that predicts the scores of a document's windows."""

@@ -11,6 +11,7 @@ from jaxmem.commands.command import takes
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import argument, option, required
 from jaxmem.core.options import DRAWS, EDITS_ALLOWED, NearOptions, PromptOptions, ScoreOptions
+from jaxmem.metrics import metrics_for
 from jaxmem.models.model import Model
 from jaxmem.models.opening import as_model
 from jaxmem.results.sampling_check import SamplingCheck
@@ -21,7 +22,7 @@ from jaxmem.scoring.near.walker import walk_trees
 from jaxmem.study.arguments import ANY_MODEL, ANY_ROWS, SUFFIXES, ModelLike
 from jaxmem.study.inputs import review_inputs
 from jaxmem.study.job import score_sequences, search_for
-from jaxmem.study.precision import forward_for
+from jaxmem.study.precision import forward_for, verbatim_request
 from jaxmem.text.sequences import Sequences
 from jaxmem.text.source import Data, paired
 from jaxmem.text.splitting import split_rows
@@ -125,7 +126,8 @@ def _walks(model: Model, sequences: Sequences, options: ScoreOptions) -> Iterato
     store = sequences.prompts.store
     decoding = next((d for d in options.decodings if not d.greedy), options.decodings[0])
     search = dataclasses.replace(search_for(model, options), keep_leaves=True)
-    forward = forward_for(model, sequences.prompts, options)
+    verbatim = verbatim_request(sequences.prompts, metrics_for(options), options)
+    forward = forward_for(model, verbatim, options)
     suffixes = store.lengths - store.prefixes
     request = TreeRequest(store, search, (decoding,), suffixes[:, None])
     walked = dict(walk_trees(forward, request, np.arange(len(store)), options.batch_size))

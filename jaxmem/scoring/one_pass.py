@@ -38,7 +38,7 @@ def trial_steps(forward: Forward, request: VerbatimRequest) -> tuple[Steps, Step
     return Steps(forward, request, everything), _confirming(split, request, everything)
 
 
-def vet_precision(forward: Forward, request: VerbatimRequest, shortest: np.ndarray) -> Forward:
+def vet_precision(forward: Forward, request: VerbatimRequest) -> Forward:
     """Tries one pass against two, on a spread of the run's own rows, and keeps what is accurate."""
     one_pass, two_passes = trial_steps(forward, request)
     rows = np.linspace(0, len(request.store) - 1, _TRIAL_ROWS, dtype=int)
@@ -52,17 +52,13 @@ def vet_precision(forward: Forward, request: VerbatimRequest, shortest: np.ndarr
     if worst <= _TOKEN_ERROR and drift <= _SUFFIX_ERROR and overflowed <= _MOST_CONFIRMED:
         return forward
     screen = Screen(forward.precision, _SAFETY * float(worst))
-    doubtful = np.mean([_shortfall(rough[row], shortest[row]) <= screen.margin for row in rows])
+    doubtful = np.mean(_shortfalls(rough, request) <= screen.margin)
     pays = request.can_exit and doubtful <= _MOST_CONFIRMED
     return replace(forward, precision=Precision.SPLIT, screen=screen if pays else None)
 
 
 def score_screened(
-    forward: Forward,
-    screen: Screen,
-    request: VerbatimRequest,
-    indices: np.ndarray,
-    shortest: np.ndarray,
+    forward: Forward, screen: Screen, request: VerbatimRequest, indices: np.ndarray
 ) -> Iterator[Scored]:
     """Every non-zero score is from `forward`. It may stop early, if the screen no longer pays."""
     confirming, decodings = _confirming(forward, request, indices), len(request.decodings)
@@ -71,7 +67,7 @@ def score_screened(
 
     while held := dict(itertools.islice(screened, _ROUND * forward.replicas)):
         rows = np.array(list(held))
-        shortfalls = np.array([_shortfall(held[row], shortest[row]) for row in held])
+        shortfalls = _shortfalls(held, request)
         # The nearest misses are confirmed too, so that the margin is checked in every round.
         doubtful = shortfalls <= max(screen.margin, np.sort(shortfalls)[:_TRIAL_ROWS][-1])
         confirmed = np.zeros(len(rows), bool)
@@ -97,6 +93,11 @@ def _errors(rough: np.ndarray, exact: np.ndarray) -> np.ndarray:
     """In the log-probability of each token that one pass reached."""
     reached = np.isfinite(rough[:, PLAIN])
     return np.nan_to_num(rough[reached, PLAIN] - exact[-len(rough) :][reached, PLAIN])
+
+
+def _shortfalls(scored: dict[int, np.ndarray], request: VerbatimRequest) -> np.ndarray:
+    shortest = request.store.lengths if request.shortest is None else request.shortest
+    return np.array([_shortfall(scores, shortest[row]) for row, scores in scored.items()])
 
 
 def _shortfall(scores: np.ndarray, tokens: int | None = None) -> float:

@@ -26,15 +26,16 @@ _KEYS_PER_TOKEN = 16  # padding so many keys costs about as much as one token
 _TOKENS_LIVED = 11  # about one in so many tokens of real text is impossible
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class VerbatimRequest:
     """What the verbatim scorer is asked for."""
 
     store: TokenStore
     decodings: tuple[Decoding, ...]
-    every_token: bool = False
-    early_exit: bool = True
+    every_token: bool = False  # whether scores begin at the prefix's second token, and skip none
+    early_exit: bool = True  # whether tokens may read -inf once every decoding rules a row out
     batch_size: int | None = None
+    shortest: np.ndarray | None = None  # by row: the fewest tokens summed, if not its whole suffix
 
     @property
     def can_exit(self) -> bool:

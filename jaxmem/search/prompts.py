@@ -13,6 +13,7 @@ from jaxmem.models.forward import DecoderForward, Forward
 from jaxmem.models.model import Model
 from jaxmem.models.pretrained import Pretrained
 from jaxmem.scoring.loss import gradient_precision
+from jaxmem.scoring.plan import VerbatimRequest
 from jaxmem.scoring.shapes import round_up
 from jaxmem.scoring.verbatim import score_tokens
 from jaxmem.search.descent import descend
@@ -86,5 +87,5 @@ def _generates(forward: Forward, split: Split) -> bool:
     """Confirms a prompt with the scorer, which settles ties and runs in float32."""
     store = TokenStore()
     store.add(split)
-    ((_, log_probs),) = score_tokens(forward, store, (GREEDY,), every_token=True)
+    ((_, log_probs),) = score_tokens(forward, VerbatimRequest(store, (GREEDY,), every_token=True))
     return bool(log_probs[-split.suffix :].sum() == 0)

@@ -21,7 +21,7 @@ from jaxmem.scoring.near.request import TreeRequest
 from jaxmem.scoring.near.walk import TreeSearch
 from jaxmem.scoring.near.walker import walk_trees
 from jaxmem.scoring.verbatim import score_tokens
-from jaxmem.study.precision import forward_for
+from jaxmem.study.precision import forward_for, verbatim_request
 from jaxmem.study.stage import PartEntry, run_parts
 from jaxmem.text.prompts import Prompts
 from jaxmem.text.sequences import Sequences
@@ -46,7 +46,8 @@ def score_sequences(
     prompts = sequences.prompts
     others = [name for name in options.metric if name != EXTRACTION]
     metrics = metrics_for(options)
-    forward = forward_for(model, prompts, options)
+    request = verbatim_request(prompts, metrics, options)
+    forward = forward_for(model, request, options)
     launch = launch_record(forward)
     journal = replace(journal, launch=launch).within(prompts.store.fingerprint)
     trees = _trees(prompts, options)
@@ -64,37 +65,28 @@ def score_sequences(
         return np.concatenate([scores, log_probs]) if options.per_token else scores
 
     def verbatim(forward: Forward, left: np.ndarray) -> Iterator[PartEntry]:
-        for index, log_probs in score_tokens(
-            forward,
-            prompts.store,
-            metrics.decodings,
-            np.flatnonzero(left),
-            every_token=options.per_token,
-            early_exit=metrics.early_exit,
-            batch_size=options.batch_size,
-            shortest=prompts.shortest,
-        ):
+        for index, log_probs in score_tokens(forward, request, np.flatnonzero(left)):
             yield index, 0, entry(index, log_probs)
 
     def with_trees(forward: Forward, left: np.ndarray) -> Iterator[PartEntry]:
         """One pass over each prefix serves the verbatim score and all the trees."""
-        decodings = tuple(options.decodings[tree.decoding] for tree in trees)
-        request = TreeRequest(
+        wanted = TreeRequest(
             prompts.store,
             search_for(model, options),
-            decodings,
+            tuple(options.decodings[tree.decoding] for tree in trees),
             suffixes * left[:, 1:],
-            scored=metrics.decodings,
-            every_token=options.per_token,
-            early_exit=metrics.early_exit and not options.per_token,
+            scored=request.decodings,
+            every_token=request.every_token,
+            early_exit=request.can_exit,
         )
         indices = np.flatnonzero(left.any(1))
-        for index, walked in walk_trees(forward, request, indices, options.batch_size):
+        for index, walked in walk_trees(forward, wanted, indices, options.batch_size):
+            scores = entry(index, walked.log_probs)
             if left[index, 0]:
-                yield index, 0, entry(index, walked.log_probs)  # which puts it in `log_q`
+                yield index, 0, scores
             for place, walk in walked.walks.items():
                 tree = trees[place]
-                yield index, 1 + place, walk.scores(log_q[index, tree.length, tree.decoding])
+                yield index, 1 + place, walk.scores(scores[tree.length, tree.decoding])
 
     values, per_token = np.zeros((*prompts.lengths.shape, len(metrics.sources))), {}
     by_metric = {name: values[..., columns] for name, columns in metrics.columns.items()}

@@ -10,7 +10,7 @@ from jax.stages import Lowered
 
 from jaxmem.core import hosts
 from jaxmem.core.options import RunOptions
-from jaxmem.metrics import metrics_for
+from jaxmem.metrics.metric import MetricSet
 from jaxmem.models.forward import Forward
 from jaxmem.models.model import Model
 from jaxmem.models.outline import DecoderOutline
@@ -23,11 +23,19 @@ from jaxmem.study.stage import STEP_ERRORS, smaller
 from jaxmem.text.prompts import Prompts
 
 
-def forward_for(model: Model, prompts: Prompts, options: RunOptions) -> Forward:
-    metrics, is_auto = metrics_for(options), options.precision == "auto"
-    request = VerbatimRequest(
-        prompts.store, metrics.decodings, options.per_token, metrics.early_exit, options.batch_size
+def verbatim_request(prompts: Prompts, metrics: MetricSet, options: RunOptions) -> VerbatimRequest:
+    return VerbatimRequest(
+        prompts.store,
+        metrics.decodings,
+        every_token=options.per_token,
+        early_exit=metrics.early_exit,
+        batch_size=options.batch_size,
+        shortest=prompts.shortest,
     )
+
+
+def forward_for(model: Model, request: VerbatimRequest, options: RunOptions) -> Forward:
+    is_auto = options.precision == "auto"
     # Trees have other programs. Hosts tune theirs together, and so must take them in one order.
     is_ahead = not options.epsilon and hosts.count() == 1
     with ThreadPoolExecutor() as pool:
@@ -37,11 +45,11 @@ def forward_for(model: Model, prompts: Prompts, options: RunOptions) -> Forward:
                 pool.submit(program.compile)
         forward = model.forward(options.precision)
     # With any of these unequal, hosts would wait for each other in steps of different shapes.
-    shapes = {"batch_size": options.batch_size, "the mesh": forward.mesh.devices.shape}
+    shapes = {"batch_size": request.batch_size, "the mesh": forward.mesh.devices.shape}
     check_hosts_agree(shapes | {"the version of jaxmem": metadata.version("jaxmem")})
     forward = before_trial(forward, request) if is_auto else forward
     if is_auto and forward.precision.is_one_pass:
-        return _vetted(forward, request, prompts.shortest)
+        return _vetted(forward, request)
     return forward.prepared()
 
 
@@ -57,11 +65,11 @@ def _first_programs(
     return outline.programs.values()
 
 
-def _vetted(forward: Forward, request: VerbatimRequest, shortest: np.ndarray) -> Forward:
+def _vetted(forward: Forward, request: VerbatimRequest) -> Forward:
     prepared = forward.prepared()
     while True:
         try:
-            vetted = vet_precision(prepared, request, shortest)
+            vetted = vet_precision(prepared, request)
         except STEP_ERRORS as error:
             prepared = smaller(prepared, error, "trial", Journal())
         else:

@@ -56,7 +56,7 @@ def test_a_metric_takes_no_other_columns_place(model):
 def test_mistakes_are_refused(model):
     options = {"prefix": 4, "suffix": 6, "decoding": PLAIN}
     plain = jaxmem.score(model, ROWS, **options)
-    with pytest.raises(JaxmemError, match="metric must be one of extraction, loss, .*, line"):
+    with pytest.raises(JaxmemError, match=r"metric must be one of extraction, loss, .*, line"):
         jaxmem.score(model, ROWS, metric="lines", **options)
     with pytest.raises(JaxmemError, match="scalar must give a number for each decoding"):
         jaxmem.score(model, ROWS, metric="scalar", **options)
