@@ -64,6 +64,8 @@ class Forward(abc.ABC):
     vocabulary: int
     halvings: int = field(default=0, kw_only=True)  # of each step's size, for lack of memory
     screen: Screen | None = field(default=None, kw_only=True)
+    # If set, the rows alone decide the steps' shapes: so much counts as free, and none exits early.
+    fixed_bytes: int | None = field(default=None, kw_only=True)
 
     @property
     def replicas(self) -> int:
@@ -87,7 +89,7 @@ class Forward(abc.ABC):
 
     @property
     def free_bytes(self) -> int:
-        return free_bytes(self.mesh.devices.flat)
+        return self.fixed_bytes or free_bytes(self.mesh.devices.flat)
 
     @property
     @abc.abstractmethod

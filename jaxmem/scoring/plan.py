@@ -68,7 +68,8 @@ class StepPlan:
         self._contexts = {_aligned(min(round_up(each), self._longest)) for each in set(contexts)}
 
         self.starts = inputs  # how many of them a row has been fed after its first step
-        if request.can_exit and forward.slot_bytes and not self._is_small(indices):
+        may_exit = request.can_exit and forward.slot_bytes and not forward.fixed_bytes
+        if may_exit and not self._is_small(indices):
             targets = np.clip(2 * self._stride(self._longest) // 3, 3, capacity.first_targets)
             self.starts = np.minimum(self.prefixes + targets - 1, inputs)
         self._most_left = int((inputs - self.starts)[indices].max())
