@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, sparse, special
 
+from jaxmem.stats.curves import roc
+
 FOLDS = 5
 _PENALTY = 0.3
 
@@ -39,10 +41,11 @@ class BlindClassifier:
         features, held = self._features(sequences), self.folds == np.arange(FOLDS)[:, None]
         self._weights = np.stack([_fit(features[~each], label[~each]) for each in held], axis=1)
         odds = (features @ self._weights)[np.arange(n + m), self.folds]
-        auc = float(np.mean([_auc(odds[each & label], odds[each & ~label]) for each in held]))
+        auc = float(np.mean([roc(odds[each & label], odds[each & ~label]).auc for each in held]))
         # Folds train on each other, which doubles the variance that Mann and Whitney give.
         chance = 0.5 + 2.33 * math.sqrt(2 * (n + m + FOLDS) / (12 * n * m))
         self.baseline = BlindBaseline(auc, chance, auc > chance)
+        self.roc = roc(odds[label], odds[~label])
 
     def log_odds(self, sequences: Sequence[np.ndarray], folds: np.ndarray) -> np.ndarray:
         """Of being a candidate, by the classifier that was fitted without each one's fold."""
@@ -60,10 +63,6 @@ class BlindClassifier:
 def _grams(sequence: np.ndarray) -> np.ndarray:
     tokens = np.asarray(sequence, np.int64)
     return np.unique(np.append(tokens, (tokens[:-1] + 1 << 32) + tokens[1:]))
-
-
-def _auc(candidates: np.ndarray, controls: np.ndarray) -> float:
-    return np.sign(candidates[:, None] - controls).mean() / 2 + 0.5
 
 
 def _fit(features: sparse.csr_array, label: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The conformal test: is a candidate's score too high for text that the model never saw?
 
-Scores are natural logs, with -inf for zero. Candidates and controls must be scored alike.
+A score is any number that is higher for members, such as log q, with -inf for a q of zero.
+Candidates and controls must be scored alike.
 """
 
 import functools
@@ -14,8 +15,6 @@ import scipy  # its submodules load on first use
 from numpy.typing import ArrayLike
 
 from jaxmem.core.errors import JaxmemError
-from jaxmem.stats.extraction import as_log_probs
-from jaxmem.stats.intervals import Clusters
 from jaxmem.stats.rates import Estimate, Rate
 from jaxmem.stats.samples import Sample, resamples
 from jaxmem.stats.weighting import Weighting
@@ -31,9 +30,9 @@ def controls_needed(alpha: float, candidates: int = 1) -> int:
     return math.ceil(candidates / as_written(alpha)) - 1
 
 
-def as_written(alpha: float) -> Fraction:
+def as_written(alpha: float, name: str = "alpha") -> Fraction:
     if not 0 < alpha < 1:
-        raise JaxmemError(f"alpha must be above 0 and below 1, not {alpha}")
+        raise JaxmemError(f"{name} must be above 0 and below 1, not {alpha}")
     return Fraction(alpha).limit_denominator(10**12)
 
 
@@ -80,11 +79,11 @@ class ConformalTest:
 
     @property
     def candidates(self) -> np.ndarray:
-        return self.tested.log_q
+        return self.tested.scores
 
     @property
     def controls(self) -> np.ndarray:
-        return self.against.log_q
+        return self.against.scores
 
     @functools.cached_property
     def weighting(self) -> Weighting | None:
@@ -111,6 +110,11 @@ class ConformalTest:
     def p_values(self) -> np.ndarray:
         plain = (1 + self.against.count_at_least(self.candidates)) / (len(self.controls) + 1)
         return np.maximum(plain, self.weighting.p_values) if self.weighting else plain
+
+    @property
+    def exposures(self) -> np.ndarray:
+        """-log2 of each p-value, in bits (Carlini et al., 2019). At most log2 (N + 1)."""
+        return np.log2(1 / self.p_values)
 
     @property
     def memorized(self) -> np.ndarray:
@@ -258,12 +262,12 @@ def conformal_test(
     documents: tuple[ArrayLike, ArrayLike] | None = None,
     log_odds: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> ConformalTest:
-    """Tests each candidate's log score against those of N controls.
+    """Tests each candidate's score against those of N controls.
 
     The p-value is (1 + #{controls at or above the score}) / (N + 1).
 
     Args:
-        candidates: the natural log of each candidate's score.
+        candidates: each candidate's score: log q, or any other that is higher for members.
         controls: the same for texts that the model never saw.
         alpha: the false-positive rate to allow for each candidate.
         greedy: whether every score is 0 or 1. Rates are then given at τ = 0.
@@ -276,10 +280,7 @@ def conformal_test(
         ([0.01, 0.9], [True, False])
     """
     as_written(alpha)
-
-    def sample(scores: ArrayLike, place: int) -> Sample:
-        log_q = as_log_probs(scores)
-        clusters = Clusters.of(documents[place]) if documents else Clusters.independent(len(log_q))
-        return Sample(log_q, clusters, np.asarray(log_odds[place], float) if log_odds else None)
-
-    return ConformalTest(sample(candidates, 0), sample(controls, 1), alpha, greedy)
+    names, odds = documents or (None, None), log_odds or (None, None)
+    tested = Sample.of(candidates, "candidates", names[0], odds[0])
+    against = Sample.of(controls, "controls", names[1], odds[1])
+    return ConformalTest(tested, against, alpha, greedy)

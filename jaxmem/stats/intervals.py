@@ -32,7 +32,9 @@ def stretch_length(characters: int) -> int:
     return -(-characters // min(max(characters // _STRETCH, 1), _MOST_STRETCHES))
 
 
-def clustered_interval(hits: np.ndarray, sizes: np.ndarray, most_size: float) -> Ends:
+def clustered_interval(
+    hits: np.ndarray, sizes: np.ndarray, most_size: float, level: float = 0.95
+) -> Ends:
     """For `hits.sum() / sizes.sum()`, where only whole clusters are independent.
 
     It is Clopper-Pearson's at the size p (1 - p) / variance, or at `most_size` if that is less.
@@ -41,10 +43,10 @@ def clustered_interval(hits: np.ndarray, sizes: np.ndarray, most_size: float) ->
     scatter = np.square(hits - share * sizes).sum() / sizes.sum() ** 2
     variance = scatter * count / max(count - 1, 1)
     size = min(share * (1 - share) / variance, most_size) if variance else most_size
-    low, high = clopper_pearson(share * size, size)
+    low, high = clopper_pearson(share * size, size, level)
     # The variance knows nothing of a rare kind of cluster that the sample missed, such as a
     # document that is memorized throughout. Without this, such intervals cover as little as 77%.
-    _, missed = clopper_pearson(0, effective_size(sizes))
+    _, missed = clopper_pearson(0, effective_size(sizes), level)
     return np.minimum(low, share * (1 - missed)), np.maximum(high, share + missed * (1 - share))
 
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from jaxmem.stats.census import HeatMap
 from jaxmem.stats.conformal import ConformalTest
+from jaxmem.stats.curves import Roc, mean_errors
 from jaxmem.stats.intervals import Clusters, clustered_interval, stretch_length
-from jaxmem.stats.rates import Estimate, Rate
+from jaxmem.stats.rates import Estimate, Rate, Statistic
 from jaxmem.stats.samples import resamples
 
 
@@ -63,6 +64,23 @@ def calibrated_difference(
     down = math.hypot(raw - raw.low, level.high - level)
     up = math.hypot(raw.high - raw, level - level.low)
     return Estimate(change, min(low, change - down), max(high, change + up))
+
+
+def auc_difference(first: Roc, second: Roc, *, same_controls: bool) -> Statistic:
+    """The second AUC less the first, for the same candidates in the same order."""
+
+    def paired_errors(group: int, clusters: Clusters) -> np.ndarray:
+        changes = second.placements[group] - first.placements[group]
+        return 2 * mean_errors((changes + 1) / 2, clusters)
+
+    if same_controls:
+        of_controls = paired_errors(1, first.against.clusters)
+    else:
+        before, after = (mean_errors(r.placements[1], r.against.clusters) for r in (first, second))
+        of_controls = np.hypot(before[::-1], after)
+    down, up = np.hypot(paired_errors(0, first.tested.clusters), of_controls)
+    change = second.auc - first.auc
+    return Statistic(change, max(change - down, -1), min(change + up, 1))
 
 
 def coverage_difference(first: HeatMap, second: HeatMap, log_threshold: float) -> Estimate:

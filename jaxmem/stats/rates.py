@@ -1,4 +1,4 @@
-"""A share, with its interval."""
+"""A share or another figure, with its interval."""
 
 from typing import Any, Self
 
@@ -11,6 +11,11 @@ def percent(share: float | np.ndarray) -> str:
     """With two decimals, or more where a share above zero would show as 0.00%."""
     share = float(share)
     return f"{100 * share:.1g}%" if 0 < abs(share) < 5e-5 else f"{share:.2%}"
+
+
+def number(value: float) -> str:
+    """With three digits."""
+    return f"{value + 0:#.3g}".removesuffix(".")
 
 
 class Estimate(float):
@@ -32,6 +37,21 @@ class Estimate(float):
 
     def to_dict(self) -> dict[str, Any]:
         return {"rate": float(self), **vars(self)}
+
+
+class Statistic(Estimate):
+    """A figure that is not shown as a percentage, such as an AUC or a mean."""
+
+    def __new__(cls, value: float, low: float, high: float) -> Self:
+        statistic = super().__new__(cls, value, low, high)
+        statistic.low, statistic.high = float(low), float(high)  # which may lie beyond ±1
+        return statistic
+
+    def __repr__(self) -> str:
+        return f"{number(self)} ({number(self.low)} to {number(self.high)})"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"value": float(self), **vars(self)}
 
 
 class Rate(Estimate):

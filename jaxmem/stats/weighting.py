@@ -20,7 +20,7 @@ class Weighting:
     @property
     def p_values(self) -> np.ndarray:
         """(w(x) + Σ w_i [s_i ≥ s]) / (w(x) + Σ w_i)."""
-        places = self._controls.count_at_least(self._candidates.log_q)
+        places = self._controls.count_at_least(self._candidates.scores)
         as_high = self._controls.running_sums(self._weights)[places]
         return np.minimum(self._own_share + (1 - self._own_share) * as_high, 1)
 
