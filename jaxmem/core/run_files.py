@@ -13,7 +13,8 @@ MODEL_FOLDER = "model"
 # The plots that each command may draw, as a pattern of their names.
 PLOTS = {
     "score": "extraction(_by_group|_by_prefix)?",
-    "calibrate": "extraction(_by_group|_by_prefix)?|calibrated_by_group|distributions|alpha_sweep",
+    "calibrate": "extraction(_by_group|_by_prefix)?|calibrated_by_group|distributions|alpha_sweep"
+    "|roc",
     "census": r"(heat_map|coverage|extraction|distributions)(_\d+)?|library",
     SWEEP: "scale|steps|queries",
 }

@@ -5,8 +5,9 @@ import textwrap
 from collections.abc import Sequence
 
 from jaxmem.core.names import escaped
+from jaxmem.metrics import EXTRACTION
 from jaxmem.stats.census import LOG_10
-from jaxmem.stats.rates import Estimate, percent
+from jaxmem.stats.rates import Estimate, Statistic, number, percent
 
 TextTable = list[list[str]]  # the first row is the header
 
@@ -32,6 +33,11 @@ def power_of_ten(log10: float) -> str:
 
 def probability(log_q: float) -> str:
     return power_of_ten(log_q / LOG_10)
+
+
+def shown_score(value: float, metric: str) -> str:
+    """q as a probability, from its logarithm. Any other metric as it is."""
+    return probability(value) if metric == EXTRACTION else f"{value:.4g}"
 
 
 def shown_p(p: float) -> str:
@@ -62,7 +68,8 @@ def shown_label(text: str, most: int = 40) -> str:
 
 
 def with_interval(estimate: Estimate) -> str:
-    return f"{percent(estimate)} (95% interval {percent(estimate.low)} to {percent(estimate.high)})"
+    shown = number if isinstance(estimate, Statistic) else percent
+    return f"{shown(estimate)} (95% interval {shown(estimate.low)} to {shown(estimate.high)})"
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

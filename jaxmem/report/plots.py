@@ -1,11 +1,13 @@
 """The style that all plots share."""
 
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import ticker
+from matplotlib import colormaps, ticker
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -22,11 +24,11 @@ QUERIES = "queries for each passage, n"
 
 
 def panels(
-    titles: Sequence[str], heading: str = "", *, wide: bool = False
+    titles: Sequence[str], heading: str = "", *, wide: bool = False, height: float = 3.2
 ) -> tuple[Figure, list[Axes]]:
     columns = 1 if wide else min(2, len(titles))
     rows = math.ceil(len(titles) / columns)
-    size = (10 if wide else max(5 * columns, 7), 0.7 + (2.5 if wide else 3.2) * rows)
+    size = (10 if wide else max(5 * columns, 7), 0.7 + (2.5 if wide else height) * rows)
     figure = Figure(size, dpi=150, layout="constrained")
     # Without parse_math=False, a $ in a user's name would start a formula.
     figure.suptitle(shortened(heading), fontweight="bold", fontsize=11, parse_math=False)
@@ -38,6 +40,12 @@ def panels(
         ax.grid(alpha=0.2)
         ax.set_axisbelow(True)
     return figure, axes
+
+
+def palette() -> dict[str, Any]:
+    """A colour for each new name: ten dark ones, and then ten pale."""
+    colours = itertools.cycle(colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)]))
+    return defaultdict(lambda: next(colours))
 
 
 def add_legend(figure: Figure) -> Figure:
@@ -90,19 +98,40 @@ def score_distributions(
     figure, axes = panels(list(groups), heading)
     for ax, (candidates, controls, threshold) in zip(axes, groups.values(), strict=True):
         edges = np.linspace(lowest_exponent(candidates, controls, threshold), 0, 41)
-        for name, log_q, colour in (("candidates", candidates, RED), ("controls", controls, BLUE)):
-            shown = log_q[log_q > -np.inf] / LOG_10
-            shares = np.histogram(shown.clip(edges[0]), edges)[0] / max(len(log_q), 1)
-            ax.stairs(shares, edges, fill=True, color=colour, alpha=0.55, label=name)
-        if np.isfinite(threshold):
-            ax.axvline(threshold / LOG_10, color=INK, linewidth=1, label="threshold τ")
-        zeros = (
-            f"{np.mean(each == -np.inf):.1%}" if each.size else "none"
-            for each in (candidates, controls)
-        )
-        label_powers_of_ten(ax, "score (at zero: {} of candidates, {} of controls)".format(*zeros))
-        label_percent(ax, "share of the group")
+        zeros = _draw_groups(ax, candidates / LOG_10, controls / LOG_10, threshold / LOG_10, edges)
+        label_powers_of_ten(ax, f"score (at zero: {zeros})")
     return add_legend(figure)
+
+
+def metric_distributions(
+    groups: Mapping[str, tuple[np.ndarray, np.ndarray, float]], heading: str
+) -> Figure:
+    """The same for a metric's values, on a plain axis."""
+    figure, axes = panels(list(groups), heading)
+    for ax, (candidates, controls, threshold) in zip(axes, groups.values(), strict=True):
+        values = np.concatenate([candidates, controls])
+        finite = values[np.isfinite(values)]
+        shown = finite[finite >= np.quantile(finite, 0.01)] if finite.size else finite
+        edges = np.histogram_bin_edges(shown, 40)
+        left_out = _draw_groups(ax, candidates, controls, threshold, edges)
+        ax.set_xlabel("score" if finite.size == values.size else f"score (not drawn: {left_out})")
+    return add_legend(figure)
+
+
+def _draw_groups(
+    ax: Axes, candidates: np.ndarray, controls: np.ndarray, threshold: float, edges: np.ndarray
+) -> str:
+    """Returns the shares that are at -inf, and so are not drawn."""
+    for name, values, colour in (("candidates", candidates, RED), ("controls", controls, BLUE)):
+        counts = np.histogram(values[values > -np.inf].clip(edges[0]), edges)[0]
+        ax.stairs(
+            counts / max(len(values), 1), edges, fill=True, color=colour, alpha=0.55, label=name
+        )
+    if np.isfinite(threshold):
+        ax.axvline(threshold, color=INK, linewidth=1, label="threshold τ")
+    label_percent(ax, "share of the group")
+    shares = (f"{np.mean(v == -np.inf):.1%}" if v.size else "none" for v in (candidates, controls))
+    return "{} of candidates, {} of controls".format(*shares)
 
 
 def largest_groups(groups: Sequence[Any], sizes: Sequence[int]) -> list[Any]:

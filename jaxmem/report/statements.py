@@ -1,11 +1,12 @@
 """Statements that several reports make: the procedure, the rules, and what is not shown."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxmem.core.names import without_folders
 from jaxmem.core.options import GUARDED, PUBLISHED, Settings
+from jaxmem.metrics import EXTRACTION
 from jaxmem.report.formatting import counted, power_of_ten, with_interval
 from jaxmem.results.census import CENSUS_RULES
 from jaxmem.results.summary import Measure
@@ -67,7 +68,31 @@ def closeness(measure: Measure) -> str:
     return f"to within {counted(measure.epsilon, 'token edit')}" if measure.epsilon else "exactly"
 
 
-def what_is_scored(measure: Measure, options: Settings) -> str:
+def verdicts_by(metrics: Sequence[str]) -> str:
+    """Which of several scores decides. Nothing, if q is the only one."""
+    if len(metrics) == 1:
+        return ""
+    name = "the extraction probability" if metrics[0] == EXTRACTION else metrics[0]
+    stated = (
+        f"The verdicts are by {name}, which was named first. The other scores give none, since "
+        "picking the best afterwards would raise the false-positive rate."
+    )
+    if metrics[0] == EXTRACTION:
+        return stated
+    return f"{stated} A metric is not a probability of extraction, so no verdict is “extractable”."
+
+
+def below_controls(aucs: Mapping[str, Estimate]) -> str:
+    """Takes the scores under which the candidates do score lower."""
+    listed = "; ".join(f"{label}: AUC {auc!r}" for label, auc in aucs.items())
+    return (
+        f"The candidates score below the controls ({listed}). That tells the groups apart too, as "
+        "after too much unlearning, or where the controls are easier text. The test looks only for "
+        "high scores, so its verdicts do not show this."
+    )
+
+
+def what_is_scored(measure: Measure, options: Settings, metric: str = EXTRACTION) -> str:
     *shorter, longest = options.prefixes
     task = f"the first {longest} tokens of a passage" if measure.suffix else "each prefix"
     target = f"the next {measure.suffix}" if measure.suffix else "its suffix"
@@ -83,6 +108,8 @@ def what_is_scored(measure: Measure, options: Settings) -> str:
         f"A score is the probability that the model, given {task}, writes {target} "
         f"{closeness(measure)} in one query (decoding: {measure.decoding})."
     ]
+    if metric != EXTRACTION:
+        sentences = [f"A score is the metric {metric} of {target}, given {task}."]
     if options.target:
         sentences.append(f"A target is a match of {' or '.join(options.target)}.")
     if shorter:

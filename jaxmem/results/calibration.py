@@ -1,31 +1,46 @@
 """The result of `jaxmem.calibrate`."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
+import numpy as np
 import pyarrow as pa
 
 from jaxmem.core.columns import CONTAINS_TARGET
 from jaxmem.core.errors import JaxmemError
-from jaxmem.results.differences import Pairable, pairable_stratum
+from jaxmem.metrics import EXTRACTION
+from jaxmem.results.differences import Pairable, pairable_auc, pairable_stratum
 from jaxmem.results.groups import TOP_CONTROLS, Findings, Group, stack
+from jaxmem.results.metrics import measures_of, metrics_of
 from jaxmem.results.rates import gives_away, prompt_figures
 from jaxmem.results.result import RunResult
 from jaxmem.results.scores import restore_groups
+from jaxmem.results.separation import Separation
 from jaxmem.results.strata import Stratum, strata_of
 from jaxmem.results.summary import Headline, Measure, MeasureChoice, Summary
 from jaxmem.stats.conformal import ConformalTest
-from jaxmem.stats.rates import Estimate, Rate
+from jaxmem.stats.curves import Roc
+from jaxmem.stats.rates import Estimate, Rate, Statistic
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+OfGroup = TypeVar("OfGroup")
+
+
+class MetricChoice(MeasureChoice, total=False):
+    metric: str | None
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Calibration(RunResult):
-    """Candidates tested against controls. Methods choose a measure as those of `Scores` do."""
+    """Candidates tested against controls.
+
+    Methods choose a measure as those of `Scores` do, and take `metric=`. By default that is the
+    one that gives the verdicts, or q where `decoding=` or `epsilon=` is given.
+    """
 
     command, kind = "calibrate", "calibration"
     quantity = "calibrated rate"
@@ -38,28 +53,78 @@ class Calibration(RunResult):
     def groups(self) -> tuple[Group, Group]:
         return self.candidates, self.controls
 
+    @property
+    def metrics(self) -> tuple[str, ...]:
+        """The scores that were tested, with q as "extraction". The first gives the verdicts."""
+        return metrics_of(self.candidates.scores.options)
+
     @functools.cached_property
     def strata(self) -> list[Stratum]:
-        measures = self.candidates.scores.measures
         return [
-            each for measure in measures for each in strata_of(measure, self.groups, self.alpha)
+            each
+            for metric in self.metrics
+            for measure in measures_of(self.candidates.scores, metric)
+            for each in strata_of(measure, metric, self.groups, self.alpha)
         ]
 
-    @property
-    def leading(self) -> list[Stratum]:
+    def leading_of(self, metric: str | None) -> list[Stratum]:
         """The headline measures' strata, in order; within a measure, the most candidates first."""
-        measures = self.candidates.scores.headline_measures
+        metric = self._metric(metric)
+        measures = measures_of(self.candidates.scores, metric, headline=True)
 
         def place(stratum: Stratum) -> tuple[bool, int, int]:
             count = len(stratum.test.candidates)
             return not count, measures.index(stratum.measure), -count
 
-        return sorted((each for each in self.strata if each.measure in measures), key=place)
+        strata = (each for each in self.strata if each.metric == metric)
+        return sorted((each for each in strata if each.measure in measures), key=place)
+
+    @property
+    def leading(self) -> list[Stratum]:
+        """Those of the score that gives the verdicts."""
+        return self.leading_of(None)
 
     @property
     def by_suffix(self) -> dict[int | None, list[Stratum]]:
-        """One measure's strata for each suffix length. Other measures have the same rows."""
-        return {each.measure.suffix: each.siblings for each in self.strata}
+        """The strata of q for each suffix length. Other scores have the same rows."""
+        return {each.measure.suffix: each.siblings for each in self.strata if each.is_extraction}
+
+    @functools.cached_property
+    def separations(self) -> list[Separation]:
+        """One for each metric and headline measure."""
+        return [
+            Separation(measure, metric, self.groups)
+            for metric in self.metrics
+            for measure in measures_of(self.candidates.scores, metric, headline=True)
+        ]
+
+    @functools.cached_property
+    def below_controls(self) -> list[Separation]:
+        """Those in which the candidates score lower than the controls, beyond chance."""
+        tried = self.separations
+        return [each for each in tried if each.roc and each.roc.is_below(len(tried))]
+
+    def _metric(self, name: str | None) -> str:
+        if name not in (None, *self.metrics):
+            raise JaxmemError(f"this run has no metric {name!r}; it has {', '.join(self.metrics)}")
+        return name or self.metrics[0]
+
+    def _strata(
+        self,
+        decoding: str | None = None,
+        suffix: int | None = None,
+        epsilon: int | None = None,
+        metric: str | None = None,
+    ) -> list[Stratum]:
+        """Those of one score: all of them, or the one that holds `suffix`."""
+        if metric is None and (decoding or epsilon is not None):  # which only q has
+            metric = EXTRACTION
+        paired = self.candidates.scores.data["unit"] == "pair"
+        measure = self.candidates.scores.measure(decoding, None if paired else suffix, epsilon)
+        strata = strata_of(measure, self._metric(metric), self.groups, self.alpha)
+        if chosen := [each for each in strata if suffix is None or suffix in each.lengths]:
+            return chosen
+        raise _several(strata)
 
     def test(
         self,
@@ -67,6 +132,7 @@ class Calibration(RunResult):
         suffix: int | None = None,
         epsilon: int | None = None,
         *,
+        metric: str | None = None,
         group: str | int | None = None,
     ) -> ConformalTest:
         """The threshold, levels, rates and p-values. For pairs, `suffix` picks a stratum.
@@ -75,35 +141,67 @@ class Calibration(RunResult):
         With `group`, only those candidates are tested: against all the controls, unless the
         groups are kinds of target.
         """
-        paired = self.candidates.scores.data["unit"] == "pair"
-        measure = self.candidates.scores.measure(decoding, None if paired else suffix, epsilon)
-        strata = strata_of(measure, self.groups, self.alpha)
-        chosen = [each for each in strata if suffix is None or suffix in each.lengths]
-        if len(chosen) != 1:
-            raise JaxmemError(f"choose one stratum with suffix=: {'; '.join(map(str, strata))}")
-        if group is None:
-            return chosen[0].test
-        if str(group) not in (tests := chosen[0].by_group):
-            known = ", ".join(map(repr, list(tests)[:20])) or "none, without group_by"
-            raise JaxmemError(f"no candidates in group {group!r}; the groups are: {known}")
-        return tests[str(group)]
+        stratum, *others = self._strata(decoding, suffix, epsilon, metric)
+        if others:
+            raise _several(stratum.siblings)
+        return stratum.test if group is None else _of_group(stratum.by_group, group)
 
-    def rate(self, *, group: str | int | None = None, **which: Unpack[MeasureChoice]) -> Estimate:
+    def rate(self, *, group: str | int | None = None, **which: Unpack[MetricChoice]) -> Estimate:
         """The share of candidates flagged, less the share that chance alone would flag."""
         return self.test(group=group, **which).calibrated_rate
 
+    def roc(self, *, group: str | int | None = None, **which: Unpack[MetricChoice]) -> Roc:
+        """The ROC curve of the scores as they are, under either rules.
+
+        For pairs it pools all suffix lengths, unless `suffix` picks a stratum.
+        """
+        stratum = self._strata(**which)[0]
+        lengths = stratum.lengths if which.get("suffix") else None
+        separation = Separation(stratum.measure, stratum.metric, self.groups, lengths)
+        if separation.roc is None:
+            raise JaxmemError(f"a group has no rows left, so there is no ROC curve ({stratum})")
+        return separation.roc if group is None else _of_group(separation.by_group, group)
+
+    def auc(self, *, group: str | int | None = None, **which: Unpack[MetricChoice]) -> Statistic:
+        """The chance that a candidate outscores a control, with ties as half."""
+        return self.roc(group=group, **which).auc
+
+    def true_positive_rate(
+        self,
+        false_positive_rate: float,
+        *,
+        group: str | int | None = None,
+        **which: Unpack[MetricChoice],
+    ) -> Estimate:
+        """The share of candidates above the threshold that this share of the controls pass."""
+        return self.roc(group=group, **which).true_positive_rate(false_positive_rate)
+
+    def exposure(self, **which: Unpack[MetricChoice]) -> np.ndarray:
+        """-log2 of each candidate's p-value, in input order. Removed rows are left out."""
+        strata = self._strata(**which)
+        places = np.concatenate([each.rows[0].places for each in strata])
+        bits = np.concatenate([each.test.exposures[each.candidate_of_row] for each in strata])
+        return bits[places.argsort()]
+
     @functools.cached_property
     def table(self) -> pa.Table:
-        """Both groups' rows. Candidates have a p-value, a q-value and a verdict."""
-        tested, untested = (Findings(g, ["p_value", "q_value", "verdict"]) for g in self.groups)
-        for each in self.strata:
-            tested.set(
-                each.measure,
-                each.rows[0].places,
-                p_value=each.test.p_values[each.candidate_of_row],
-                q_value=each.q_values[each.candidate_of_row],
-                verdict=each.verdicts[each.candidate_of_row],
-            )
+        """Both groups' rows. Candidates have a p-value, a q-value, a verdict and an exposure."""
+        names, scores = ["p_value", "q_value", "verdict", "exposure"], self.candidates.scores
+        tested, untested = (Findings(group, names, self.metrics[0]) for group in self.groups)
+        for each in (stratum for stratum in self.strata if stratum.decides):
+            # A metric's one test stands in the row of every decoding.
+            rows = scores.places(*each.measure).searchsorted(each.rows[0].places)
+            for decoding in (
+                [each.measure.decoding] if each.is_extraction else scores.options.decoding
+            ):
+                tested.set(
+                    each.measure,
+                    scores.places(decoding, each.measure.suffix)[rows],
+                    p_value=each.test.p_values[each.candidate_of_row],
+                    q_value=each.q_values[each.candidate_of_row],
+                    verdict=each.verdicts[each.candidate_of_row],
+                    exposure=each.test.exposures[each.candidate_of_row],
+                )
         return stack([tested.table(), untested.table()])
 
     @functools.cached_property
@@ -155,7 +253,8 @@ class Calibration(RunResult):
                 **each.figures,
                 **self.prompting(each.measure.suffix),
                 "top_controls": [
-                    {name: row[name] for name in ("id", "start", "end", "log_prob")}
+                    {name: row[name] for name in ("id", "start", "end")}
+                    | {"log_prob" if each.is_extraction else "score": row["log_prob"]}
                     for row in each.controls.highest(TOP_CONTROLS)
                 ],
             }
@@ -164,7 +263,10 @@ class Calibration(RunResult):
         return self.table, {
             "rules": self.rules,
             "alpha": self.alpha,
+            "verdicts_by": self.metrics[0],
             "figures": figures,
+            "roc": [each.figures for each in self.separations],
+            "candidates_score_below_controls": list(map(str, self.below_controls)),
             "blind_baseline": self.blind_baseline,
             "within_budget": [
                 m._asdict() | {role: rate.to_dict() for role, rate in self.within_budget(m).items()}
@@ -176,31 +278,65 @@ class Calibration(RunResult):
             "groups": [group.describe() for group in self.groups],
         }
 
-    def plot(self) -> "Figure":
+    def plot(self, *, metric: str | None = None) -> "Figure":
         """The raw and the calibrated rate against α."""
-        return self._report("plots").alpha_sweep(self)
+        return self._report("plots").alpha_sweep(self, metric)
 
-    def plot_by_group(self) -> "Figure":
+    def plot_by_group(self, *, metric: str | None = None) -> "Figure":
         """The raw and the calibrated rate of each group of candidates."""
-        if not any(each.has_group_rates for each in self.leading):
+        if not any(each.has_group_rates for each in self.leading_of(metric)):
             raise JaxmemError("this run has no calibrated rates by group")
-        return self._report("plots").calibrated_by_group(self)
+        return self._report("plots").calibrated_by_group(self, metric)
+
+    def plot_roc(self) -> "Figure":
+        """Every score's ROC curve on log-log axes, with that of the blind baseline."""
+        if not any(each.roc for each in self.separations):
+            raise JaxmemError("a group has no rows left, so there is no ROC curve")
+        return self._report("plots").roc_curves(self)
 
     def compared(self) -> Iterator[tuple[Headline, Pairable]]:
-        return ((each.headline(), pairable_stratum(each)) for each in self.strata)
+        for stratum in self.strata:
+            # Each difference takes a thousand resamples, so other scores' groups have only an AUC.
+            for group in (None, *stratum.by_group) if stratum.decides else (None,):
+                yield stratum.headline(group), pairable_stratum(stratum, group)
+        for separation in self.separations:
+            for each in separation.headlines(separation in self.below_controls):
+                yield each, pairable_auc(separation, each.group)
 
     def summary(self) -> Summary:
         scores, headlines = self.candidates.scores, list[Headline]()
         is_unmatched = bool(self.blind_baseline.get("distinguishable"))
+        separations = {(each.measure, each.metric): each for each in self.separations}
         for stratum in self.strata:
             doubts: dict[str, Any] = {
                 "is_unmatched": is_unmatched,
                 "gives_away": gives_away(scores, stratum.measure),
             }
-            headlines += [replace(stratum.headline(g), **doubts) for g in (None, *stratum.by_group)]
+            curves: dict[str | None, dict[str, Any]] = {}
+            if separation := separations.pop((stratum.measure, stratum.metric), None):
+                is_below = separation in self.below_controls
+                if len(stratum.siblings) > 1:  # a curve pools the strata, so it has its own lines
+                    headlines += separation.headlines(is_below)
+                else:
+                    curves = separation.headline_figures(is_below)
+            headlines += [
+                replace(stratum.headline(group), **doubts, **curves.get(group, {}))
+                for group in (None, *stratum.by_group)
+            ]
         return Summary(headlines, scores.provenance)
 
     @classmethod
     def restore(cls, tables: Iterator[pa.Table], summary: dict[str, Any]) -> Self:
         candidates, controls = restore_groups(tables, summary["groups"])
         return cls(candidates, controls, summary["alpha"], summary["blind_baseline"])
+
+
+def _several(strata: list[Stratum]) -> JaxmemError:
+    return JaxmemError(f"choose one stratum with suffix=: {'; '.join(map(str, strata))}")
+
+
+def _of_group(by_group: Mapping[str, OfGroup], group: str | int) -> OfGroup:
+    if str(group) not in by_group:
+        known = ", ".join(map(repr, list(by_group)[:20])) or "none, without group_by"
+        raise JaxmemError(f"no candidates in group {group!r}; the groups are: {known}")
+    return by_group[str(group)]

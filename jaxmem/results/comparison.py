@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.names import public_names
+from jaxmem.results.calibration import Calibration
+from jaxmem.results.changes import ChangedTexts, changed_texts
 from jaxmem.results.differences import Pairable
 from jaxmem.results.result import Result, RunResult
 from jaxmem.results.scores import Scores
+from jaxmem.results.summary import Headline, MeanHeadline, RocHeadline
 from jaxmem.stats.rates import Estimate
 
 
@@ -21,6 +24,14 @@ class ComparedFigure(NamedTuple):
     lower_bound: bool  # the run was triaged
     verdict: str | None
     log_common_threshold: float | None  # at which two censuses are compared
+    quantity: str
+    metric: str
+    group: str | None
+    is_below_controls: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = self._asdict()
+        return fields | {n: v.to_dict() for n, v in fields.items() if isinstance(v, Estimate)}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -58,35 +69,66 @@ class Comparison(Result):
     def scores(self) -> dict[str, Scores]:
         return {name: run.groups[0].scores for name, run in self.runs.items()}
 
+    @property
+    def verdict_metrics(self) -> dict[str, str]:
+        """The score that gives each run's verdicts, for calibrations."""
+        return {n: run.metrics[0] for n, run in self.runs.items() if isinstance(run, Calibration)}
+
     @functools.cached_property
-    def entries(self) -> list[ComparedFigure]:
-        """A figure for each run and measure, with its difference from the first run's."""
+    def _figures(self) -> list[ComparedFigure]:
         firsts: dict[tuple[Any, ...], Pairable] = {}
         entries = []
         for number, (name, run) in enumerate(self.runs.items()):
             for each, own in run.compared():
-                if each.value is None:
+                quantity, value = _main_figure(each, self.quantity)
+                if value is None:
                     continue
                 difference = level = None
+                key = quantity, *own.key
                 # What triage lost would pass for a change in the model.
                 if number == 0 and not each.triaged:
-                    firsts[own.key] = own
-                elif own.key in firsts and not each.triaged:
-                    difference, level = own.difference(firsts[own.key].rows, own.rows)
-                figures = each.value, difference, each.triaged, each.verdict, level
-                entries.append(ComparedFigure(name, each.label, *figures))
+                    firsts[key] = own
+                elif key in firsts and not each.triaged:
+                    difference, level = own.difference(firsts[key].rows, own.rows)
+                figures = value, difference, each.triaged, each.verdict, level
+                is_below = isinstance(each, RocHeadline) and each.is_below_controls
+                named = quantity, each.metric, each.group
+                entries.append(ComparedFigure(name, each.label, *figures, *named, is_below))
         return entries
 
+    @property
+    def entries(self) -> list[ComparedFigure]:
+        """A rate for each run, measure and group, with its difference from the first run's."""
+        return [each for each in self._figures if each.quantity == self.quantity]
+
+    @property
+    def score_entries(self) -> list[ComparedFigure]:
+        """The same for each score's AUC. Runs without controls have each metric's mean."""
+        return [each for each in self._figures if each.quantity != self.quantity]
+
+    @functools.cached_property
+    def changed(self) -> dict[str, ChangedTexts]:
+        """For each later run on the first one's data, the `texts` whose scores changed most."""
+        (_, first), *later = self.runs.items()
+        found = {name: changed_texts(first.groups[0], run.groups[0]) for name, run in later}
+        return {name: each for name, each in found.items() if each}
+
     def stored(self) -> tuple[None, dict[str, Any]]:
-        figures = [
-            each._asdict()
-            | {n: v.to_dict() for n, v in each._asdict().items() if isinstance(v, Estimate)}
-            for each in self.entries
-        ]
         provenance = {name: scores.provenance for name, scores in self.scores.items()}
         return None, {
             "quantity": self.quantity,
             "rules": self.rules,
-            "figures": figures,
+            "figures": [each.to_dict() for each in self.entries],
+            "scores": [each.to_dict() for each in self.score_entries],
+            "changed": {name: each.to_dict() for name, each in self.changed.items()},
             "runs": provenance,
         }
+
+
+def _main_figure(headline: Headline, usual: str) -> tuple[str, float | None]:
+    """With what it is called."""
+    if isinstance(headline, MeanHeadline):
+        return "mean", headline.mean
+    if type(headline) is RocHeadline:
+        return "AUC", headline.auc
+    return usual, headline.value

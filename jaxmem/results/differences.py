@@ -7,12 +7,19 @@ import numpy as np
 
 from jaxmem.core.columns import CANDIDATE
 from jaxmem.core.decoding import Decoding
-from jaxmem.core.options import PUBLISHED
+from jaxmem.metrics import EXTRACTION
 from jaxmem.results.groups import Group, Selection
+from jaxmem.results.separation import Separation, roc_of
 from jaxmem.results.summary import Measure
 from jaxmem.runs.procedure import procedure
 from jaxmem.stats.extraction import is_extractable
-from jaxmem.stats.paired import calibrated_difference, coverage_difference, paired_difference
+from jaxmem.stats.means import clustered_mean
+from jaxmem.stats.paired import (
+    auc_difference,
+    calibrated_difference,
+    coverage_difference,
+    paired_difference,
+)
 from jaxmem.stats.rates import Estimate
 
 if TYPE_CHECKING:
@@ -31,19 +38,44 @@ class Pairable(NamedTuple):
     difference: Callable[[Any, Any], Difference]
 
 
-def pairable_rate(scores: "Scores", measure: Measure) -> Pairable:
-    rows = Group(CANDIDATE, scores.revised(rules=PUBLISHED)).select(measure)  # the raw scores
-    return Pairable(_key(scores, measure), rows, _rate_difference)
+class Tested(NamedTuple):
+    score: Any  # the `Stratum` or `Separation` that these rows are from
+    candidates: Selection
+    controls: Selection
 
 
-def pairable_stratum(stratum: "Stratum") -> Pairable:
-    key = (*_key(stratum.groups[0].scores, stratum.measure), stratum.lengths)
-    return Pairable(key, stratum, _calibrated_difference)
+def pairable_rate(scores: "Scores", measure: Measure, group: str | None = None) -> Pairable:
+    key = (*pairing_key(scores, measure), group)
+    return Pairable(key, _as_scored(scores, measure, EXTRACTION, group), _rate_difference)
+
+
+def pairable_mean(scores: "Scores", measure: Measure, metric: str, group: str | None) -> Pairable:
+    key = (*pairing_key(scores, measure, metric), group)
+    return Pairable(key, _as_scored(scores, measure, metric, group), _mean_difference)
+
+
+def _as_scored(scores: "Scores", measure: Measure, metric: str, group: str | None) -> Selection:
+    rows = Group(CANDIDATE, scores).select(measure, metric, as_scored=True)
+    if group is None:
+        return rows
+    return rows.where(np.isin(rows.places, scores.places(*measure, group=group)))
+
+
+def pairable_stratum(stratum: "Stratum", group: str | None = None) -> Pairable:
+    key = pairing_key(stratum.groups[0].scores, stratum.measure, stratum.metric)
+    rows = (stratum.candidates, stratum.controls) if group is None else stratum.group_rows[group]
+    return Pairable((*key, stratum.lengths, group), Tested(stratum, *rows), _calibrated_difference)
+
+
+def pairable_auc(separation: Separation, group: str | None) -> Pairable:
+    key = pairing_key(separation.groups[0].scores, separation.measure, separation.metric)
+    rows = separation.rows if group is None else separation.group_rows[group]
+    return Pairable((*key, group), Tested(separation, *rows), _auc_difference)
 
 
 def pairable_document(document: "DocumentResult") -> Pairable:
     group = document.book.group
-    key = (*_key(group.scores, document.book.measure), group.exclusions)
+    key = (*pairing_key(group.scores, document.book.measure), group.exclusions)
     return Pairable(key, document, _coverage_difference)
 
 
@@ -52,23 +84,19 @@ def _coverage_difference(first: "DocumentResult", second: "DocumentResult") -> D
     return coverage_difference(first.heat, second.heat, level), level
 
 
-def _key(scores: "Scores", measure: Measure) -> tuple[Any, ...]:
+def pairing_key(scores: "Scores", measure: Measure, metric: str = EXTRACTION) -> tuple[Any, ...]:
     """Equal for the same sequences of the same data, scored by the same procedure."""
     options = scores.options
     drawn = (options.sample, options.seed) if options.sample or options.offset == "random" else ()
-    settings = procedure(options, near=bool(measure.epsilon))
+    is_q = metric == EXTRACTION
+    settings = procedure(options, near=is_q and bool(measure.epsilon))
     alike = [value for name, value in settings.items() if name not in measure._fields]
-    return (
-        scores.data["fingerprint"],
-        Decoding.parse(measure.decoding),
-        *measure[1:],
-        *drawn,
-        *alike,
-    )
+    score = (Decoding.parse(measure.decoding), measure.epsilon) if is_q else metric
+    return (scores.data["fingerprint"], score, measure.suffix, *drawn, *alike)
 
 
 def _rate_difference(first: Selection, second: Selection) -> Difference:
-    first, second = _common_rows(first, second)
+    first, second = common_rows(first, second)
     if not len(first.places):
         return None, None
     options = first.scores.options
@@ -78,19 +106,42 @@ def _rate_difference(first: Selection, second: Selection) -> Difference:
     return paired_difference(before, after, first.clusters), None
 
 
-def _calibrated_difference(first: "Stratum", second: "Stratum") -> Difference:
-    candidates = _common_rows(first.candidates, second.candidates)
-    controls = first.controls, second.controls
-    # Controls are paired only if all are the same: leaving some out would move τ.
-    same_controls = len({_key(rows.scores, first.measure) for rows in controls}) == 1
-    same_controls = same_controls and np.array_equal(_row_keys(controls[0]), _row_keys(controls[1]))
-    if not len(candidates[0].places):
+def _mean_difference(first: Selection, second: Selection) -> Difference:
+    first, second = common_rows(first, second)
+    if not (len(first.places) and np.isfinite([first.log_q, second.log_q]).all()):
         return None, None
-    tests = first.tested(candidates[0], controls[0]), second.tested(candidates[1], controls[1])
-    return calibrated_difference(*tests, same_controls=same_controls), None
+    return clustered_mean(second.log_q - first.log_q, first.clusters), None
 
 
-def _common_rows(first: Selection, second: Selection) -> tuple[Selection, Selection]:
+def _calibrated_difference(first: Tested, second: Tested) -> Difference:
+    before, after = common_rows(first.candidates, second.candidates)
+    if not len(before.places):
+        return None, None
+    tests = first.score.tested(before, first.controls), second.score.tested(after, second.controls)
+    return calibrated_difference(*tests, same_controls=_have_same_controls(first, second)), None
+
+
+def _auc_difference(first: Tested, second: Tested) -> Difference:
+    candidates = common_rows(first.candidates, second.candidates)
+    before, after = roc_of(candidates[0], first.controls), roc_of(candidates[1], second.controls)
+    if not (before and after):
+        return None, None
+    return auc_difference(before, after, same_controls=_have_same_controls(first, second)), None
+
+
+def _have_same_controls(first: Tested, second: Tested) -> bool:
+    """Controls are paired only if all are the same: leaving some out would move τ."""
+    measure, metric, ours, theirs = (
+        first.score.measure,
+        first.score.metric,
+        first.controls,
+        second.controls,
+    )
+    keys = {pairing_key(rows.scores, measure, metric) for rows in (ours, theirs)}
+    return len(keys) == 1 and np.array_equal(_row_keys(ours), _row_keys(theirs))
+
+
+def common_rows(first: Selection, second: Selection) -> tuple[Selection, Selection]:
     """One run may have removed rows, or found them too short for its tokenizer."""
     _, ours, theirs = np.intersect1d(_row_keys(first), _row_keys(second), return_indices=True)
     return first.where(ours), second.where(theirs)

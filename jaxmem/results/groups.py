@@ -9,12 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxmem.core.columns import CONTAMINATED, REPETITIVE
+from jaxmem.core.columns import CONTAMINATED, KIND, REPETITIVE
+from jaxmem.core.errors import JaxmemError
 from jaxmem.core.names import public_name
 from jaxmem.core.options import GUARDED
 from jaxmem.core.recent import recent
+from jaxmem.metrics import EXTRACTION
 from jaxmem.results.summary import Measure
 from jaxmem.stats.intervals import Clusters
+from jaxmem.stats.samples import first_invalid
 from jaxmem.stats.verdicts import VERDICTS
 from jaxmem.text.lists import Exclusion
 
@@ -37,7 +40,8 @@ class Group:
     @property
     def title(self) -> str:
         """Its name, as a report shows it."""
-        return public_name(self.name)
+        name, part = public_name(self.name), self.scores.data.get("membership")
+        return f"{name} ({'members' if part['is_member'] else 'non-members'})" if part else name
 
     @property
     def triaged(self) -> bool:
@@ -72,17 +76,36 @@ class Group:
         return self.scores.derived(table.filter(pc.invert(removed)), record)
 
     def select(
-        self, measure: Measure, *, with_removed: bool = False, with_skipped: bool = False
+        self,
+        measure: Measure,
+        metric: str = EXTRACTION,
+        *,
+        with_removed: bool = False,
+        with_skipped: bool = False,
+        as_scored: bool = False,
     ) -> "Selection":
-        """The rows as tests count them: under guarded rules, repetitive ones score zero.
+        """The rows as tests count them: under guarded rules, repetitive ones score lowest.
 
-        With `with_skipped`, so do the windows that triage left without a score.
+        With `with_skipped`, so do the windows that triage left without a score. With `as_scored`,
+        the rules change nothing.
         """
         places = self.scores.places(*measure)
         scored = self.scores.table["log_prob"].is_valid().to_numpy()[places]
-        lower = self.scores.log_probs(*measure, bound="lower")  # an exact score is its own bound
-        log_q = lower if self.triaged else self.scores.log_probs(*measure)
-        if self.guarded:
+        if metric == EXTRACTION:
+            lower = self.scores.log_probs(*measure, bound="lower")  # an exact score is its own
+            log_q = lower if self.triaged else self.scores.log_probs(*measure)
+        else:  # it says nothing of q, so it makes no row extractable
+            log_q, lower = (
+                self.scores.metric(metric, **measure._asdict()),
+                np.full(len(places), -np.inf),
+            )
+        if (place := first_invalid(log_q)) is not None:
+            name = self.scores.table["id"][places[place]]
+            raise JaxmemError(
+                f"{self.name}: the row with id {name.as_py()!r} scores {log_q[place]} under "
+                f"{measure.label(metric)}; a score must be finite or -inf"
+            )
+        if self.guarded and not as_scored:
             repetitive = self.scores.table[REPETITIVE].to_numpy()[places]
             log_q, lower = np.where(repetitive, -np.inf, [log_q, lower])
         rows = Selection(self.scores, places, log_q, lower)
@@ -115,7 +138,7 @@ class Selection:
 
     scores: "Scores"
     places: np.ndarray
-    log_q: np.ndarray
+    log_q: np.ndarray  # or the values of the metric that was chosen
     log_lower: np.ndarray
 
     def __getitem__(self, column: str) -> np.ndarray:
@@ -143,6 +166,18 @@ class Selection:
         return [row | {"log_prob": self.log_q[i]} for row, i in zip(rows, best, strict=True)]
 
 
+def by_label(candidates: Selection, controls: Selection) -> dict[str, tuple[Selection, Selection]]:
+    """Each group of candidates, with all the controls or those of its own kind of target."""
+    labels, codes, column = candidates.scores.grouping
+    codes, parts = codes[candidates.places] if labels else codes, {}
+    for code in np.unique(codes):
+        against = controls
+        if column == KIND:  # an unseen address is far likelier than an unseen number
+            against = controls.where(controls[KIND] == labels[code])
+        parts[labels[code]] = candidates.where(codes == code), against
+    return parts
+
+
 def _matches(exclusion: Exclusion, table: pa.Table) -> np.ndarray:
     hit = np.ones(len(table), bool)
     if exclusion.id is not None:
@@ -157,14 +192,15 @@ def _matches(exclusion: Exclusion, table: pa.Table) -> np.ndarray:
 class Findings:
     """Columns that analysis adds to a group's table, filled in one measure at a time."""
 
-    def __init__(self, group: Group, names: Sequence[str]):
+    def __init__(self, group: Group, names: Sequence[str], metric: str = EXTRACTION):
         self._group = group
-        prefixes = ["", "verbatim_"] if group.scores.options.epsilon else [""]
+        self._has_verbatim = bool(group.scores.options.epsilon) and metric == EXTRACTION
+        prefixes = ["", "verbatim_"] if self._has_verbatim else [""]
         size = len(group.scores.table)
         self._columns = {p + name: np.full(size, np.nan) for p in prefixes for name in names}
 
     def set(self, measure: Measure, places: np.ndarray, **values: Any) -> None:
-        beside = self._group.scores.options.epsilon and not measure.epsilon
+        beside = self._has_verbatim and not measure.epsilon
         for name, value in values.items():
             self._columns[f"verbatim_{name}" if beside else name][places] = value
 

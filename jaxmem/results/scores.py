@@ -18,9 +18,10 @@ from jaxmem.core.options import Settings
 from jaxmem.core.provenance import DataRecord, Provenance
 from jaxmem.core.recent import recent
 from jaxmem.metrics import EXTRACTION
-from jaxmem.results.differences import Pairable, pairable_rate
+from jaxmem.results.differences import Pairable, pairable_mean, pairable_rate
 from jaxmem.results.groups import Group
 from jaxmem.results.labels import Grouping, grouping
+from jaxmem.results.metrics import mean_headlines
 from jaxmem.results.rates import rate_figures, rate_headline, rates_of_parts
 from jaxmem.results.result import RunResult
 from jaxmem.results.summary import Headline, Measure, MeasureChoice, Summary
@@ -284,7 +285,13 @@ class Scores(RunResult):
         return {measure: rate_figures(self, measure) for measure in self.measures}
 
     def compared(self) -> Iterator[tuple[Headline, Pairable]]:
-        return ((rate_headline(self, each), pairable_rate(self, each)) for each in self.measures)
+        for measure in self.measures:
+            yield rate_headline(self, measure), pairable_rate(self, measure)
+            for group in self.labels:
+                headline = rate_headline(self, measure, ("group", group))
+                yield headline, pairable_rate(self, measure, group)
+        for mean in mean_headlines(self):
+            yield mean, pairable_mean(self, mean.measure, mean.metric, mean.group)
 
     def summary(self) -> Summary:
         """Greedy's rate stands beside each other decoding's, so it has no headline of its own."""
@@ -294,7 +301,7 @@ class Scores(RunResult):
             for name, values in self.parts.items():
                 parts = (rate_headline(self, measure, (name, value)) for value in values)
                 headlines += [each for each in parts if each.sequences]
-        return Summary(headlines, self.provenance)
+        return Summary([*headlines, *mean_headlines(self)], self.provenance)
 
     @property
     def parts(self) -> dict[str, Sequence[Any]]:

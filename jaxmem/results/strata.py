@@ -1,4 +1,4 @@
-"""The conformal tests of a calibration: one for each measure and band of suffix lengths."""
+"""The conformal tests of a calibration: one for each score and band of suffix lengths."""
 
 import functools
 from dataclasses import dataclass, replace
@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxmem.core.columns import KIND, LOG_ODDS, REPETITIVE, SHARED
-from jaxmem.results.groups import Group, Selection
+from jaxmem.core.columns import LOG_ODDS, REPETITIVE, SHARED
+from jaxmem.metrics import EXTRACTION
+from jaxmem.results.groups import Group, Selection, by_label
+from jaxmem.results.metrics import metrics_of
 from jaxmem.results.summary import CalibrationHeadline, Measure
 from jaxmem.stats.conformal import ConformalTest, controls_needed, is_significant, q_values
 from jaxmem.stats.samples import Sample
@@ -18,18 +20,27 @@ _RATES = ("raw_rate", "calibrated_rate")
 
 @dataclass(frozen=True, eq=False)
 class Stratum:
-    """One test: a measure, and the suffix lengths that are compared with each other."""
+    """One test: a score, and the suffix lengths that are compared with each other."""
 
     measure: Measure
+    metric: str  # one other than q takes only its rows from the measure
     lengths: range
     groups: tuple[Group, Group]
     alpha: float
-    siblings: list["Stratum"]  # all those of its measure, over which q-values are taken
+    siblings: list["Stratum"]  # all those of its score, over which q-values are taken
 
     def __str__(self) -> str:
-        if self.measure.suffix:
-            return str(self.measure)
-        return f"{self.measure} of {self.suffix_lengths} tokens"
+        label = self.measure.label(self.metric)
+        return label if self.measure.suffix else f"{label} of {self.suffix_lengths} tokens"
+
+    @property
+    def is_extraction(self) -> bool:
+        return self.metric == EXTRACTION
+
+    @property
+    def decides(self) -> bool:
+        """Whether its score is the one that was named for the verdicts."""
+        return self.metric == metrics_of(self.groups[0].scores.options)[0]
 
     @property
     def suffix_lengths(self) -> str:
@@ -50,7 +61,7 @@ class Stratum:
         return self._rows(self.groups[0]), self._rows(self.groups[1])
 
     def _rows(self, group: Group, *, with_removed: bool = False) -> Selection:
-        rows = group.select(self.measure, with_removed=with_removed)
+        rows = group.select(self.measure, self.metric, with_removed=with_removed)
         return rows.where(np.isin(rows["suffix"], self.lengths))
 
     def _counted(self, rows: Selection) -> Selection:
@@ -76,7 +87,8 @@ class Stratum:
             return Sample(rows.log_q, rows.clusters, rows[LOG_ODDS] if is_weighted else None)
 
         samples = sample(candidates), sample(controls)
-        return ConformalTest(*samples, self.alpha, self.measure.greedy, self.is_unchecked)
+        is_greedy = self.is_extraction and self.measure.greedy
+        return ConformalTest(*samples, self.alpha, is_greedy, self.is_unchecked)
 
     @functools.cached_property
     def test(self) -> ConformalTest:
@@ -88,8 +100,10 @@ class Stratum:
         return self.tested(self.candidates, controls)
 
     @property
-    def verdict(self) -> str:
+    def verdict(self) -> str | None:
         """On the candidates as a group."""
+        if not self.decides:
+            return None
         test = self.test
         is_finding = test.rank and test.has_rates and test.calibrated_rate.low > 0
         return VERDICTS[MEMORIZED] if is_finding else INCONCLUSIVE
@@ -149,23 +163,21 @@ class Stratum:
         return {group.role: count for group, count in zip(self.groups, counts, strict=True)}
 
     @functools.cached_property
+    def group_rows(self) -> dict[str, tuple[Selection, Selection]]:
+        parts = by_label(self.rows[0], self.controls).items()
+        return {label: (self._counted(rows), controls) for label, (rows, controls) in parts}
+
+    @functools.cached_property
     def by_group(self) -> dict[str, ConformalTest]:
         """Each group of candidates against all the controls, or against its own kind of target."""
-        rows, tests = self.rows[0], {}
-        labels, codes, column = rows.scores.grouping
-        codes = codes[rows.places] if labels else codes
-        for code in np.unique(codes):
-            controls = self.controls
-            if column == KIND:  # an unseen address is far likelier than an unseen number
-                controls = controls.where(controls[KIND] == labels[code])
-            tests[labels[code]] = self.tested(self._counted(rows.where(codes == code)), controls)
-        return tests
+        return {label: self.tested(*rows) for label, rows in self.group_rows.items()}
 
     def headline(self, group: str | None = None) -> CalibrationHeadline:
         """For all the candidates, or for one group of them."""
         test = self.test if group is None else self.by_group[group]
         known = CalibrationHeadline(
             measure=self.measure,
+            metric=self.metric,
             label=str(self),
             part=None if group is None else ("group", group),
             rules=self.groups[0].scores.options.rules,
@@ -195,7 +207,7 @@ class Stratum:
     @property
     def figures(self) -> dict[str, Any]:
         figures = {
-            **self.measure._asdict(),
+            **self.measure.described(self.metric),
             "suffix_lengths": [self.lengths[0], self.lengths[-1]],
             "verdict": self.verdict,
             "too_short": {g.role: g.scores.too_short(self.measure.suffix) for g in self.groups},
@@ -204,7 +216,7 @@ class Stratum:
             "in_both_groups": self.shared,
             **self.test.to_dict(),
             "discoveries": self.discoveries,
-            "extractable": self.extractable,
+            "extractable": self.extractable if self.is_extraction and self.decides else None,
         }
         if self.before_removals.has_rates:
             figures["log_threshold_before_removals"] = self.before_removals.log_threshold
@@ -224,14 +236,16 @@ class Stratum:
         } | {name: getattr(test, name).to_dict() for name in _RATES if test.has_rates}
 
 
-def strata_of(measure: Measure, groups: tuple[Group, Group], alpha: float) -> list[Stratum]:
+def strata_of(
+    measure: Measure, metric: str, groups: tuple[Group, Group], alpha: float
+) -> list[Stratum]:
     if measure.suffix:
         bands = [range(measure.suffix, measure.suffix + 1)]
     else:
         present = np.unique(groups[0].scores.table["suffix"].to_numpy())
         bands = list(dict.fromkeys(map(_band, present)))
     strata: list[Stratum] = []
-    strata += [Stratum(measure, lengths, groups, alpha, strata) for lengths in bands]
+    strata += [Stratum(measure, metric, lengths, groups, alpha, strata) for lengths in bands]
     return strata
 
 

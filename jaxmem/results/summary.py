@@ -8,9 +8,12 @@ import numpy as np
 
 from jaxmem.core.decoding import GREEDY
 from jaxmem.core.provenance import Provenance
-from jaxmem.stats.rates import Estimate, Rate
+from jaxmem.metrics import EXTRACTION
+from jaxmem.stats.rates import Estimate, Rate, Statistic
 
 LOG10_N = np.linspace(0, 10, 101)
+TPR_NAMES = {0.001: "tpr_at_0_1_percent", 0.01: "tpr_at_1_percent", 0.05: "tpr_at_5_percent"}
+_ROC_FIGURES = ("auc", *TPR_NAMES.values())
 
 
 class Measure(NamedTuple):
@@ -25,9 +28,30 @@ class Measure(NamedTuple):
         return self.decoding == GREEDY.name
 
     def __str__(self) -> str:
-        suffix = f"{self.suffix}-token suffix" if self.suffix else "whole suffix"
-        edits = f", ε = {self.epsilon}" if self.epsilon else ""
-        return f"{self.decoding}, {suffix}{edits}"
+        return self.label(EXTRACTION)
+
+    def label(self, metric: str) -> str:
+        """Of a metric on this measure's rows. Only q depends on the decoding and on ε."""
+        if metric != EXTRACTION:
+            return f"{metric}, {self.suffix_name}"
+        return f"{self.decoding}, {self.suffix_name}{self._edits}"
+
+    def score_name(self, metric: str) -> str:
+        """The label without the suffix."""
+        return f"{self.decoding}{self._edits}" if metric == EXTRACTION else metric
+
+    @property
+    def suffix_name(self) -> str:
+        return f"{self.suffix}-token suffix" if self.suffix else "whole suffix"
+
+    @property
+    def _edits(self) -> str:
+        return f", ε = {self.epsilon}" if self.epsilon else ""
+
+    def described(self, metric: str) -> dict[str, Any]:
+        """The same, as `summary.json` has it."""
+        unused = {} if metric == EXTRACTION else {"decoding": None, "epsilon": None}
+        return {"metric": metric, **self._asdict(), **unused}
 
 
 class MeasureChoice(TypedDict, total=False):
@@ -46,6 +70,7 @@ class Headline:
     details: ClassVar[tuple[str, ...]]
 
     measure: Measure
+    metric: str = EXTRACTION
     label: str
     part: tuple[str, Any] | None = None  # if it is for one "group" or "prefix" alone
     rules: str | None = None
@@ -60,8 +85,12 @@ class Headline:
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
 
     @property
+    def group(self) -> str | None:
+        return self.part[1] if self.part and self.part[0] == "group" else None
+
+    @property
     def value(self) -> float | None:
-        return getattr(self, self.shares[0])
+        return getattr(self, self.shares[0]) if self.shares else None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -89,7 +118,34 @@ class RateHeadline(Headline):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class CalibrationHeadline(Headline):
+class MeanHeadline(Headline):
+    """A metric without controls, which has no rate."""
+
+    shares = ()
+    details = ("metric", "mean", "sequences")
+
+    mean: Statistic
+    sequences: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RocHeadline(Headline):
+    """A score against controls. It has no rate for which they are too few."""
+
+    shares: ClassVar[tuple[str, ...]] = ()
+    details: ClassVar[tuple[str, ...]] = ("metric", "sequences", "controls", *_ROC_FIGURES)
+
+    sequences: int
+    controls: int
+    auc: Statistic | None = None
+    tpr_at_0_1_percent: Estimate | None = None
+    tpr_at_1_percent: Estimate | None = None
+    tpr_at_5_percent: Estimate | None = None
+    is_below_controls: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CalibrationHeadline(RocHeadline):
     """It has no rates if there are too few controls."""
 
     shares = ("calibrated_rate", "raw_rate")
@@ -103,10 +159,10 @@ class CalibrationHeadline(Headline):
         "memorized",
         "expected_by_chance",
         "discoveries",
+        "metric",
+        *_ROC_FIGURES,
     )
 
-    sequences: int
-    controls: int
     controls_needed: int | None  # if there are too few for any claim
     is_certified: bool
     is_unmatched: bool = False

@@ -6,10 +6,12 @@ from jaxmem.core.columns import CONTROL
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.options import RunOptions
 from jaxmem.models.model import Model
+from jaxmem.results.calibration import Calibration
 from jaxmem.results.groups import Group
+from jaxmem.results.metrics import metrics_of
 from jaxmem.runs.procedure import check_same_model
 from jaxmem.runs.provenance import provenance, tokenizer_record
-from jaxmem.study.pending import PendingGroup
+from jaxmem.study.pending import Input, PendingGroup
 
 
 def check_complete(group: Group, *, guarded: bool) -> None:
@@ -24,6 +26,17 @@ def check_complete(group: Group, *, guarded: bool) -> None:
             f"published rules need the scores of {group.name} below τ's floor, but its run {how}; "
             "take the census again with rules=published, which guarded rules can then analyse too"
         )
+
+
+def check_same_verdict_metric(options: RunOptions, inputs: Sequence[Input]) -> None:
+    """A finished calibration is tested by another score only if the user names that score."""
+    now = metrics_of(options)[0]
+    for each in inputs if not options.has("metric") else ():
+        if isinstance(each.run, Calibration) and (before := each.run.metrics[0]) != now:
+            raise JaxmemError(
+                f"the run of the {each.role}s gave its verdicts by {before}, and here they would "
+                f"be by {now}; choose with metric={before} or metric={now}"
+            )
 
 
 def check_comparable(

@@ -48,7 +48,9 @@ class Matching:
             self.baseline = {"unavailable": f"it needs {FOLDS} distinct sequences in each group"}
             return
         classifier = BlindClassifier(*map(_tokens, self._groups, drawn))
-        self.baseline = classifier.baseline._asdict()
+        false, true = (rates.tolist() for rates in classifier.roc.curve)
+        curve = {"false_positive_rates": false, "true_positive_rates": true}
+        self.baseline = classifier.baseline._asdict() | {"roc": curve}
         if classifier.baseline.distinguishable:
             folds = np.split(classifier.folds, [len(drawn[0])])
             trained = zip(self._groups, drawn, folds, strict=True)

@@ -199,7 +199,7 @@ class Finished(PendingGroup):
         if settings["rules"] == GUARDED:
             group = recovery.for_guarded_rules(group)
         self._scores = group.scores.reanalysed(
-            decoding=options.decoding, suffix=options.suffix, **settings
+            decoding=options.decoding, suffix=options.suffix, metric=options.metric, **settings
         )
         self._recovered = functools.cache(lambda: recovery.sequences(group.scores))
         self.role, self.described = group.role, group.scores.data

@@ -4,8 +4,14 @@ from typing import Any
 
 from jaxmem.core.columns import KIND
 from jaxmem.core.names import without_folders
-from jaxmem.report import plots
-from jaxmem.report.calibration.plots import alpha_sweep, calibrated_by_group, plot_heading, plotted
+from jaxmem.report.calibration.curves import CURVES_NOTE, below_statement, group_auc_rows, roc_rows
+from jaxmem.report.calibration.plots import (
+    alpha_sweep,
+    calibrated_by_group,
+    distributions,
+    plotted,
+    roc_curves,
+)
 from jaxmem.report.calibration.text import (
     claims,
     finding,
@@ -15,7 +21,7 @@ from jaxmem.report.calibration.text import (
     stratum_facts,
     too_short,
 )
-from jaxmem.report.formatting import counted, fact_table, probability, stacked
+from jaxmem.report.formatting import counted, fact_table, shown_score, stacked
 from jaxmem.report.page import Page, Section
 from jaxmem.report.score.page import curves_section, quoted, rate_sections
 from jaxmem.report.score.text import part_name
@@ -25,12 +31,13 @@ from jaxmem.report.statements import (
     RULES,
     blind_verdict,
     procedure_limits,
+    verdicts_by,
     what_is_scored,
 )
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.groups import TOP_CONTROLS, Selection
 from jaxmem.results.strata import Stratum
-from jaxmem.stats.rates import percent
+from jaxmem.stats.rates import number, percent
 
 
 def _findings(calibration: Calibration) -> list[str]:
@@ -40,6 +47,8 @@ def _findings(calibration: Calibration) -> list[str]:
         findings.append(claims(first.siblings))
     verbatim = first.measure._replace(epsilon=0), first.lengths
     findings += [finding(each) for each in others if (each.measure, each.lengths) == verbatim]
+    if below := below_statement(calibration):
+        findings.append(below)
     if notes := prompt_notes(calibration, first.measure):
         findings.append(" ".join(notes))
     if blind.get("distinguishable", True):
@@ -56,8 +65,10 @@ def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
         f"to be absent from the training data. {removed:,} more were removed. "
         f"Too short to score: {' and '.join(short)}.",
         f"{RULES[calibration.command][calibration.rules]} {row_counts(stratum.siblings)}",
-        what_is_scored(stratum.measure, calibration.candidates.scores.options),
+        what_is_scored(stratum.measure, calibration.candidates.scores.options, stratum.metric),
     ]
+    if decided := verdicts_by(calibration.metrics):
+        points.append(decided)
     corpus = calibration.controls.scores.provenance["settings"].get("training_corpus") or {}
     if unsearched := corpus.get("controls_too_short_to_search"):
         points.append(f"Too short to look for in the corpus: {counted(unsearched, 'control')}.")
@@ -74,13 +85,13 @@ def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
     return points
 
 
-def _highest(heading: str, note: str, rows: Selection) -> Section:
+def _highest(heading: str, note: str, rows: Selection, metric: str) -> Section:
     best = rows.highest(TOP_CONTROLS)
     shown = any(row.get("suffix_text") for row in best)
     table: list[Any] = [["id", "characters", "score", "text" if shown else ""]]
     for row in best:
         place = "" if row["start"] is None else f"{row['start']:,}–{row['end']:,}"
-        table.append([row["id"], place, probability(row["log_prob"]), quoted(row)])
+        table.append([row["id"], place, shown_score(row["log_prob"], metric), quoted(row)])
     return Section(heading, note if best else "All of them score zero.", table=table)
 
 
@@ -106,21 +117,33 @@ def _group_sections(calibration: Calibration) -> list[Section]:
     return [Section(f"The calibrated rate by {name}", note, figure, table)]
 
 
+def _roc_sections(calibration: Calibration) -> list[Section]:
+    note = CURVES_NOTE
+    if "roc" in calibration.blind_baseline:
+        note += " The blind baseline never sees the model: a score shows only what it adds to that."
+    figure = "roc", roc_curves(calibration)
+    sections = [Section("ROC curves", note, figure, roc_rows(calibration))]
+    if len(by_group := group_auc_rows(calibration)) > 1:
+        name = part_name("group", calibration.candidates.scores.options)
+        sections.append(Section(f"AUC by {name}", table=by_group))
+    return sections
+
+
 def _plot_sections(calibration: Calibration) -> list[Section]:
-    groups = {
-        str(s): (s.test.candidates, s.test.controls, s.test.log_threshold)
-        for s in plotted(calibration)
-    }
-    if not groups:
+    if not plotted(calibration):
         return []
+    left_out = "Scores of zero are counted under each plot, and not drawn."
+    if not calibration.leading[0].is_extraction:
+        left_out = "Guarded rules give repetitive rows the lowest score, which is not drawn."
     return [
+        *_roc_sections(calibration),
         *_group_sections(calibration),
         curves_section(calibration.candidates.kept),
         *rate_sections(calibration.candidates.kept),
         Section(
             "The scores of both groups",
-            "Scores of zero are counted under each plot, and not drawn.",
-            ("distributions", plots.score_distributions(groups, plot_heading(calibration))),
+            left_out,
+            ("distributions", distributions(calibration)),
         ),
         Section(
             "The calibrated rate at other levels",
@@ -130,7 +153,7 @@ def _plot_sections(calibration: Calibration) -> list[Section]:
     ]
 
 
-def _tiles(stratum: Stratum) -> list[tuple[str, str]]:
+def _tiles(calibration: Calibration, stratum: Stratum) -> list[tuple[str, str]]:
     meanings = {
         "calibrated_rate": "calibrated rate",
         "raw_rate": "of candidates are above the threshold",
@@ -138,7 +161,12 @@ def _tiles(stratum: Stratum) -> list[tuple[str, str]]:
     }
     shares = stratum.headline().figures(list(meanings))
     tiles = [(percent(share), meanings[name]) for name, share in shares.items()]
-    return [*tiles, (probability(stratum.test.log_threshold), "threshold τ")] if tiles else []
+    if tiles:
+        tiles.append((shown_score(stratum.test.log_threshold, stratum.metric), "threshold τ"))
+    for each in calibration.separations:
+        if each.roc and (each.measure, each.metric) == (stratum.measure, stratum.metric):
+            tiles.append((number(each.roc.auc), "AUC"))
+    return tiles
 
 
 def page(calibration: Calibration) -> Page:
@@ -146,9 +174,14 @@ def page(calibration: Calibration) -> Page:
     sections = [
         _every_test(calibration),
         *_plot_sections(calibration),
-        _highest("The highest-scoring controls", f"{first}. {REVIEW}", first.controls),
         _highest(
-            "The highest-scoring candidates", "scores.parquet has them all.", first.candidates
+            "The highest-scoring controls", f"{first}. {REVIEW}", first.controls, first.metric
+        ),
+        _highest(
+            "The highest-scoring candidates",
+            "scores.parquet has them all.",
+            first.candidates,
+            first.metric,
         ),
     ]
     if removals := calibration.removals:
@@ -158,7 +191,7 @@ def page(calibration: Calibration) -> Page:
     return Page(
         f"Has {scores.model_name} memorized these texts?",
         finding=_findings(calibration),
-        tiles=_tiles(first),
+        tiles=_tiles(calibration, first),
         compared_with=_comparison(calibration, first),
         limits=[
             "That every flagged text is a true finding. The level holds for each candidate; for a "

@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxmem.report.calibration.curves import below_statement, group_auc_rows, roc_rows
 from jaxmem.report.formatting import (
     TextTable,
     aligned,
     counted,
-    probability,
     shown_count,
     shown_label,
+    shown_score,
     with_interval,
     wrapped,
 )
@@ -20,6 +21,7 @@ from jaxmem.report.statements import (
     about_prompts,
     blind_verdict,
     extractable_means,
+    verdicts_by,
     within_budget,
 )
 from jaxmem.results.calibration import Calibration
@@ -73,10 +75,12 @@ def claims(strata: list[Stratum]) -> str:
     )
     if not flagged:
         return stated
+    discoveries = sum(each.discoveries for each in strata)
+    stated += f" As a list, {discoveries:,} survive the Benjamini-Hochberg correction."
+    if not strata[0].is_extraction:
+        return stated
     return (
-        f"{stated} As a list, {sum(each.discoveries for each in strata):,} survive the "
-        f"Benjamini-Hochberg correction. Of those flagged, "
-        f"{sum(each.extractable for each in strata):,} can be extracted "
+        f"{stated} Of those flagged, {sum(each.extractable for each in strata):,} can be extracted "
         f"{within_budget(strata[0].candidates.scores.options)}."
     )
 
@@ -84,13 +88,13 @@ def claims(strata: list[Stratum]) -> str:
 def stratum_facts(stratum: Stratum) -> dict[str, str]:
     test, before = stratum.test, stratum.before_removals
     facts = {
-        "verdict": stratum.verdict,
+        "verdict": stratum.verdict or "",
         "candidates / controls": f"{len(test.candidates):,} / {len(test.controls):,}",
     }
     if test.has_rates:
-        threshold = probability(test.log_threshold)
+        threshold = shown_score(test.log_threshold, stratum.metric)
         if len(before.controls) > len(test.controls) and not test.greedy:
-            threshold += f" ({probability(before.log_threshold)} before removals)"
+            threshold += f" ({shown_score(before.log_threshold, stratum.metric)} before removals)"
         certified = "none" if test.certified_level is None else percent(test.certified_level)
         facts |= {
             "threshold τ": threshold,
@@ -101,11 +105,33 @@ def stratum_facts(stratum: Stratum) -> dict[str, str]:
     if not test.rank:
         needed = controls_needed(test.alpha)
         return facts | {"memorized": f"no claim: α = {test.alpha:g} needs {needed:,} controls"}
+    flagged = f"{test.memorized.sum():,}"
+    if not stratum.decides:
+        flagged = f"({flagged} flagged)"
+    elif stratum.is_extraction:
+        flagged += f" ({stratum.extractable:,} extractable)"
     return facts | {
-        "memorized": f"{test.memorized.sum():,} ({stratum.extractable:,} extractable)",
+        "memorized": flagged,
         "by chance alone": f"up to {shown_count(test.expected_by_chance)}",
         "survive Benjamini-Hochberg": f"{stratum.discoveries:,}",
     }
+
+
+def other_test_rows(calibration: Calibration) -> TextTable:
+    """A row for each score that gives no verdicts, over all its strata."""
+    rows = [["with no verdict", "calibrated rate", "flagged", "by chance", "survive BH"]]
+    for first in calibration.strata:
+        if first.decides or first is not first.siblings[0]:
+            continue
+        strata = first.siblings
+        rate = "in summary.json, by length" if len(strata) > 1 else "too few controls"
+        if len(strata) == 1 and first.test.has_rates:
+            rate = repr(first.test.calibrated_rate)
+        flagged = sum(int(each.test.memorized.sum()) for each in strata)
+        chance = shown_count(sum(each.test.expected_by_chance for each in strata))
+        found = sum(each.discoveries for each in strata)
+        rows.append([first.measure.label(first.metric), rate, f"{flagged:,}", chance, f"{found:,}"])
+    return rows
 
 
 def group_test_rows(stratum: Stratum, name: str) -> TextTable:
@@ -166,11 +192,19 @@ def prompt_notes(calibration: Calibration, measure: Measure) -> list[str]:
 
 def text(calibration: Calibration) -> str:
     scores, parts = calibration.candidates.scores, []
-    for each in calibration.strata:
+    for each in (stratum for stratum in calibration.strata if stratum.decides):
         parts.append(f"{each}\n{aligned(list(stratum_facts(each).items()))}")
         if each.has_group_rates:
             rows = group_test_rows(each, part_name("group", scores.options))
             parts.append(first_groups(rows))
+    if len(others := other_test_rows(calibration)) > 1:
+        parts.append(f"The other scores\n{aligned(others)}")
+    if len(curves := roc_rows(calibration)) > 1:
+        parts.append(
+            f"AUC, and true positives (TPR) at each false-positive rate\n{aligned(curves)}"
+        )
+    if len(aucs := group_auc_rows(calibration)) > 1:
+        parts.append(f"AUC by {part_name('group', scores.options)}\n{first_groups(aucs)}")
     for measure in scores.headline_measures if scores.parts else ():
         tables = breakdowns(calibration.candidates.kept, measure)
         parts += [f"{measure}: candidates, not calibrated\n{table}" for table in tables]
@@ -183,10 +217,13 @@ def text(calibration: Calibration) -> str:
             counts = f"At {suffix} tokens. {counts}"
         notes += [" ".join(prompt_notes(calibration, leading)), counts]
     notes[-1] += f" Removed: {calibration.removed:,}."
+    first, rules = calibration.leading[0], RULES[calibration.command][calibration.rules]
     notes += [
         blind_verdict(calibration.blind_baseline, calibration.rules),
-        f"{extractable_means(scores.options)} {RULES[calibration.command][calibration.rules]}",
+        f"{extractable_means(scores.options)} {rules}" if first.is_extraction else rules,
+        verdicts_by(calibration.metrics),
         PLAIN_INTERVALS if scores.has_plain_intervals else "",
-        finding(calibration.leading[0]),
+        finding(first),
+        below_statement(calibration),
     ]
     return "\n\n".join([*parts, *map(wrapped, filter(None, notes))])

@@ -3,11 +3,14 @@
 from jaxmem.core.run_files import TABLE
 from jaxmem.report.formatting import counted
 from jaxmem.report.page import MOST_ROWS, Page, Section
+from jaxmem.report.statements import below_controls
 from jaxmem.report.sweep.plots import panels_of, plot_sections
 from jaxmem.report.sweep.text import legend, shown_rows
-from jaxmem.results.summary import Headline
+from jaxmem.results.summary import Headline, RocHeadline
 from jaxmem.results.sweep import Outcome, Sweep
 from jaxmem.stats.rates import percent
+
+_MOST_FINDINGS = 4
 
 
 def _finding(title: str, entries: list[tuple[Outcome, Headline]]) -> str:
@@ -26,9 +29,20 @@ def _finding(title: str, entries: list[tuple[Outcome, Headline]]) -> str:
     return finding
 
 
+def _below_controls(outcomes: list[Outcome]) -> list[str]:
+    aucs = {
+        f"{each.cell}, {line.label}": line.auc
+        for each in outcomes
+        for line in each.lines
+        if isinstance(line, RocHeadline) and line.is_below_controls and line.auc is not None
+    }
+    return [below_controls(dict(list(aucs.items())[:_MOST_FINDINGS]))] if aucs else []
+
+
 def page(sweep: Sweep) -> Page:
     done = [each for each in sweep.outcomes if each.provenance]
-    findings = [_finding(*panel) for panel in list(panels_of(done).items())[:4]]
+    findings = [_finding(*panel) for panel in list(panels_of(done).items())[:_MOST_FINDINGS]]
+    findings += _below_controls(done)
     header, *rows = shown_rows(sweep.outcomes)
     sections = plot_sections(done) + [
         Section(

@@ -1,12 +1,9 @@
 """The plots of a sweep: its figures against scale, training step and the number of queries."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -41,7 +38,7 @@ def panels_of(outcomes: Sequence[Outcome]) -> Panels:
 
 def _trends(panels: Panels, place: Place, label: Callable[[Axes, list[int]], None]) -> Figure:
     figure, axes = plots.panels(list(panels)[: plots.MOST_PANELS])
-    colours = _colours()
+    colours = plots.palette()
     series = [place(outcome)[0] for entries in panels.values() for outcome, _ in entries]
     labels = dict(zip(series, public_names(series), strict=True))
     for ax, entries in zip(axes, panels.values(), strict=False):
@@ -99,7 +96,7 @@ def _curves(panels: Panels) -> Figure:
             panel, name = ", ".join([name, *shared]), own or "rate"
         curves[panel, outcome.cell.task.options.confidence][name] = line
     figure, axes = plots.panels([title for title, _ in curves][: plots.MOST_PANELS])
-    colours = _colours()
+    colours = plots.palette()
     for ax, ((_, confidence), lines) in zip(axes, curves.items(), strict=False):
         for name, line in lines.items():
             curve, greedy = line.figures(["curve", "greedy"]).values()
@@ -109,12 +106,6 @@ def _curves(panels: Panels) -> Figure:
         plots.label_powers_of_ten(ax, plots.QUERIES)
         plots.label_percent(ax, f"rate at p = {confidence:g}")
     return _finished(figure)
-
-
-def _colours() -> dict[str, Any]:
-    """A colour for each new name: ten dark ones, and then ten pale."""
-    palette = itertools.cycle(colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)]))
-    return defaultdict(lambda: next(palette))
 
 
 def _finished(figure: Figure) -> Figure:

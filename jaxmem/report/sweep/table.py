@@ -9,11 +9,19 @@ from jaxmem.core.options import PUBLISHED
 from jaxmem.report.census.findings import stated_verdict
 from jaxmem.report.formatting import counted, power_of_ten, shown_label
 from jaxmem.report.score.text import part_name
-from jaxmem.results.summary import CalibrationHeadline, CensusHeadline, Headline, RateHeadline
+from jaxmem.results.summary import (
+    CalibrationHeadline,
+    CensusHeadline,
+    Headline,
+    MeanHeadline,
+    RateHeadline,
+    RocHeadline,
+)
 from jaxmem.results.sweep import Outcome, Sweep
 from jaxmem.stats.rates import Estimate
 
 _GIVEN_AWAY = "prompts contain their targets"
+_BELOW = "candidates score below controls"
 
 
 def line_name(outcome: Outcome, line: Headline) -> str:
@@ -40,11 +48,23 @@ def _(line: RateHeadline) -> str:
 
 
 @line_note.register
+def _(line: MeanHeadline) -> str:
+    return f"of {line.sequences:,}"
+
+
+@line_note.register
+def _(line: RocHeadline) -> str:
+    note = f"all lengths: {line.sequences:,}, against {line.controls:,}"
+    return f"{note}; {_BELOW}" if line.is_below_controls else note
+
+
+@line_note.register
 def _(line: CalibrationHeadline) -> str:
     notes = {
         f"{line.verdict}": line.verdict,
         f"of {line.sequences:,}, against {line.controls:,}": True,
         f"no claim: α needs {line.controls_needed or 0:,} controls": line.controls_needed,
+        _BELOW: line.is_below_controls,
         "no level is certified": not line.is_certified,
         "the controls are not well matched": line.is_unmatched,
         "published rules": line.rules == PUBLISHED,

@@ -6,16 +6,19 @@ from collections.abc import Sequence
 
 from jaxmem.core.names import escaped
 from jaxmem.report.formatting import TextTable, aligned
-from jaxmem.report.statements import RULES, within_budget
+from jaxmem.report.statements import RULES, verdicts_by, within_budget
 from jaxmem.report.sweep.table import line_name, line_note
+from jaxmem.results.metrics import metrics_of
+from jaxmem.results.summary import Headline, MeanHeadline, RocHeadline
 from jaxmem.results.sweep import Outcome, Sweep
-from jaxmem.stats.rates import Estimate, percent
+from jaxmem.stats.rates import Estimate, number, percent
 
 
 def shown_rows(outcomes: Sequence[Outcome]) -> TextTable:
     """Only a line's main figure has its interval."""
-    lines = (line for each in outcomes for line in each.lines)
+    lines = [line for each in outcomes for line in each.lines]
     names = list(dict.fromkeys(name for line in lines for name in line.figures(line.shares)))
+    names += dict.fromkeys(name for line in lines for name in _statistics(line))
     several = len({each.cell.task.procedure for each in outcomes}) > 1
     rows = [["model", "data", "measure", *(name.replace("_", " ") for name in names), ""]]
     for each in outcomes:
@@ -27,9 +30,18 @@ def shown_rows(outcomes: Sequence[Outcome]) -> TextTable:
             shown = {name: percent(share) for name, share in line.figures(line.shares).items()}
             if isinstance(line.value, Estimate):
                 shown[line.shares[0]] = Estimate.__repr__(line.value)
+            shown |= _statistics(line)
             figures = (shown.get(name, "") for name in names)
             rows.append([*cell, line_name(each, line), *figures, line_note(line)])
     return rows
+
+
+def _statistics(line: Headline) -> dict[str, str]:
+    if isinstance(line, MeanHeadline):
+        return {"mean": repr(line.mean)}
+    return (
+        {"AUC": number(line.auc)} if isinstance(line, RocHeadline) and line.auc is not None else {}
+    )
 
 
 def legend(outcomes: Sequence[Outcome]) -> list[str]:
@@ -46,6 +58,8 @@ def legend(outcomes: Sequence[Outcome]) -> list[str]:
         sentence = meanings[task.command].format(within_budget(task.options))
         if rules := RULES.get(task.command):
             sentence += f" {rules[task.options.rules]}"
+        if task.command == "calibrate" and (decided := verdicts_by(metrics_of(task.options))):
+            sentence += f" {decided}"
         sentences[sentence][str(task)] = None
     if len(sentences) == 1:
         return list(sentences)
