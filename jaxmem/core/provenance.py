@@ -43,6 +43,8 @@ class DataRecord(TypedDict, total=False):
     form: str
     suffixes: "DataRecord"
     labels: str  # the fingerprint of the group_by column
+    membership: dict[str, Any]  # if the rows are the members of a labelled table, or the others
+    id_column: str  # if it is not `id`
     chat_template: str  # its fingerprint
     templated_ids: bool
     # Of a document:

@@ -12,7 +12,7 @@ from jaxmem.study.notices import announce
 from jaxmem.text.documents import path_of
 from jaxmem.text.files import find_files
 from jaxmem.text.formats import check_fits_all
-from jaxmem.text.source import Paired
+from jaxmem.text.source import files_of
 from jaxmem.text.splitting import TEXTS
 
 
@@ -41,11 +41,7 @@ def check_format_fits(format: Format, inputs: Sequence[Any]) -> None:
     """Before they are read, since a misread file would fail with another cause, or not at all."""
     if format == "auto":
         return
-    halves = [
-        half
-        for data in inputs
-        for half in ((data.prefixes, data.suffixes) if isinstance(data, Paired) else (data,))
-    ]
+    halves = [half for data in inputs for half in files_of(data)]
     check_fits_all(format, [find_files(path)[1] for path in map(path_of, halves) if path])
 
 

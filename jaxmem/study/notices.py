@@ -54,4 +54,8 @@ def _file(data: DataRecord) -> str:
     if columns := data.get("columns"):
         noun = "column" if len(columns) == 1 else "columns"
         facts.append(f"{noun} {' and '.join(map(repr, columns))}")
+    if name := data.get("id_column"):
+        facts.append(f"documents by {name!r}")
+    if part := data.get("membership"):
+        facts.append(f"{'members' if part['is_member'] else 'non-members'} by {part['column']!r}")
     return f"{data['path'] or data.get('name') or 'rows'} ({', '.join(facts)})"

@@ -15,8 +15,9 @@ from jaxmem.results.scores import Scores
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.documents import Document
 from jaxmem.text.labels import Labels
+from jaxmem.text.membership import Membership
 from jaxmem.text.records import Record
-from jaxmem.text.source import Paired, Source
+from jaxmem.text.source import Labelled, Paired, Source
 
 Found = TypeVar("Found")
 
@@ -104,10 +105,12 @@ def _read_as_recorded(
 def possible_files(data: DataRecord, files: Sequence[Any]) -> list[Any]:
     """The files that were given, and then the one that was recorded."""
     found = [*files, data["location"]] if data["location"] else list(files)
-    if "suffixes" not in data:
-        return found
-    pairs = itertools.product(found, possible_files(data["suffixes"], files))
-    return [Paired(first, second) for first, second in pairs]
+    if "suffixes" in data:
+        pairs = itertools.product(found, possible_files(data["suffixes"], files))
+        found = [Paired(first, second) for first, second in pairs]
+    if "membership" in data:
+        found = [Labelled(each, Membership(**data["membership"])) for each in found]
+    return found
 
 
 def find_original(

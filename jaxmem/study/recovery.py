@@ -22,7 +22,7 @@ from jaxmem.study.originals import find_original, original_document, possible_fi
 from jaxmem.text.copies import is_copy
 from jaxmem.text.documents import Document, path_of
 from jaxmem.text.sequences import Sequences
-from jaxmem.text.source import Source
+from jaxmem.text.source import Source, files_of
 from jaxmem.text.splitting import split_rows
 from jaxmem.text.tokenizer import Tokenizer
 from jaxmem.text.windows import cut_windows
@@ -114,13 +114,13 @@ def _ways_to_read(
     file: Any, runs: Sequence[Scores], given: Sequence[Any]
 ) -> Iterator[tuple[Any, bool, Layout]]:
     """Half of a pair has no fingerprint of its own, so it is read with each possible other half."""
-    whole = [each for each in runs if "suffixes" not in each.data]
+    whole = [each for each in runs if not each.data.keys() & {"suffixes", "membership"}]
     for is_document, layout in {(s.is_census, s.options.layout) for s in whole}:
         yield file, is_document, layout
-    for scores in (each for each in runs if "suffixes" in each.data):
-        for pair in possible_files(scores.data, given):
-            if pair.prefixes is file or pair.suffixes is file:
-                yield pair, False, scores.options.layout
+    for scores in (each for each in runs if each not in whole):
+        for data in possible_files(scores.data, given):
+            if any(each is file for each in files_of(data)):
+                yield data, False, scores.options.layout
 
 
 def by_row(scores: Scores, sequences: Sequences, values: np.ndarray) -> np.ndarray:

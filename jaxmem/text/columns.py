@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jaxmem.core.errors import JaxmemError
@@ -13,6 +13,7 @@ ID, PREFIX, SUFFIX = "id", "prefix", "suffix"
 TOKEN_COLUMNS = ("tokens", "input_ids", "token_ids")
 MESSAGE_COLUMNS = ("messages", "conversations", "conversation")
 MASK = "attention_mask"
+BOOK_ID = "book_id"  # BookMIA has many rows from each book, and they are not independent
 
 _TEXT_OR_IDS = tuple((name,) for name in ("text", *TOKEN_COLUMNS))
 _USUAL = (
@@ -23,6 +24,7 @@ _USUAL = (
     ("question", "answer"),
     ("prompt", "completion"),
 )
+_OF_BENCHMARKS = (("input",), ("snippet",))  # WikiMIA's and BookMIA's
 _NAME = re.compile(r"(?!.*\d{3})[^\W\d][\w./:()-]{0,39}( [\w./:()-]{1,20}){0,2}")
 
 
@@ -33,6 +35,7 @@ class Columns:
     content: tuple[str, ...]  # one column, or a prefix's and a suffix's
     available: tuple[str, ...]
     bare: bool = False  # suffixes with no prefix
+    id: str = ID  # the one that names each row's document
 
     @functools.cached_property
     def masks(self) -> dict[str, str]:
@@ -55,6 +58,7 @@ class Wanted:
     flag: str | None = None  # with which the user can choose another
     besides: tuple[str, ...] = (ID,)  # these are read too, if they are present
     lone_suffix: str | None = None  # found alone, this column holds suffixes with no prefix
+    ids: tuple[str, ...] = (ID,)  # the first that is present names each row's document
 
     @classmethod
     def of(cls, layout: Layout, label: str | None = None, side: str | None = None) -> "Wanted":
@@ -81,12 +85,18 @@ class Wanted:
         flag = "text_column, or two with --prefix_column and --suffix_column"
         return cls(_USUAL, "text, tokens, messages, or prefix and suffix", flag, besides, SUFFIX)
 
+    def with_membership(self, column: str) -> "Wanted":
+        """For a table of members and non-members, which may be one of the benchmarks'."""
+        choices = self.choices + _OF_BENCHMARKS if self.choices == _USUAL else self.choices
+        return replace(self, choices=choices, besides=(*self.besides, column), ids=(ID, BOOK_ID))
+
     def find(self, names: Iterable[Any]) -> Columns | None:
         available = tuple(map(str, names))
         folded = set(map(fold, available))
         for content in self.choices:
             if folded.issuperset(map(fold, content)):
-                return Columns(content, available, bare=content == (self.lone_suffix,))
+                document = next((name for name in self.ids if name in folded), ID)
+                return Columns(content, available, content == (self.lone_suffix,), document)
         return None
 
     def require(self, names: Collection[Any], where: object) -> Columns:
@@ -101,7 +111,9 @@ class Wanted:
     def among(self, names: list[str], where: object) -> list[str]:
         """Those of a table's columns that have to be read, as the table spells them."""
         columns = self.require(names, where)
-        needed = set(map(fold, (*columns.content, *columns.masks.values(), *self.besides)))
+        needed = set(
+            map(fold, (*columns.content, *columns.masks.values(), columns.id, *self.besides))
+        )
         found = [name for name in names if fold(name) in needed]
         if len(set(found)) < len(found):
             name = max(found, key=found.count)

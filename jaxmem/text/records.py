@@ -50,6 +50,7 @@ class Record:
     where: str
     content: Content | Pair | Conversation
     label: str | None = None  # its value in the column that groups the rows
+    membership: str | None = None  # and in the one that says whether it is a member
 
     @property
     def parts(self) -> tuple[Content, ...]:
@@ -77,11 +78,11 @@ def to_record(row: int, raw: RawRow, columns: Columns | None, label_column: str 
     elif isinstance(value, Mapping) != (columns is not None):
         raise JaxmemError(f"{where}: some rows have named columns and others do not")
     elif columns is not None:
-        if ID not in map(fold, columns.content):  # or else the results would hold the texts
-            name = plain(cell(value, ID, where, required=False))
+        if columns.id not in map(fold, columns.content):  # or the results would hold the texts
+            name = plain(cell(value, columns.id, where, required=False))
         cells = [_content_cell(value, column, columns, where) for column in columns.content]
         if label_column and has_column(value, label_column):
-            label = _label(plain(cell(value, label_column, where)), f"{where}: {label_column!r}")
+            label = label_in(value, label_column, where)
     elif isinstance(value, tuple | list) and len(value) == 2 and all(map(_is_half, value)):
         cells = list(map(plain, value))
     else:
@@ -152,7 +153,9 @@ def _unpadded(ids: np.ndarray, mask: Any, where: str) -> np.ndarray:
     return ids[kept]
 
 
-def _label(value: Any, where: str) -> str:
+def label_in(row: Mapping, column: str, where: str) -> str:
+    """Empty if the cell is, or is missing."""
+    value, where = plain(cell(row, column, where, required=False)), f"{where}: {column!r}"
     if isinstance(value, Mapping | list | tuple | np.ndarray):
         raise JaxmemError(f"{where} must hold one name or number, not {type(value).__name__}")
     return "" if value is None else _text(as_name(value).strip(), where)

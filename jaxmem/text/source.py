@@ -6,7 +6,7 @@ import itertools
 import os
 import random
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from jaxmem.core.errors import JaxmemError
@@ -17,7 +17,8 @@ from jaxmem.text.columns import ID, PREFIX, SUFFIX, Columns, Wanted, column_advi
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.files import Files
 from jaxmem.text.formats import check_fits_all
-from jaxmem.text.records import BLANK, Content, Pair, RawRow, Record, plain, to_record
+from jaxmem.text.membership import Membership
+from jaxmem.text.records import BLANK, Content, Pair, RawRow, Record, label_in, plain, to_record
 from jaxmem.text.tables.in_memory import read_object
 
 _BATCH_RECORDS, _BATCH_CHARACTERS = 256, 2_000_000
@@ -31,18 +32,44 @@ class Paired:
     suffixes: "Data"
 
 
-Data = str | os.PathLike | Iterable[Any] | Paired
+@dataclass(frozen=True)
+class Labelled:
+    """The members among an input's rows, or the non-members. Rows keep their numbers."""
+
+    data: "Data"
+    membership: Membership
+
+
+Data = str | os.PathLike | Iterable[Any] | Paired | Labelled
 
 
 def paired(data: Any, suffixes: Data | None) -> Any:
     return data if suffixes is None else Paired(data, suffixes)
 
 
+def files_of(data: Any) -> tuple[Any, ...]:
+    """The one or two inputs that are read for it."""
+    if isinstance(data, Labelled):
+        return files_of(data.data)
+    return (data.prefixes, data.suffixes) if isinstance(data, Paired) else (data,)
+
+
 class _Records:
     """A file, a folder, a glob or a Python object, as records."""
 
-    def __init__(self, data: Data, layout: Layout, label: str | None, side: str | None = None):
+    def __init__(
+        self,
+        data: Data,
+        layout: Layout,
+        label: str | None,
+        side: str | None = None,
+        membership: str | None = None,
+    ):
+        """`label` and `membership` name columns."""
         self._wanted, self._label, self._side = Wanted.of(layout, label, side), label, side
+        self._membership = membership
+        if membership:
+            self._wanted = self._wanted.with_membership(membership)
         self.columns: Columns | None = None
         self.path = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         self.name = self.path or ("the suffixes" if side == SUFFIX else "the data")
@@ -52,11 +79,27 @@ class _Records:
     def __iter__(self) -> Iterator[Record]:
         has_rows = False
         for row, raw in enumerate(self._filled()):
-            if not has_rows and (value := plain(raw.value)) is not None:
+            value = plain(raw.value)
+            if not has_rows and value is not None:
                 has_rows = True
                 if isinstance(value, Mapping):
                     self.columns = self._wanted.require(value, raw.where)
-            yield to_record(row, raw, self.columns, self._label)
+                self._check_membership()
+            record = to_record(row, raw, self.columns, self._label)
+            if self._membership and isinstance(value, Mapping):
+                record = replace(record, membership=label_in(value, self._membership, raw.where))
+            yield record
+
+    def _check_membership(self) -> None:
+        if not (column := self._membership):
+            return
+        if self.columns is None:
+            raise JaxmemError(f"label_column names a column, but {self.name} has no columns")
+        if fold(column) in map(fold, self.columns.content):
+            raise JaxmemError(f"{self.name}: {column!r} cannot hold both the texts and the labels")
+        if fold(column) not in map(fold, self.columns.available):
+            advice = column_advice(self.columns.available, "label_column")
+            raise JaxmemError(f"{self.name}: no column of labels named {column!r}. {advice}")
 
     def _filled(self) -> Iterator[RawRow]:
         """Blank lines are not rows, unless to drop one would shift the pairs that follow it."""
@@ -91,19 +134,24 @@ class Source:
 
     def __init__(self, data: Data, layout: Layout = AUTOMATIC, label_column: str | None = None):
         self._suffixes: _Records | None = None
+        self._membership: Membership | None = None
+        if isinstance(data, Labelled):
+            self._membership, data = data.membership, data.data
+        membership = self._membership.column if self._membership else None
         if isinstance(data, Paired):
-            self._input = _Records(data.prefixes, layout, label_column, PREFIX)
+            self._input = _Records(data.prefixes, layout, label_column, PREFIX, membership)
             self._suffixes = _Records(data.suffixes, layout, label_column, SUFFIX)
             halves = self._input.files, self._suffixes.files
             check_fits_all(layout.format, [each.paths for each in halves if each])
         else:
-            self._input = _Records(data, layout, label_column)
+            self._input = _Records(data, layout, label_column, None, membership)
         self.name = self._input.name
         self._digest = hashlib.sha256()
         self._rows = self._empty = 0
 
     def __iter__(self) -> Iterator[Record]:
-        for record in _pairs(self._input, self._suffixes) if self._suffixes else self._input:
+        records = _pairs(self._input, self._suffixes) if self._suffixes else self._input
+        for record in self._membership.rows(records, self.name) if self._membership else records:
             self._rows += 1
             self._empty += record.is_empty
             for part in (record.id, *record.parts):
@@ -143,6 +191,10 @@ class Source:
     def describe(self) -> DataRecord:
         counts: DataRecord = {"rows": self._rows, "empty": self._empty}
         described = self._input.describe() | counts | {"fingerprint": self._digest.hexdigest()}
+        if self._membership:
+            described["membership"] = asdict(self._membership)
+        if self.columns and self.columns.id != ID:
+            described["id_column"] = self.columns.id
         if self._suffixes:
             location = absolute(self._suffixes.path)
             described["suffixes"] = self._suffixes.describe() | {"location": location}
