@@ -53,6 +53,20 @@ def log_prob(model, tokens, prefix, decoding):
     return token_log_probs(model, tokens, prefix, decoding).sum()
 
 
+def membership_scores(model, tokens, prefix):
+    """The metrics that need no text, from their definitions."""
+    log_p = suffix_logits(model, tokens, prefix).double().log_softmax(-1).cpu().numpy()
+    chosen = log_p[np.arange(len(log_p)), np.asarray(tokens[prefix:])]
+    mean = (np.exp(log_p) * log_p).sum(-1)
+    deviation = np.sqrt((np.exp(log_p) * (log_p - mean[:, None]) ** 2).sum(-1))
+    count = max(int(0.2 * len(chosen)), 1)
+    return {
+        "loss": chosen.mean(),
+        "min_k": np.sort(chosen)[:count].mean(),
+        "min_k_plus": np.sort((chosen - mean) / deviation)[:count].mean(),
+    }
+
+
 def generate(model, prefixes, count, **settings):
     """The prefixes and `count` more tokens: greedy, unless the settings hold a sampling scheme."""
     prefixes = torch.as_tensor(prefixes, device=model.device)

@@ -8,7 +8,7 @@ from typing import Any
 from absl import flags
 
 from jaxmem.core.errors import JaxmemError, given_twice
-from jaxmem.core.fields import choices_of, is_repeated, item_type, listed
+from jaxmem.core.fields import choices_of, is_repeated, item_type, listed, words_of
 
 
 class _Integers(flags.MultiFlag):
@@ -18,9 +18,22 @@ class _Integers(flags.MultiFlag):
         super().parse(arguments.split(","))
 
 
-def _define_integers(name: str, default: None, help: str, flag_values: flags.FlagValues) -> None:
-    flag = _Integers(flags.IntegerParser(), flags.ArgumentSerializer(), name, default, help)
-    flags.DEFINE_flag(flag, flag_values)
+class _IntegerOrWord(flags.IntegerParser):
+    def __init__(self, words: Sequence[str]):
+        super().__init__()
+        self._words = words
+
+    def parse(self, argument: str) -> Any:
+        return argument if argument in self._words else super().parse(argument)
+
+
+def _define(field: dataclasses.Field, values: flags.FlagValues) -> None:
+    kind = item_type(field), is_repeated(field)
+    if kind == (int, True):
+        parser, serializer = _IntegerOrWord(words_of(field)), flags.ArgumentSerializer()
+        flags.DEFINE_flag(_Integers(parser, serializer, field.name, None, "-"), values)
+    else:
+        _DEFINE[kind](field.name, None, "-", flag_values=values)
 
 
 _DEFINE: dict[tuple[type, bool], Any] = {
@@ -28,7 +41,6 @@ _DEFINE: dict[tuple[type, bool], Any] = {
     (float, False): flags.DEFINE_float,
     (int, False): flags.DEFINE_integer,
     (str, False): flags.DEFINE_string,
-    (int, True): _define_integers,
     (str, True): flags.DEFINE_multi_string,
 }
 
@@ -40,7 +52,7 @@ def parse(fields: Fields, arguments: Sequence[str]) -> tuple[dict[str, Any], lis
     values = flags.FlagValues()
     fields = list(filter(item_type, fields))  # some arguments are only for Python
     for field in fields:
-        _DEFINE[item_type(field), is_repeated(field)](field.name, None, "-", flag_values=values)
+        _define(field, values)
     try:
         positional = values(["jaxmem", *arguments])[1:]
     except flags.Error as error:
@@ -64,7 +76,7 @@ def describe(fields: Fields) -> str:
             entries.append(f"  --{field.name}")
         else:
             value = "|".join(choices_of(field)) or {int: "N", float: "X"}.get(kind, "...")
-            entries.append(f"  --{field.name}={value}")
+            entries.append(f"  --{field.name}={'|'.join([value, *words_of(field)])}")
             if "flag" not in field.metadata and (defaults := listed(field.default)):
                 about += f" Default: {', '.join(map(str, defaults))}."
         entries.append(textwrap.indent(textwrap.fill(about, 88), " " * 6))

@@ -9,13 +9,13 @@ from jaxmem.commands.command import Command, described_fields, showing, takes
 from jaxmem.core.columns import CANDIDATE, CONTROL, REPETITIONS
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import argument, required
-from jaxmem.core.options import ScoreOptions, VerdictOptions
+from jaxmem.core.options import VerdictOptions
 from jaxmem.report.support import calibration_support
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.opening import as_run
 from jaxmem.results.result import RunResult
 from jaxmem.runs.run import running
-from jaxmem.study.arguments import EXCLUDE, SUFFIXES, StudyCall, rereadable
+from jaxmem.study.arguments import EXCLUDE, SUFFIXES, RowsCall, rereadable
 from jaxmem.study.comparability import check_same_verdict_metric
 from jaxmem.study.matching import Matching, check_overlap
 from jaxmem.study.pending import Input, NewRows, inputs_of
@@ -26,7 +26,7 @@ from jaxmem.text.source import Data, Labelled, paired
 
 
 @dataclass
-class CalibrateCall(StudyCall, VerdictOptions, ScoreOptions):
+class CalibrateCall(VerdictOptions, RowsCall):
     subject = "calibrate"
     data: Data | RunResult = field(
         metadata=required("The candidates: anything that score reads, or a finished run.")

@@ -7,10 +7,10 @@ import itertools
 import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import Field
-from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar, cast
 
 from jaxmem.core import hosts
-from jaxmem.core.fields import Options, is_repeated, item_type
+from jaxmem.core.fields import Options, is_repeated, item_type, words_of
 from jaxmem.core.names import escaped
 from jaxmem.core.run_files import REPORT
 from jaxmem.core.storage import is_taken, locate
@@ -82,7 +82,8 @@ def add_help(function: Callable[..., Any], fields: Iterable[Field]) -> None:
 def _accepted(field: Field) -> Any:
     if not is_repeated(field):
         return field.type
-    return item_type(field) | Iterable[item_type(field)]  # type: ignore[misc]
+    kind = item_type(field) | Iterable[item_type(field)]  # type: ignore[misc]
+    return kind | Literal[*words] if (words := words_of(field)) else kind
 
 
 def show(result: Any, out: Any = None) -> None:

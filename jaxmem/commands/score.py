@@ -6,10 +6,9 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from jaxmem.commands.command import Command, described_fields, showing, takes
 from jaxmem.core.columns import REPETITIONS
 from jaxmem.core.fields import argument, required
-from jaxmem.core.options import ScoreOptions
 from jaxmem.results.scores import Scores
 from jaxmem.runs.run import running
-from jaxmem.study.arguments import ANY_ROWS, SUFFIXES, StudyCall
+from jaxmem.study.arguments import ANY_ROWS, SUFFIXES, RowsCall
 from jaxmem.study.pending import Input, NewRows
 from jaxmem.study.study import Study, checked_call
 from jaxmem.text.lists import Exclusions
@@ -17,7 +16,7 @@ from jaxmem.text.source import Data, paired
 
 
 @dataclass
-class ScoreCall(StudyCall, ScoreOptions):
+class ScoreCall(RowsCall):
     subject = "score"
     data: Data = field(metadata=required(ANY_ROWS))
     _: KW_ONLY

@@ -60,4 +60,11 @@ class Decoding:
         return self.greedy or self.top_k is not None or self.top_p < 1 or self.min_p > 0
 
 
+class _Standardised(Decoding):
+    """Not a way to sample, but a column that the scorers fill beside those of the decodings."""
+
+
 GREEDY = Decoding.parse("greedy")
+UNCHANGED = Decoding.parse("temperature=1")  # the model's own distribution
+# (log p - μ) / σ, with the mean and the deviation of log p under that distribution.
+STANDARDISED = _Standardised("standardised")

@@ -9,7 +9,7 @@ import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import Field, dataclass
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeVar
 
 from jaxmem.core.errors import JaxmemError
 
@@ -72,13 +72,25 @@ def item_type(field: Field) -> Any:
 
 
 def choices_of(field: Field) -> Sequence[str]:
-    is_literal = typing.get_origin(item := _item(field)) is typing.Literal
+    is_literal = typing.get_origin(item := _item(field)) is Literal
     return typing.get_args(item) if is_literal else [*field.metadata.get("choices", ())]
 
 
+def words_of(field: Field) -> Sequence[str]:
+    """What may stand in place of a number: `all`, for `int | Literal["all"]`."""
+    literals = (each for each in _alternatives(field)[1:] if typing.get_origin(each) is Literal)
+    return [word for each in literals for word in typing.get_args(each)]
+
+
 def _item(field: Field) -> Any:
-    is_wrapped = typing.get_origin(field.type) in (Several, types.UnionType, typing.Union)
-    return typing.get_args(field.type)[0] if is_wrapped else field.type
+    return _alternatives(field)[0]
+
+
+def _alternatives(field: Field) -> tuple[Any, ...]:
+    is_several = typing.get_origin(field.type) is Several
+    kind = typing.get_args(field.type)[0] if is_several else field.type
+    is_union = typing.get_origin(kind) in (types.UnionType, typing.Union)
+    return typing.get_args(kind) if is_union else (kind,)
 
 
 def is_repeated(field: Field) -> bool:
@@ -176,10 +188,13 @@ class Options:
 
 def _checked(field: Field, value: Any) -> Any:
     kind, choices, rule = item_type(field), choices_of(field), field.metadata["rule"]
+    if isinstance(value, str) and value in words_of(field):
+        return value
     if choices and value not in choices:
         raise JaxmemError(f"{field.name} must be one of {', '.join(choices)}, not {value!r}")
     if not isinstance(value, {int: numbers.Integral, float: numbers.Real}.get(kind, kind)):
-        raise JaxmemError(f"{field.name} must be of type {kind.__name__}, not {value!r}")
+        wanted = " or ".join([kind.__name__, *map(repr, words_of(field))])
+        raise JaxmemError(f"{field.name} must be of type {wanted}, not {value!r}")
     if rule and not rule.holds(value):
         raise JaxmemError(f"{field.name} must be {rule.wording}, not {value!r}")
     return kind(value)

@@ -97,7 +97,11 @@ class SequenceOptions(InputOptions):
         "best gives the score.",
         POSITIVE,
     )
-    suffix: Several[int] = option((50,), "Tokens that the model must produce.", POSITIVE)
+    suffix: Several[int | Literal["all"]] = option(
+        (50,),
+        "Tokens that the model must produce. all is the rest of each text, up to the context.",
+        POSITIVE,
+    )
     precision: Literal["auto", "float32", "split", "float16"] = option(
         "auto",
         "The arithmetic of the model's matrix products. auto is the fastest that is accurate.",
@@ -114,6 +118,8 @@ class SequenceOptions(InputOptions):
         self.decoding = tuple(each.name for each in decodings)
         lengths = self.prefixes
         self.prefix = lengths if len(lengths) > 1 else lengths[0]
+        if "all" in self.suffix and len(self.suffix) > 1:
+            raise JaxmemError("suffix=all takes no other suffix length beside it")
 
     @property
     def prefixes(self) -> tuple[int, ...]:
@@ -121,9 +127,14 @@ class SequenceOptions(InputOptions):
         return (self.prefix,) if isinstance(self.prefix, int) else tuple(sorted(self.prefix))
 
     @property
+    def suffix_lengths(self) -> tuple[int, ...]:
+        """The suffix lengths. There are none if each text is scored to its end."""
+        return tuple(each for each in self.suffix if isinstance(each, int))
+
+    @property
     def length(self) -> int:
-        """The tokens of a sequence with the longest prefix and suffix."""
-        return self.prefixes[-1] + max(self.suffix)
+        """The tokens of a sequence with the longest prefix and suffix. With `all`, the fewest."""
+        return self.prefixes[-1] + max(self.suffix_lengths, default=1)
 
     @property
     def decodings(self) -> tuple[Decoding, ...]:
@@ -150,6 +161,8 @@ class PromptOptions(SequenceOptions, PairOptions):
         super().check()
         if self.per_document > 1 and self.offset == "start":
             raise JaxmemError("per_document needs offset=random")
+        if self.offset == "random" and not (self.suffix_lengths or self.target):
+            raise JaxmemError("suffix=all scores each text from its start, and takes no offset")
         if self.template is not None:
             _check_template(self.template, several_prefixes=len(self.prefixes) > 1)
         for pattern in self.target:
@@ -211,11 +224,6 @@ class RunOptions(NearOptions):
         PROBABILITY,
         changes=ANALYSIS,
     )
-    metric: Several[str] = option(
-        (),
-        "The name of a registered metric, which scores each suffix in the column metric_NAME.",
-        changes=EXTRAS,
-    )
     per_token: bool = option(
         False, "Keep every token's score. Turns early exit off.", changes=EXTRAS
     )
@@ -233,6 +241,11 @@ class RunOptions(NearOptions):
 
 @dataclass(kw_only=True)
 class ScoreOptions(RunOptions, PromptOptions):
+    metric: Several[str] = option(
+        (),
+        "A membership score to give beside q: loss, zlib, min_k, min_k_plus or reference.",
+        changes=EXTRAS,
+    )
     search_steps: int | None = option(
         None,
         "Search by gradient for a prompt shorter than each suffix, for at most this many steps.",
@@ -255,6 +268,8 @@ class ScoreOptions(RunOptions, PromptOptions):
         has_prompts = self.template is not None or self.chat or len(self.prefixes) > 1
         if self.search_steps and has_prompts:
             raise JaxmemError("a search finds its own prompts: no template, chat or more prefixes")
+        if self.search_steps and self.metric:
+            raise JaxmemError("a metric needs a prompt for every text, and a search may find none")
         super().check()
 
 
@@ -303,6 +318,7 @@ class WindowOptions(Options):
 class CensusOptions(WindowOptions, VerdictOptions, RunOptions):
     subject = "a census"
     prefix: int = option(50, "Tokens in the prompt, counting a BOS.", POSITIVE)
+    suffix: Several[int] = option((50,), "Tokens that the model must produce.", POSITIVE)
 
     def __post_init__(self) -> None:
         if isinstance(lengths := self.prefix, list | tuple):  # as a sweep's flag gives it

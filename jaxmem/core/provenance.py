@@ -11,6 +11,10 @@ class ModelRecord(TypedDict):
     config: NotRequired[dict[str, Any]]
 
 
+class ReferenceRecord(ModelRecord):
+    tokenizer: str | None  # its fingerprint
+
+
 class TokenizerRecord(TypedDict):
     fingerprint: str
     bos_added: NotRequired[int | None]
@@ -38,6 +42,8 @@ class DataRecord(TypedDict, total=False):
     rows: int
     empty: int
     too_short: int
+    cut: int  # with suffix=all: the texts whose end did not fit
+    context: int  # the model's, at which they were cut
     drawn: int
     rows_without_target: int
     form: str
@@ -71,5 +77,6 @@ class Provenance(Launch):
     tokenizer: TokenizerRecord | None  # None for token ids
     data: DataRecord
     settings: dict[str, Any]  # `Settings.recorded` gives them their types
+    reference: NotRequired[ReferenceRecord]
     earlier_launches: NotRequired[list[Launch]]  # of a run that was resumed
     plain_intervals: NotRequired[bool]  # kept from format 1, until the run is analysed again

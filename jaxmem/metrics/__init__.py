@@ -3,15 +3,18 @@
 import importlib
 
 from jaxmem.core.errors import JaxmemError
-from jaxmem.core.options import RunOptions
+from jaxmem.core.options import RunOptions, ScoreOptions
 from jaxmem.metrics.metric import Metric, MetricSet
 
-EXTRACTION = "extraction"
+EXTRACTION, REFERENCE = "extraction", "reference"
 
 METRICS = [
     EXTRACTION,
     "loss",
+    "zlib",
     "min_k",
+    "min_k_plus",
+    REFERENCE,
 ]
 
 
@@ -23,5 +26,5 @@ def metric_named(name: str) -> Metric:
 
 def metrics_for(options: RunOptions) -> MetricSet:
     """q first, then those that the options name."""
-    metrics = {name: metric_named(name) for name in (EXTRACTION, *options.metric)}
-    return MetricSet(metrics, options.decodings)
+    names = options.metric if isinstance(options, ScoreOptions) else ()
+    return MetricSet({name: metric_named(name) for name in (EXTRACTION, *names)}, options.decodings)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxmem.core.decoding import UNCHANGED
 from jaxmem.metrics.metric import Metric
 
 
@@ -9,4 +10,4 @@ def loss(log_probs: np.ndarray) -> np.ndarray:
     return log_probs.mean(axis=0)
 
 
-METRIC = Metric(loss, decoding="temperature=1")
+METRIC = Metric(loss, UNCHANGED)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxmem.core.decoding import UNCHANGED
 from jaxmem.metrics.metric import Metric
 
 
@@ -9,4 +10,4 @@ def min_k(log_probs: np.ndarray) -> np.ndarray:
     return np.sort(log_probs, axis=0)[: max(len(log_probs) // 5, 1)].mean(axis=0)
 
 
-METRIC = Metric(min_k, decoding="temperature=1")
+METRIC = Metric(min_k, UNCHANGED)

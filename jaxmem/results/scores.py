@@ -17,7 +17,7 @@ from jaxmem.core.names import public_name
 from jaxmem.core.options import Settings
 from jaxmem.core.provenance import DataRecord, Provenance
 from jaxmem.core.recent import recent
-from jaxmem.metrics import EXTRACTION
+from jaxmem.metrics import EXTRACTION, REFERENCE
 from jaxmem.results.differences import Pairable, pairable_mean, pairable_rate
 from jaxmem.results.groups import Group
 from jaxmem.results.labels import Grouping, grouping
@@ -100,7 +100,7 @@ class Scores(RunResult):
 
     @functools.cached_property
     def measures(self) -> list[Measure]:
-        suffixes = [None] if self.data["unit"] == "pair" else self.options.suffix
+        suffixes = [None] if self.data["unit"] == "pair" else self.options.suffix_lengths
         epsilons = dict.fromkeys([self.options.epsilon or 0, 0])
         return [Measure(d, s, e) for s in suffixes for d in self.options.decoding for e in epsilons]
 
@@ -282,7 +282,18 @@ class Scores(RunResult):
     @functools.cached_property
     def figures(self) -> dict[Measure, dict[str, Any]]:
         """The rates of each measure, as `summary.json` lists them."""
-        return {measure: rate_figures(self, measure) for measure in self.measures}
+        cut = {"cut": self.data["cut"]} if "cut" in self.data else {}
+        return {
+            measure: rate_figures(self, measure) | cut | self._metric_figures(measure)
+            for measure in self.measures
+        }
+
+    def _metric_figures(self, measure: Measure) -> dict[str, Any]:
+        names = [name for name in self.options.metric if name != EXTRACTION]
+        if not (names and len(self.places(*measure))):
+            return {}
+        spreads = {name: _spread(self.metric(name, **measure._asdict())) for name in names}
+        return {"metrics": spreads}
 
     def compared(self) -> Iterator[tuple[Headline, Pairable]]:
         for measure in self.measures:
@@ -359,6 +370,14 @@ class Scores(RunResult):
             table = table.append_column(name, [values])
         return self.revised(table)
 
+    def with_metrics(self, names: Sequence[str]) -> "Scores":
+        """With only these of its metrics, in this order."""
+        others = [METRIC_PREFIX + name for name in self.options.metric if name not in names]
+        record = self.provenance.copy()
+        if REFERENCE not in names:
+            record.pop("reference", None)
+        return self.derived(self.without(*others), record).revised(metric=tuple(names))
+
     def revised(self, table: pa.Table | None = None, **settings: Any) -> "Scores":
         """The same scores with another table, or other settings."""
         settings = self.provenance["settings"] | settings
@@ -377,6 +396,11 @@ class Scores(RunResult):
         record = self.provenance.copy()
         record.pop("plain_intervals", None)
         return self.derived(table, record).revised(**settings)
+
+
+def _spread(values: np.ndarray) -> dict[str, float]:
+    found = values.min(), np.median(values), values.mean(), values.max()
+    return dict(zip(("lowest", "median", "mean", "highest"), map(float, found), strict=True))
 
 
 def restore_groups(tables: Iterator[pa.Table], described: list[dict[str, Any]]) -> Iterator[Group]:

@@ -48,6 +48,7 @@ class Request(NamedTuple):
         model, tokenizer, data = record["model"], record["tokenizer"], record["data"]
         options = self.options.recorded(record["settings"])
         corpus = record["settings"].get("training_corpus")
+        reference = record.get("reference")
         # An option that has no effect may have had another default.
         unused = {name for name, field in options.fields().items() if options.lacks(field)}
         settings, free = options.settings(), unused | options.fields(Changes.SPEED).keys()
@@ -56,6 +57,9 @@ class Request(NamedTuple):
             "the model's config": _arithmetic(model.get("config", {})),
             "the fingerprint of the tokenizer": tokenizer and tokenizer["fingerprint"],
             **{name: _listed(value) for name, value in settings.items() if name not in free},
+            "the fingerprint of the reference model": reference and reference["fingerprint"],
+            "the reference model's config": reference and _arithmetic(reference.get("config", {})),
+            "the fingerprint of the reference's tokenizer": reference and reference["tokenizer"],
             "the fingerprint of the data": data["fingerprint"],
             "the fingerprint of the chat template": data.get("chat_template"),
             "the fingerprint of the group_by column": data.get("labels"),

@@ -7,7 +7,7 @@ from typing import Any
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import Changes, listed
 from jaxmem.core.options import RunOptions, Settings, WindowOptions
-from jaxmem.core.provenance import Provenance
+from jaxmem.core.provenance import Provenance, ReferenceRecord
 from jaxmem.metrics import EXTRACTION
 
 
@@ -27,7 +27,7 @@ def check_same_settings(name: str, earlier: Provenance, options: RunOptions) -> 
     if was_census != isinstance(options, WindowOptions):
         raise JaxmemError(f"the run of {name} is {'a' if was_census else 'no'} census")
     then, now = Settings.recorded(earlier["settings"]), Settings.recorded(options.settings())
-    if missing := set(options.metric) - {EXTRACTION, *then.metric}:
+    if missing := set(now.metric) - {EXTRACTION, *then.metric}:
         raise JaxmemError(f"{name} was scored without the metric {min(missing)}")
     before, after = (procedure(each, near=bool(options.epsilon)) for each in (then, now))
     for setting in after:
@@ -44,3 +44,9 @@ def check_same_model(records: Sequence[tuple[str, Provenance]]) -> None:
         seen = {own["fingerprint"]: name for name, record in records if (own := record[part])}
         if len(seen) > 1:
             raise JaxmemError(f"{' and '.join(seen.values())} differ in their {part}'s fingerprint")
+
+
+def check_same_reference(records: Sequence[tuple[str, ReferenceRecord]]) -> None:
+    seen = {(each["fingerprint"], each["tokenizer"]): name for name, each in records}
+    if len(seen) > 1:
+        raise JaxmemError(f"{' and '.join(seen.values())} differ in their reference model")

@@ -79,7 +79,8 @@ class TableRows:
                 columns["log_verbatim_by_prefix"] = _lists(verbatim)
         for name, values in found.metrics.items():
             by_decoding = np.broadcast_to(values, found.log_q.shape)
-            columns[METRIC_PREFIX + name] = self._gather(by_decoding, prompts)[best]
+            # Its own best prompt: that of q differs from one decoding to the next.
+            columns[METRIC_PREFIX + name] = self._gather(by_decoding, prompts).max(1)
         if self._sequences.own_prompts:
             contain = self._prompts.contain_target(decode)[self._sequence, self._length]
             columns[CONTAINS_TARGET] = contain & (prefix > 0)

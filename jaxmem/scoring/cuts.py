@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from jaxmem.core.decoding import Decoding
+from jaxmem.core.decoding import STANDARDISED, Decoding
 from jaxmem.models import shards
 
 Logits = Float[Array, "positions shard"]
@@ -22,6 +22,7 @@ TokenIds = Int[Array, "positions n"]
 
 _BLOCK = 64
 _WHOLE = 1 << 30  # a probability of 1, in fixed point
+_LEAST_VARIANCE = 1e-30
 
 
 class Ranked(NamedTuple):
@@ -40,6 +41,8 @@ class Ranked(NamedTuple):
             chosen = shards.take(chosen, tokens)
         if decoding.greedy:
             log_probs = jnp.where(tokens == self.best_tokens[:, :1], 0.0, -jnp.inf)
+        elif decoding == STANDARDISED:
+            log_probs = _standardised(chosen - peak, self.logits - peak)
         else:
             cut = _Cut(self.logits, self.best, decoding)
             scaled = (chosen - peak) / decoding.temperature
@@ -156,6 +159,22 @@ class _Cut:
 
     def _total(self, x: Array) -> Array:
         return self._across(x.sum(-1, keepdims=True))
+
+
+def _standardised(chosen: Array, logits: Logits) -> Array:
+    """Both are relative to the largest logit. The normaliser cancels, so logits serve for log p."""
+    mass = jnp.exp(logits)
+    finite = jnp.where(mass > 0, logits, 0)  # 0 × -inf would be NaN
+
+    def total(x: Array) -> Column:
+        return shards.total(x.sum(-1, keepdims=True))
+
+    whole = total(mass)
+    mean = total(mass * finite) / whole
+    # About the mean, since a difference of two moments loses a nearly flat distribution's.
+    variance = total(mass * jnp.square(finite - mean)) / whole
+    # It is 0 where all tokens tie, or one has all the mass that float32 can show.
+    return (chosen - mean) * jax.lax.rsqrt(variance.clip(min=_LEAST_VARIANCE))
 
 
 def _unchanged(x: Any) -> Any:

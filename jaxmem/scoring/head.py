@@ -9,13 +9,11 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
-from jaxmem.core.decoding import Decoding
+from jaxmem.core.decoding import UNCHANGED, Decoding
 from jaxmem.models.forward import Readout
 from jaxmem.models.mesh import ROWS, over_rows
 from jaxmem.scoring import cuts
 from jaxmem.scoring.shapes import ceil_div
-
-_PLAIN = Decoding.parse("temperature=1")
 
 
 @functools.partial(jax.jit, static_argnames=("decodings", "tiles", "mesh", "gauged"))
@@ -33,7 +31,7 @@ def target_log_probs(
     def score(ranked: cuts.Ranked, targets: Array) -> Array:
         columns = [ranked.log_probs(targets[:, None], each) for each in decodings]
         if gauged:
-            plain = ranked.log_probs(targets[:, None], _PLAIN)
+            plain = ranked.log_probs(targets[:, None], UNCHANGED)
             shortfalls = jnp.stack([ranked.shortfall(targets[:, None], d) for d in decodings])
             columns += [plain, jnp.where(jnp.isnan(plain), jnp.nan, shortfalls.min(0))]
         return jnp.hstack(columns)

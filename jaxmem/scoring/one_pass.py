@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from jaxmem.core.decoding import STANDARDISED
 from jaxmem.models.forward import Forward, Screen
 from jaxmem.models.precision import Precision
 from jaxmem.scoring.plan import VerbatimRequest
@@ -49,7 +50,9 @@ def vet_precision(forward: Forward, request: VerbatimRequest) -> Forward:
     worst = max(abs(each).max(initial=0) for each in errors)
     drift = max(abs(each[-50:].sum()) for each in errors)
     overflowed = np.mean([np.isnan(rough[row]).any() for row in rows])
-    if worst <= _TOKEN_ERROR and drift <= _SUFFIX_ERROR and overflowed <= _MOST_CONFIRMED:
+    standardised = max(_standardised_error(rough[row], exact[row], request) for row in rows)
+    is_accurate = max(worst, standardised) <= _TOKEN_ERROR and drift <= _SUFFIX_ERROR
+    if is_accurate and overflowed <= _MOST_CONFIRMED:
         return forward
     screen = Screen(forward.precision, _SAFETY * float(worst))
     doubtful = np.mean(_shortfalls(rough, request) <= screen.margin)
@@ -93,6 +96,16 @@ def _errors(rough: np.ndarray, exact: np.ndarray) -> np.ndarray:
     """In the log-probability of each token that one pass reached."""
     reached = np.isfinite(rough[:, PLAIN])
     return np.nan_to_num(rough[reached, PLAIN] - exact[-len(rough) :][reached, PLAIN])
+
+
+def _standardised_error(rough: np.ndarray, exact: np.ndarray, request: VerbatimRequest) -> float:
+    """Division by a small σ enlarges an error. It counts in proportion, for a score beyond ±1."""
+    if STANDARDISED not in request.decodings:
+        return 0
+    column = request.decodings.index(STANDARDISED)
+    found, wanted = rough[:, column], exact[-len(rough) :, column]
+    both = np.isfinite(found) & np.isfinite(wanted)
+    return float((abs(found[both] - wanted[both]) / abs(wanted[both]).clip(min=1)).max(initial=0))
 
 
 def _shortfalls(scored: dict[int, np.ndarray], request: VerbatimRequest) -> np.ndarray:

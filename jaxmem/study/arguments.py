@@ -7,8 +7,8 @@ from typing import Any
 
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import argument, required
-from jaxmem.core.options import RunOptions
-from jaxmem.metrics import metric_named
+from jaxmem.core.options import RunOptions, ScoreOptions
+from jaxmem.metrics import REFERENCE, metric_named
 from jaxmem.models.model import Model
 from jaxmem.text.source import Data
 
@@ -47,11 +47,29 @@ class StudyCall(RunOptions):
 
     def check(self) -> None:
         super().check()
-        for name in self.metric if self.has("metric") else ():
-            metric_named(name)
         for name in filter(self.has, ("corpus_column", "corpus_format")):
             if self.training_corpus is None and getattr(self, name) != "auto":
                 raise JaxmemError(f"{name} needs training_corpus")
+
+
+@dataclass(kw_only=True)
+class RowsCall(StudyCall, ScoreOptions):
+    """What `score` and `calibrate` take."""
+
+    reference: ModelLike | None = argument(
+        "The model whose loss the metric reference subtracts, given as the model is, or as "
+        "NAME@REVISION. It adds that metric."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.reference is not None and REFERENCE not in self.metric:
+            self.metric = (*self.metric, REFERENCE)
+
+    def check(self) -> None:
+        super().check()
+        for name in self.metric if self.has("metric") else ():
+            metric_named(name)
 
 
 def open_model(model: ModelLike, revision: str | None, shards: int | None = None) -> Model:

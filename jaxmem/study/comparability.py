@@ -9,9 +9,10 @@ from jaxmem.models.model import Model
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.groups import Group
 from jaxmem.results.metrics import metrics_of
-from jaxmem.runs.procedure import check_same_model
+from jaxmem.runs.procedure import check_same_model, check_same_reference
 from jaxmem.runs.provenance import provenance, tokenizer_record
 from jaxmem.study.pending import Input, PendingGroup
+from jaxmem.study.reference import Reference
 
 
 def check_complete(group: Group, *, guarded: bool) -> None:
@@ -64,3 +65,11 @@ def check_comparable(
     if model and finished:
         records.insert(0, (model.name, provenance(model, described[0], is_tokenised, options)))
     check_same_model(records)
+
+
+def check_references(finished: Sequence[Group], reference: Reference | None) -> None:
+    """For a study that uses the reference's loss."""
+    records = [(group.name, group.scores.provenance["reference"]) for group in finished]
+    if reference and finished:
+        records.insert(0, ("this run", reference.record))
+    check_same_reference(records)

@@ -75,8 +75,8 @@ def check_layout_used(layout: Layout, inputs: list[DataRecord], corpus: bool = F
 
 def _check_cuts_used(options: Settings, inputs: list[DataRecord]) -> None:
     usual = Settings()
-    if options.suffix != usual.suffix and all(data["unit"] == "pair" for data in inputs):
-        raise JaxmemError("suffix has no effect here: a pair, a reply or a target is scored whole")
     are_pairs = all(data.get("form", TEXTS) != TEXTS for data in inputs)
+    if options.suffix != usual.suffix and (are_pairs or options.target):
+        raise JaxmemError("suffix has no effect here: a pair, a reply or a target is scored whole")
     if are_pairs and len(options.prefixes) == 1 and options.prefix != usual.prefix:
         raise JaxmemError("one prefix length has no effect here: each row has its own prefix")

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxmem.core.errors import JaxmemError
 from jaxmem.core.options import NearOptions, RunOptions
 from jaxmem.metrics import EXTRACTION, metrics_for
 from jaxmem.models.forward import Forward
@@ -21,6 +20,7 @@ from jaxmem.scoring.near.request import TreeRequest
 from jaxmem.scoring.near.walk import TreeSearch
 from jaxmem.scoring.near.walker import walk_trees
 from jaxmem.scoring.verbatim import score_tokens
+from jaxmem.study.entries import Entries
 from jaxmem.study.precision import forward_for, verbatim_request
 from jaxmem.study.stage import PartEntry, run_parts
 from jaxmem.text.prompts import Prompts
@@ -41,32 +41,26 @@ def search_for(model: Model, options: NearOptions) -> TreeSearch:
 
 
 def score_sequences(
-    model: Model, sequences: Sequences, options: RunOptions, journal: Journal, *, progress: bool
+    model: Model,
+    sequences: Sequences,
+    options: RunOptions,
+    journal: Journal,
+    reference_losses: np.ndarray | None = None,
+    *,
+    progress: bool,
 ) -> Scores:
-    prompts = sequences.prompts
-    others = [name for name in options.metric if name != EXTRACTION]
-    metrics = metrics_for(options)
+    """`reference_losses` are by prompt and suffix length, if a metric needs them."""
+    prompts, metrics = sequences.prompts, metrics_for(options)
     request = verbatim_request(prompts, metrics, options)
     forward = forward_for(model, request, options)
     launch = launch_record(forward)
     journal = replace(journal, launch=launch).within(prompts.store.fingerprint)
     trees = _trees(prompts, options)
-
-    def checked(index: int, scores: np.ndarray) -> np.ndarray:
-        if np.isnan(scores).any():
-            name = sequences.ids[np.argwhere(prompts.indices == index)[0, 0]]
-            raise JaxmemError(f"the model gave NaN for id {name!r}; are its weights damaged?")
-        return scores
-
-    def entry(index: int, log_probs: np.ndarray) -> np.ndarray:
-        # The journal gets no token's own score unasked: those would spell out the text.
-        log_probs, lengths = log_probs.take(metrics.sources, axis=1), prompts.lengths[index]
-        scores = metrics.score(checked(index, log_probs)[-lengths.max() :], lengths)
-        return np.concatenate([scores, log_probs]) if options.per_token else scores
+    entries = Entries(model, sequences, metrics, reference_losses, options.per_token)
 
     def verbatim(forward: Forward, left: np.ndarray) -> Iterator[PartEntry]:
         for index, log_probs in score_tokens(forward, request, np.flatnonzero(left)):
-            yield index, 0, entry(index, log_probs)
+            yield index, 0, entries.of(index, log_probs)
 
     def with_trees(forward: Forward, left: np.ndarray) -> Iterator[PartEntry]:
         """One pass over each prefix serves the verbatim score and all the trees."""
@@ -81,7 +75,7 @@ def score_sequences(
         )
         indices = np.flatnonzero(left.any(1))
         for index, walked in walk_trees(forward, wanted, indices, options.batch_size):
-            scores = entry(index, walked.log_probs)
+            scores = entries.of(index, walked.log_probs)
             if left[index, 0]:
                 yield index, 0, scores
             for place, walk in walked.walks.items():
@@ -93,20 +87,20 @@ def score_sequences(
     log_q, count = by_metric.pop(EXTRACTION), prompts.lengths.shape[1]
     near = None if options.epsilon is None else np.zeros((*log_q.shape, 4, options.epsilon + 1))
 
-    names = [", ".join(["verbatim", *others]), *(tree.name for tree in trees)]
+    names = [", ".join(["verbatim", *by_metric]), *(tree.name for tree in trees)]
     suffixes = prompts.lengths[:, [tree.length for tree in trees]]
     wanted = np.column_stack([np.ones(len(values), bool), suffixes > 0])
     compute, title = (with_trees, f"ε = {options.epsilon}") if trees else (verbatim, None)
-    entries = run_parts(names, compute, forward, wanted, journal, progress=progress, title=title)
-    with closing(entries):
-        for index, part, result in entries:
+    results = run_parts(names, compute, forward, wanted, journal, progress=progress, title=title)
+    with closing(results):
+        for index, part, result in results:
             if part == 0:
                 values[index] = result[:count]
                 if options.per_token:
                     per_token[index] = result[count:]
             elif near is not None:
                 tree = trees[part - 1]
-                near[index, tree.length, tree.decoding] = checked(index, result)
+                near[index, tree.length, tree.decoding] = entries.checked(index, result)
     if near is not None and not trees:  # the verbatim score is the answer, and has no error
         near[..., :-1, :], near[..., -1, :] = log_q[..., None, None], -np.inf
 

@@ -10,7 +10,12 @@ from jaxmem.report.formatting import counted
 from jaxmem.results.result import RunResult
 from jaxmem.text.documents import path_of
 
-_COUNTS = {"drawn": "drawn", "rows_without_target": "with no target", "too_short": "too short"}
+_COUNTS = {
+    "drawn": "drawn",
+    "rows_without_target": "with no target",
+    "too_short": "too short",
+    "cut": "cut at the context",
+}
 
 
 def announce(role: str, data: DataRecord, progress: bool) -> None:

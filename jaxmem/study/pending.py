@@ -14,6 +14,8 @@ from jaxmem.core.errors import JaxmemError
 from jaxmem.core.fields import Changes
 from jaxmem.core.options import GUARDED, CensusOptions, RunOptions, ScoreOptions
 from jaxmem.core.provenance import DataRecord, Provenance
+from jaxmem.metrics import metrics_for
+from jaxmem.metrics.metric import TEXT
 from jaxmem.models.model import Model
 from jaxmem.results.groups import Group
 from jaxmem.results.opening import as_run
@@ -26,6 +28,7 @@ from jaxmem.stats.census import FLOOR_PER_TOKEN
 from jaxmem.study.exclusions import Outline, ids_among
 from jaxmem.study.originals import regrouped
 from jaxmem.study.recovery import Recovery
+from jaxmem.study.reference import Reference, tokenizer_for_text
 from jaxmem.text.copies import is_copy
 from jaxmem.text.documents import Document
 from jaxmem.text.sequences import Sequences
@@ -98,6 +101,7 @@ class NewGroup(PendingGroup):
 
 class NewRows(NewGroup):
     _options: ScoreOptions
+    _reference: Reference | None = None
 
     def __init__(self, given: Input, model: Model, options: ScoreOptions, counts: bool):
         """With `counts`, a corpus will supply the column of repetitions."""
@@ -106,6 +110,16 @@ class NewRows(NewGroup):
             options = replace(options, group_by=None)
         self._sequences = split_rows(given.data, model, options, [REPETITIONS] if counts else [])
         self.described, self.tokenised = self._sequences.data, self._sequences.tokenised
+        if TEXT in metrics_for(options).needs:
+            tokenizer_for_text(model)
+
+    def refer_to(self, reference: Reference) -> None:
+        reference.add(self._sequences, self._model)
+        self._reference = reference
+
+    def provenance(self) -> Provenance:
+        record = super().provenance()
+        return record | {"reference": self._reference.record} if self._reference else record
 
     def ids(self) -> set[str]:
         return set(self._sequences.ids)
@@ -121,7 +135,11 @@ class NewRows(NewGroup):
         if options.search_steps:
             found = searched_prompts(model, sequences, options, journal, progress=progress)
             sequences = replace(sequences, own_prompts=found)
-        return score_sequences(model, sequences, options, journal, progress=progress)
+        if not self._reference:
+            return score_sequences(model, sequences, options, journal, progress=progress)
+        losses = self._reference.losses(sequences, journal, progress)
+        scores = score_sequences(model, sequences, options, journal, losses, progress=progress)
+        return Scores(scores.table, scores.provenance | {"reference": self._reference.record})
 
 
 class NewDocument(NewGroup):
@@ -198,6 +216,8 @@ class Finished(PendingGroup):
         group = replace(group, scores=regrouped(group.scores, group_by, [], counts))
         if settings["rules"] == GUARDED:
             group = recovery.for_guarded_rules(group)
+        if isinstance(options, ScoreOptions):
+            group = replace(group, scores=group.scores.with_metrics(options.metric))
         self._scores = group.scores.reanalysed(
             decoding=options.decoding, suffix=options.suffix, metric=options.metric, **settings
         )

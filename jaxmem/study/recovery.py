@@ -35,7 +35,7 @@ class Recovery:
         self._languages: dict[str, _RecordedLanguage] = {}
 
     def sequences(self, scores: Scores) -> Sequences:
-        key = str(scores.provenance["tokenizer"])
+        key = str((scores.provenance["tokenizer"], scores.data.get("context")))
         language = self._languages.setdefault(key, _RecordedLanguage(scores, self._model))
         if scores.is_census:
             windows = CensusOptions.recorded(scores.provenance["settings"])
@@ -72,10 +72,11 @@ class Recovery:
 class _RecordedLanguage:
     """A run's tokenizer, opened only if its data were texts. Its limits have been checked."""
 
-    vocabulary = context = sys.maxsize
+    vocabulary = sys.maxsize
 
     def __init__(self, scores: Scores, model: Any):
         self._provenance, self._model = scores.provenance, model
+        self.context = scores.data.get("context", sys.maxsize)
 
     @functools.cached_property
     def tokenizer(self) -> Tokenizer:

@@ -11,20 +11,23 @@ from jaxmem.core.columns import CONTROL
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.options import GUARDED, PUBLISHED, Settings
 from jaxmem.core.provenance import DataRecord, Provenance
+from jaxmem.metrics import REFERENCE, metrics_for
+from jaxmem.metrics.metric import REFERENCE_LOSS
 from jaxmem.models.model import Model
 from jaxmem.results.groups import Group
 from jaxmem.results.scores import Scores
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import Request, Subject
 from jaxmem.runs.procedure import check_same_settings
-from jaxmem.study.arguments import StudyCall, open_model
-from jaxmem.study.comparability import check_comparable
+from jaxmem.study.arguments import RowsCall, StudyCall, open_model
+from jaxmem.study.comparability import check_comparable, check_references
 from jaxmem.study.corpus import CorpusFindings
 from jaxmem.study.exclusions import Outline, assign
 from jaxmem.study.inputs import check_as_recorded, check_format_fits, review_inputs
 from jaxmem.study.notices import announce_list, announce_run, say
-from jaxmem.study.pending import Finished, Input, NewGroup, PendingGroup
+from jaxmem.study.pending import Finished, Input, NewGroup, NewRows, PendingGroup
 from jaxmem.study.recovery import Recovery
+from jaxmem.study.reference import Reference
 from jaxmem.text.lists import Exclusion, Exclusions
 
 Call = TypeVar("Call", bound=StudyCall)
@@ -42,6 +45,9 @@ def checked_call(call: Call, inputs: Sequence[Input]) -> Call:
     elif call.model is None:
         raise JaxmemError("a model is needed, unless all the data are finished runs")
     call.checked()
+    lacks_reference = isinstance(call, RowsCall) and call.reference is None
+    if lacks_reference and not has_nothing_new and REFERENCE_LOSS in metrics_for(call).needs:
+        raise JaxmemError("the metric reference needs a second model: give reference=MODEL")
     for group in finished:
         check_same_settings(group.name, group.scores.provenance, call)
     if has_nothing_new:
@@ -82,6 +88,8 @@ class Study:
         announce_list("pairs", pairs, call.progress)
         announce_list("exclude", exclusions.described, call.progress)
         check_comparable(list(new.values()), list(finished.values()), model, call)
+        if isinstance(call, RowsCall):
+            _add_reference(call, list(new.values()), list(finished.values()))
 
         outlines = [
             Outline.of(each.group) if each.group else new[n].outline()
@@ -140,6 +148,15 @@ class Study:
                 if self._corpus:
                     scores = self._corpus.added_to(scores, group.role)
                 yield Group(group.role, scores, excluded)
+
+
+def _add_reference(call: RowsCall, new: Sequence[NewGroup], finished: Sequence[Group]) -> None:
+    reference = None if call.reference is None else Reference(call.reference, call)
+    if REFERENCE in call.metric:
+        check_references(finished, reference)
+    for group in new:
+        if reference and isinstance(group, NewRows):
+            group.refer_to(reference)
 
 
 def _recorded_model(record: Provenance) -> Model:

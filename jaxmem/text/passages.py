@@ -96,7 +96,9 @@ class PassageCutter:
         elif options.offset == "random":
             tokenised = [tokenizer.apply_bos(t, options.bos) for t in tokenizer.whole(contents)]
         else:
-            tokenised = tokenizer.heads(contents, options.length, options.bos)
+            # One token more than can be scored shows that a text goes on.
+            count = options.length if options.suffix_lengths else self._language.context + 2
+            tokenised = tokenizer.heads(contents, count, options.bos)
         for text, tokens, targets in zip(contents, tokenised, found, strict=True):
             yield Passage(tokens, options.prefixes[-1], text, targets=targets)
 

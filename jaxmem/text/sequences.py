@@ -64,6 +64,10 @@ class Sequences:
         chosen = np.where(self.lengths[self.indices] > 0, self.indices[:, None], NO_PROMPT)
         return Prompts(self.store, self.lengths, chosen[:, None])
 
+    def id_of_prompt(self, index: int) -> str:
+        """That of the first sequence with this prompt."""
+        return self.ids[np.argwhere(self.prompts.indices == index)[0, 0]]
+
     def hashes(self) -> np.ndarray:
         """In hexadecimal, one for each entry of `lengths`."""
         lengths, digests = self.lengths, self.store.digests(self.key)

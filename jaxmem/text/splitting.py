@@ -11,11 +11,12 @@ from jaxmem.core.provenance import DataRecord
 from jaxmem.text.conversations import Conversation
 from jaxmem.text.labels import Labels
 from jaxmem.text.passages import Passage, PassageCutter
-from jaxmem.text.prompts import PromptsBuilder
+from jaxmem.text.prompts import Choices, PromptsBuilder
 from jaxmem.text.records import Pair, Record
 from jaxmem.text.rules import PromptRule
 from jaxmem.text.sequences import Language, Sequences, SequencesBuilder, check_ids, check_length
 from jaxmem.text.source import Data, Source, batched, sample
+from jaxmem.text.store import Split
 from jaxmem.text.tokenizer import END, ID, START
 
 _FORMS = {Pair: "(prefix, suffix) pairs", Conversation: "messages"}
@@ -51,6 +52,10 @@ def _origin(record: Record, whole: Passage) -> int:
     return start - record.content.replies[-1].index(whole.text[start:])
 
 
+def _splits(choices: Choices) -> list[Split]:
+    return [split for each in choices for split in each if split]
+
+
 class _Splitter:
     def __init__(self, source: Source, form: str, language: Language, options: ScoreOptions):
         self._source, self._form, self._language, self._options = source, form, language, options
@@ -60,7 +65,8 @@ class _Splitter:
         self._cutter = PassageCutter(language, options)
         self._rule = PromptRule(language, options, templated=self._templated)
         made = self._templated or bool(options.search_steps)  # prompts that are not the prefix
-        suffixes = None if self._own_suffix else options.suffix
+        self._to_end = not (self._own_suffix or options.suffix_lengths)
+        suffixes = None if self._own_suffix or self._to_end else options.suffix_lengths
         self._sequences = SequencesBuilder(suffixes, least_prefix=0 if made else 1)
         ruled = self._templated or self._conversations or options.target or options.prefixes[1:]
         self._prompts = PromptsBuilder() if ruled and not options.search_steps else None
@@ -68,9 +74,9 @@ class _Splitter:
         self._kinds: list[str] = []  # of each target, and the text that it matched
         self._matches: list[str] = []
         self._tokenised = made
-        self._rows = self._unmatched = self._too_short = 0
+        self._rows = self._unmatched = self._too_short = self._cut = 0
         self._check()
-        self._described: DataRecord = {"unit": "pair" if self._own_suffix else "text", "form": form}
+        self._described: DataRecord = {"unit": "text" if suffixes else "pair", "form": form}
         if self._conversations or options.chat:
             self._described["chat_template"] = language.tokenizer.chat_fingerprint
 
@@ -111,14 +117,13 @@ class _Splitter:
                 self._too_short += 1
 
     def _add(self, record: Record, passage: Passage, origin: int) -> None:
+        available = len(passage.tokens)
+        if self._to_end:
+            passage = self._within_context(passage, record.where)
         sequences, tokens = self._sequences, passage.tokens
-        lengths = sequences.fitting(len(tokens) - passage.prefix)
         if self._prompts:
-            try:
-                choices = self._rule.choices(passage, lengths)
-            except JaxmemError as error:
-                raise JaxmemError(f"{record.where}: {error}") from error
-            if not (splits := [split for each in choices for split in each if split]):
+            choices = self._choices(passage, record.where)
+            if not (splits := _splits(choices)):
                 sequences.considered += 1
                 return
             for split in splits:
@@ -127,7 +132,7 @@ class _Splitter:
                     len(split.tokens), self._language, f"{record.where}: prompt and suffix"
                 )
         elif self._own_suffix:
-            needed = 1 + max(lengths) if self._options.search_steps else len(tokens)
+            needed = 1 + len(tokens) - passage.prefix if self._options.search_steps else len(tokens)
             check_length(needed, self._language, f"{record.where}: prefix and suffix")
         if origin:
             tokens = tokens.copy()
@@ -135,17 +140,40 @@ class _Splitter:
         offset = max(passage.offset - origin, 0)
         if not sequences.add(record.id, record.row, offset, tokens, passage.prefix):
             return
+        self._cut += len(tokens) < available
         if self._prompts:
             self._prompts.add(choices)
         if passage.kind and passage.text and passage.span:
             self._kinds.append(passage.kind)
             self._matches.append(passage.text[slice(*passage.span)])
 
+    def _choices(self, passage: Passage, where: str) -> Choices:
+        lengths = self._sequences.fitting(len(passage.tokens) - passage.prefix)
+        try:
+            return self._rule.choices(passage, lengths)
+        except JaxmemError as error:
+            raise JaxmemError(f"{where}: {error}") from error
+
+    def _within_context(self, passage: Passage, where: str) -> Passage:
+        """With as much of its suffix as the model can score, and at least a token."""
+        most = self._language.context + 1
+        passage = replace(passage, tokens=passage.tokens[:most])
+        copies = 1 + (self._options.template or "").count("{suffix}")
+        while self._templated and self._prompts and len(passage.tokens) > passage.prefix + 1:
+            splits = _splits(self._choices(passage, where))
+            if (excess := max((len(each.tokens) for each in splits), default=0) - most) <= 0:
+                break
+            end = max(len(passage.tokens) - max(excess // copies, 1), passage.prefix + 1)
+            passage = replace(passage, tokens=passage.tokens[:end])
+        return passage
+
     def finish(self, counted: Collection[str]) -> Sequences:
         options, labels = self._options, self._labels
         if not self._sequences.ids:
             raise JaxmemError(f"{self._source.name}: {self._why_empty()}")
         data = self._source.describe() | self._described | {"too_short": self._too_short}
+        if self._to_end:
+            data["cut"], data["context"] = self._cut, self._language.context
         if options.sample:
             data["drawn"] = self._rows
         if options.target:
@@ -169,7 +197,7 @@ class _Splitter:
         if self._own_suffix:
             things = "matches" if options.target else "rows"
             return f"all {count} {things} are too short; each needs a token on each side"
-        need = options.prefixes[-1] + min(options.suffix)
+        need = options.prefixes[-1] + min(options.suffix_lengths, default=1)
         hint = ". For whole phrases, name their column suffix, or give target='.+'"
         reason = f"all {count} rows are too short; each needs {need} tokens"
         return reason if self._sequences.least_prefix else reason + hint

@@ -51,7 +51,7 @@ def cut_windows(
         starts = np.sort(np.random.default_rng(options.seed).choice(starts, sample, replace=False))
 
     key = hashlib.sha256(b"key" + document.text.encode()).digest()
-    builder = SequencesBuilder(options.suffix, key=key)
+    builder = SequencesBuilder(options.suffix_lengths, key=key)
     cutter = WindowCutter(language.tokenizer, document.text[:last], options.length, options.bos)
     check_ids(cutter.tokens[:, ID], language, document.name)
     for start, tokens in zip(map(int, starts), cutter.cut(starts), strict=True):

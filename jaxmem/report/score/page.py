@@ -12,6 +12,8 @@ from jaxmem.report.score.text import (
     breakdown_rows,
     extraction_counts,
     extraction_rows,
+    metric_tables,
+    metrics_note,
     part_name,
     queries_note,
 )
@@ -80,6 +82,10 @@ def page(scores: Scores) -> Page:
         Section(f"Rates: {each}", f"{extraction_counts(figures)}.", table=extraction_rows(figures))
         for each, figures in scores.figures.items()
         if each in measures
+    ]
+    tables += [
+        Section(title, metrics_note(scores), table=table)
+        for title, table in metric_tables(scores).items()
     ]
     if options.show_text and "suffix_text" in scores.table.column_names:
         log_q = scores.log_probs(**which)

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from jaxmem.core.names import public_name
 from jaxmem.core.options import Settings
 from jaxmem.report.formatting import TextTable, aligned, power_of_ten, shown_label, wrapped
 from jaxmem.report.statements import PLAIN_INTERVALS, about_prompts, own_words
@@ -47,11 +48,33 @@ def extraction_counts(figures: dict[str, Any]) -> str:
     counts = f"{rows:,} scored, {distinct:,} distinct, {figures['too_short']:,} too short"
     if figures["repetitive"]:
         counts += f", {figures['repetitive']:,} repetitive"
+    if "cut" in figures:
+        counts += f", {figures['cut']:,} cut at the model's context"
     return counts
+
+
+def metric_tables(scores: Scores) -> dict[str, TextTable]:
+    """One for each suffix length, under the first decoding."""
+    tables = {}
+    for suffix in dict.fromkeys(each.suffix for each in scores.measures):
+        if metrics := scores.figures[scores.measure(suffix=suffix)].get("metrics"):
+            title = f"Metrics, {f'{suffix}-token' if suffix else 'whole'} suffix"
+            rows = ([name, *(f"{x:.4g}" for x in own.values())] for name, own in metrics.items())
+            tables[title] = [["metric", *next(iter(metrics.values()))], *rows]
+    return tables
 
 
 def queries_note(options: Settings) -> str:
     return f"n counts the queries for each passage, {own_words(options)}."
+
+
+def metrics_note(scores: Scores) -> str:
+    note = "Higher is more like a member, but only beside controls: jaxmem calibrate tests that."
+    if reference := scores.provenance.get("reference"):
+        note += f" The reference model is {public_name(reference['name'])}."
+    if len(scores.options.prefixes) > 1:
+        note += " Each metric is its own best over the prefix lengths."
+    return note
 
 
 def extraction_table(title: str, figures: dict[str, Any]) -> str:
@@ -94,6 +117,9 @@ def text(scores: Scores) -> str:
         parts += [extraction_table(str(measure), figures), *breakdowns(scores, measure)]
         parts += map(wrapped, about_prompts(figures))
     parts.append(queries_note(scores.options))
+    if tables := metric_tables(scores):
+        parts += [f"{title}:\n{aligned(table)}" for title, table in tables.items()]
+        parts.append(wrapped(metrics_note(scores)))
     if scores.has_plain_intervals:
         parts.append(wrapped(PLAIN_INTERVALS))
     return "\n\n".join(parts)
