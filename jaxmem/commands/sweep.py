@@ -107,8 +107,10 @@ def _run_cell(cell: Cell, models: dict[int | None, "Pretrained"], progress: bool
     task, shards, fault = cell.task, cell.task.options.model_shards, None
     try:
         check_files(task)
-        if shards not in models:
+        # A reference model is loaded first, and must not find the last cell's weights.
+        if shards not in models or "reference" in task.keywords:
             models.clear()
+            gc.collect()
             models[shards] = open_pretrained(cell.model, shards)
     except (JaxmemError, OSError) as error:
         fault = _message(error)

@@ -84,11 +84,14 @@ def _facts(provenance: Provenance) -> dict[str, str]:
 
     model, data = provenance["model"], provenance["data"]
     corpus = provenance["settings"].get("training_corpus")
+    reference = provenance.get("reference")
     facts = {
         "Model": public_name(model["name"]),
         "Revision": " ".join(filter(None, (model.get("revision"), model.get("commit")))),
         "Weights": model["fingerprint"],
         "Tokenizer": provenance["tokenizer"] and provenance["tokenizer"]["fingerprint"],
+        "Reference model": reference
+        and f"{public_name(reference['name'])} {reference['fingerprint']}",
         "Data": " ".join(filter(None, (_file_name(data), data["fingerprint"]))),
         "Suffixes": "suffixes" in data and _file_name(data["suffixes"]),
         "Corpus searched": corpus and listed(corpus | {"path": _file_name(corpus)}),

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from jaxmem.core.options import RunOptions
+from jaxmem.core.options import ScoreOptions
 from jaxmem.metrics import EXTRACTION
 from jaxmem.results.summary import MeanHeadline, Measure
 from jaxmem.stats.means import clustered_mean
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from jaxmem.results.scores import Scores
 
 
-def metrics_of(options: RunOptions) -> tuple[str, ...]:
+def metrics_of(options: ScoreOptions) -> tuple[str, ...]:
     """In the order in which they were named, and q in any case. The first gives the verdicts."""
     return tuple(dict.fromkeys((*options.metric, EXTRACTION)))
 

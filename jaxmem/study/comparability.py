@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from jaxmem.core.columns import CONTROL
 from jaxmem.core.errors import JaxmemError
-from jaxmem.core.options import RunOptions
+from jaxmem.core.options import RunOptions, ScoreOptions
 from jaxmem.models.model import Model
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.groups import Group
@@ -29,7 +29,7 @@ def check_complete(group: Group, *, guarded: bool) -> None:
         )
 
 
-def check_same_verdict_metric(options: RunOptions, inputs: Sequence[Input]) -> None:
+def check_same_verdict_metric(options: ScoreOptions, inputs: Sequence[Input]) -> None:
     """A finished calibration is tested by another score only if the user names that score."""
     now = metrics_of(options)[0]
     for each in inputs if not options.has("metric") else ():

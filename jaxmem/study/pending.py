@@ -219,7 +219,7 @@ class Finished(PendingGroup):
         if isinstance(options, ScoreOptions):
             group = replace(group, scores=group.scores.with_metrics(options.metric))
         self._scores = group.scores.reanalysed(
-            decoding=options.decoding, suffix=options.suffix, metric=options.metric, **settings
+            decoding=options.decoding, suffix=options.suffix, **settings
         )
         self._recovered = functools.cache(lambda: recovery.sequences(group.scores))
         self.role, self.described = group.role, group.scores.data

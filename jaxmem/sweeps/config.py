@@ -21,7 +21,7 @@ from jaxmem.sweeps import small
 
 SweepConfig: TypeAlias = ConfigDict | Mapping[str, Any] | str | os.PathLike | None
 
-LABELS = ("label_column", "member_label")  # the arguments of calibrate that are not paths
+NOT_DATA = ("label_column", "member_label", "reference")  # arguments that name no file of data
 _LISTS = ("models", "revisions")
 _DEFAULTS: dict[str, Any] = {
     "command": "score",
@@ -89,7 +89,7 @@ def _kind(name: str) -> type:
         field = Settings.fields().get(last)
         if field and is_repeated(field):
             return tuple
-        if last in LABELS or (field and item_type(field) is str and not choices_of(field)):
+        if last in NOT_DATA or (field and item_type(field) is str and not choices_of(field)):
             return str
     return tuple if name in _LISTS else object
 

@@ -16,7 +16,7 @@ from jaxmem.core.storage import is_remote, locate
 from jaxmem.results.cells import Cell, ModelName, Task
 from jaxmem.runs.folder import is_run
 from jaxmem.study.arguments import open_model
-from jaxmem.sweeps.config import LABELS
+from jaxmem.sweeps.config import NOT_DATA
 from jaxmem.text.documents import path_of
 from jaxmem.text.files import find_files
 
@@ -113,7 +113,7 @@ def _tasks(config: dict[str, Any], calls: Calls, rules: str | None) -> Iterator[
     unused = {cell: _unused_lengths(shared | keywords) for cell, keywords in own.items()}
     # What no cell can use stays, and is refused.
     by_none = set.intersection(*unused.values()) if unused else set()
-    not_paths = {*Settings.fields(), *LABELS}
+    not_paths = {*Settings.fields(), *NOT_DATA}
     for data, entry in entries.items():
         given = _keywords(entry)
         unset = (name for name in given if given[name] is None and name not in not_paths)
@@ -184,7 +184,7 @@ def _task(
     for name in keywords.keys() & _SET_BY_THE_SWEEP:
         raise JaxmemError(f"{name} is not an option, since the sweep sets it")
     arguments = [each for each in dataclasses.fields(calls[command]) if "flag" in each.metadata]
-    arguments = [each for each in arguments if each.name not in LABELS]
+    arguments = [each for each in arguments if each.name not in NOT_DATA]
     inputs = {each.name: keywords.pop(each.name) for each in arguments if each.name in keywords}
     for name, value in inputs.items():
         if isinstance(value, Iterator):
