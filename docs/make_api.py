@@ -38,7 +38,7 @@ MEMBERS = {
     "HeatMap": "paint coverage passages",
     "Model": "describe",
     "Past": "extend",
-    "Planting": "model members controls held_out losses scoring",
+    "Planting": "model members controls held_out losses curve plot scoring",
     "Scores": (
         "rate greedy_rate max_rate log_probs log10_queries metric too_short labels rows plot "
         "plot_by save"
@@ -170,7 +170,11 @@ def _class(name: str, owner: type) -> list[str]:
     sections = _sections(owner)
     rows = [(f"`{key}`", text) for key, text in _items(sections.get("Attributes", "")).items()]
     rows += [_member(owner, each) for each in MEMBERS.get(owner.__name__, "").split()]
-    return [f"### {name}", sections[""], _table(("member", "meaning"), rows), *_closing(sections)]
+    blocks = [f"### {name}", sections[""]]
+    if "Args" in sections:  # users make one themselves
+        blocks.insert(1, f"```text\n{_call(f'jaxmem.{owner.__name__}', owner)}\n```")
+        blocks.append(_table(_COLUMNS, _entries(owner)))
+    return [*blocks, _table(("member", "meaning"), rows), *_closing(sections)]
 
 
 def _shared_options(functions: dict[str, Any]) -> dict[Entry, list[str]]:

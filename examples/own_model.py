@@ -64,31 +64,37 @@ def train_tokenizer(text):
     return tokenizer
 
 
-def train(rows, steps=150):
-    @nnx.jit
-    def step(network, optimizer):
-        def loss(network):
-            logits = network(rows[:, :-1])
-            return optax.softmax_cross_entropy_with_integer_labels(logits, rows[:, 1:]).mean()
+def licence_halves():
+    """A tokenizer, and two sets of passages of one text."""
+    text = resources.files("jaxmem").joinpath("data/apache-2.0.txt").read_text("utf-8")
+    words = text.split()
+    passages = [" ".join(words[start : start + CONTEXT]) for start in range(0, 1280, CONTEXT)]
+    return train_tokenizer(text), passages[::2], passages[1::2]
 
-        optimizer.update(network, nnx.grad(loss)(network))
 
+def new_network():
     network = Transformer(nnx.Rngs(0))
-    optimizer = nnx.Optimizer(network, optax.adam(3e-3), wrt=nnx.Param)
-    for _ in range(steps):
-        step(network, optimizer)
-    return network
+    return network, nnx.Optimizer(network, optax.adam(3e-3), wrt=nnx.Param)
+
+
+@nnx.jit
+def train_step(network, optimizer, rows):
+    def loss(network):
+        logits = network(rows[:, :-1])
+        return optax.softmax_cross_entropy_with_integer_labels(logits, rows[:, 1:]).mean()
+
+    optimizer.update(network, nnx.grad(loss)(network))
 
 
 def main():
-    text = resources.files("jaxmem").joinpath("data/apache-2.0.txt").read_text("utf-8")
-    tokenizer, words = train_tokenizer(text), text.split()
-    passages = [" ".join(words[start : start + CONTEXT]) for start in range(0, 1280, CONTEXT)]
-    halves = {"trained on": passages[::2], "held out": passages[1::2]}
-    network = train(np.array([tokenizer.encode(p).ids[:CONTEXT] for p in halves["trained on"]]))
+    tokenizer, seen, unseen = licence_halves()
+    rows = np.array([tokenizer.encode(text).ids[:CONTEXT] for text in seen])
+    network, optimizer = new_network()
+    for _ in range(150):
+        train_step(network, optimizer, rows)
 
     model = jaxmem.wrap(Transformer.__call__, network, tokenizer, context=CONTEXT, cached=True)
-    for name, texts in halves.items():
+    for name, texts in {"trained on": seen, "held out": unseen}.items():
         scores = jaxmem.score(model, texts, prefix=16, suffix=16)
         print(f"{name}: {float(scores.rate(n=100, p=0.9)):.0%} extracted")
 

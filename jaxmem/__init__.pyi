@@ -22,4 +22,5 @@ from .results.planting import Planting as Planting
 from .results.scores import Scores as Scores
 from .results.sweep import Sweep as Sweep
 from .stats.rates import Rate as Rate
+from .study.probe import Probe as Probe
 from .text.documents import Document as Document

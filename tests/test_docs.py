@@ -171,7 +171,8 @@ def test_the_added_format_is_read_by_its_extension_and_by_its_name(extended, tmp
     [
         ("../README.md", "score("),
         ("inputs.md", "Document.read("),
-        ("models.md", "save("),
+        ("models.md", "save(model"),
+        ("models.md", 'format="safetensors"'),
         ("models.md", "wrap("),
         ("scoring.md", "check_sampling("),
         ("scoring.md", "continuations("),

@@ -16,6 +16,7 @@ from jaxmem.models.families.family import HEAD, TABLE, Family
 from jaxmem.models.formats import Tensors, check_float
 from jaxmem.models.lora import Adapter
 from jaxmem.models.mesh import place_weight
+from jaxmem.models.params import check_names
 
 _THREADS = 4  # each holds one tensor on the host
 
@@ -49,7 +50,7 @@ def _filled(decoder: Decoder, family: Family, tensors: Tensors, mesh: Mesh) -> D
     for ours, weight in decoder.weights().items():
         name, cut = family.source(ours)
         uses[name].append((weight, cut))
-    _check_names(set(uses), set(tensors))
+    check_names(uses, tensors, "the checkpoint's tensors do not fit the config")
     reading = threading.Lock()  # readers keep state; conversion is what runs in parallel
 
     def fill(name: str) -> None:
@@ -81,13 +82,3 @@ def _heads(tensor: np.ndarray, axis: int, start: int, stop: int) -> np.ndarray:
     """The same rows, of a view whose first two axes are the heads and their rows."""
     size = tensor.shape[1]
     return tensor[start // size : stop // size].reshape(-1, *tensor.shape[2:])
-
-
-def _check_names(wanted: set[str], stored: set[str]) -> None:
-    faults = [
-        f"{len(names)} {kind} ({', '.join(sorted(names)[:4])}{', ...' if len(names) > 4 else ''})"
-        for kind, names in (("missing", wanted - stored), ("unexpected", stored - wanted))
-        if names
-    ]
-    if faults:
-        raise JaxmemError(f"the checkpoint's tensors do not fit the config: {'; '.join(faults)}")

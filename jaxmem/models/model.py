@@ -11,6 +11,7 @@ if TYPE_CHECKING:  # commands name this class before they need JAX
 
     from jaxmem.models.forward import Forward
     from jaxmem.models.outline import DecoderOutline
+    from jaxmem.models.params import Unbound
 
 
 class Model(abc.ABC):
@@ -41,6 +42,10 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def forward(self, precision: str) -> "Forward": ...
+
+    @abc.abstractmethod
+    def unbound(self, precision: str) -> "Unbound":
+        """For scoring other values of its weights, with programs that stay compiled."""
 
     def outline(self, precision: str) -> "DecoderOutline | None":
         """A stand-in for `forward`, if that would have to wait for the weights."""

@@ -26,9 +26,11 @@ from jaxmem.models.families import family_of
 from jaxmem.models.forward import DecoderForward, Forward
 from jaxmem.models.loading import load_decoder
 from jaxmem.models.lora import Adapter
-from jaxmem.models.mesh import make_mesh, platform
+from jaxmem.models.mesh import make_mesh, platform, weight_specs
 from jaxmem.models.model import Model
 from jaxmem.models.outline import DecoderOutline
+from jaxmem.models.params import Unbound
+from jaxmem.models.placement import mesh_under, on_mesh
 from jaxmem.models.precision import Precision
 from jaxmem.models.repository import ADAPTER_CONFIG, CONFIG, Repository
 from jaxmem.models.sizing import choose_shards, free_bytes
@@ -122,6 +124,21 @@ class Pretrained(Model):
     def forward(self, precision: str) -> Forward:
         resolved = Precision.resolve(precision, platform(self.mesh))
         return DecoderForward(self.mesh, resolved, self.vocabulary, self._live_decoder())
+
+    def unbound(self, precision: str) -> Unbound:
+        resolved = Precision.resolve(precision, platform(self.mesh))
+        if resolved.is_one_pass:  # a trial on some weights says nothing of the next
+            resolved = Precision.SPLIT
+        structure = jax.tree.structure(self.decoder)
+        specs = jax.tree.leaves(weight_specs(self.decoder, self.mesh))
+
+        def forward(arrays: list[Any]) -> Forward:
+            mesh = mesh_under(arrays, self.mesh)
+            placed = [on_mesh(x, mesh, spec) for x, spec in zip(arrays, specs, strict=True)]
+            decoder = jax.tree.unflatten(structure, placed)
+            return DecoderForward(mesh, resolved, self.vocabulary, decoder)
+
+        return Unbound(lambda: self.decoder, forward)
 
     def outline(self, precision: str) -> DecoderOutline | None:
         if self._edits:

@@ -55,6 +55,15 @@ def token_ids(size: int) -> Int[Array, " size"]:
     return index() * size + jnp.arange(size)
 
 
+def own_logits(logits: Float[Array, "positions vocabulary"]) -> Float[Array, "positions shard"]:
+    """This shard's part. Tokens added to make the shards equal get -inf."""
+    if count() == 1:
+        return logits
+    padded = jnp.pad(logits, [(0, 0), (0, -logits.shape[1] % count())], constant_values=-jnp.inf)
+    size = padded.shape[1] // count()
+    return jax.lax.dynamic_slice_in_dim(padded, index() * size, size, axis=1)
+
+
 def take(
     values: Float[Array, "positions shard"], tokens: Int[Array, "positions n"]
 ) -> Float[Array, "positions n"]:

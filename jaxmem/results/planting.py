@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from jaxmem.core.errors import JaxmemError
 from jaxmem.core.run_files import CONTROLS, FILES, HELD_OUT, MEMBERS, MODEL_FOLDER
 from jaxmem.results.result import Shown
 from jaxmem.training.options import SCORED_BY
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +46,17 @@ class Planting(Shown):
     def losses(self) -> list[float]:
         """The mean loss of a token in each update's batch, in nats."""
         return self.summary["losses"]
+
+    @property
+    def curve(self) -> list[dict[str, float]]:
+        """A probe's figures, by `step` and by `repeats`, which is 0 for the controls."""
+        return self.summary.get("curve", [])
+
+    def plot(self) -> "Figure":
+        """The curve: extraction rates and likelihood against the updates."""
+        if not self.curve:
+            raise JaxmemError("this planting recorded no curve")
+        return self._report("plots").curve(self)
 
     @property
     def scoring(self) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from jaxmem.runs.plan import Request, Subject
 from jaxmem.runs.provenance import launch_record, provenance
 from jaxmem.runs.run import running
 from jaxmem.scoring.loss import gradient_precision
+from jaxmem.study.curve import curve_watch
 from jaxmem.study.inputs import review_inputs
 from jaxmem.text.sequences import Sequences, check_length
 from jaxmem.text.source import Data, Source
@@ -77,11 +78,16 @@ def plant_members(
                 return _Staged(staged)
             hosts.on_first(lambda: refuse_taken(out, [MODEL_FOLDER, *FILES.values()]))
             repeats = np.array([text.repeats for text in members])
-            weights, losses = fine_tune(
-                base, tokens, repeats, options, checkpoints, progress=progress
+            watch = curve_watch(base, scratch, options, int(repeats.sum()))
+            weights, history = fine_tune(
+                base, tokens, repeats, options, checkpoints, watch, progress=progress
             )
             record.update(launch_record(base.forward(gradient_precision(base.mesh).value)))
-            summary = {"texts": _counts(sequences, texts), "losses": losses, "provenance": record}
+            summary = {
+                "texts": _counts(sequences, texts),
+                **history._asdict(),
+                "provenance": record,
+            }
             write_run(scratch, None, {"command": Planting.command, **summary})
             _stage(staged, base, weights, options.save_format, scratch)
             return _Staged(staged)

@@ -4,6 +4,7 @@ import functools
 import re
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import orbax.checkpoint as ocp
@@ -16,33 +17,41 @@ from jaxmem.training.update import State
 _STEP = re.compile(r"\d+(\.orbax-checkpoint-tmp.*)?")  # as Orbax names its folder
 
 
+class History(NamedTuple):
+    losses: list[float]  # of each update
+    curve: list[dict[str, float]]
+
+
 class Checkpoints:
     """The folder is made at the first save, so a run that fails before then leaves nothing."""
 
     def __init__(self, folder: Path):
         self._folder = folder.absolute()
 
-    def restore(self, fresh: State) -> tuple[State, list[float]]:
-        """The state, and the losses of the updates so far. Consumes `fresh` if there are any."""
-        if not hosts.on_first(self._folder.exists) or self._manager.latest_step() is None:
-            return fresh, []
+    def restore(self, fresh: State) -> tuple[State, History]:
+        """The state, and the history so far. Consumes `fresh` if there is any."""
+        if not hosts.on_first(self._folder.exists) or (step := self._manager.latest_step()) is None:
+            return fresh, History([], [])
         shapes = jax.tree.map(ocp.utils.to_shape_dtype_struct, fresh)
         jax.tree.map(lambda x: x.delete(), fresh)
         # Not strict: how far the vocabulary is padded depends on the mesh.
         state = ocp.args.StandardRestore(shapes, strict=False)
-        parts = ocp.args.Composite(state=state, losses=ocp.args.JsonRestore())
+        parts = {"state": state, "losses": ocp.args.JsonRestore()}
+        if hosts.on_first((self._folder / str(step) / "curve").exists):  # earlier versions had none
+            parts["curve"] = ocp.args.JsonRestore()
         try:
-            saved = self._manager.restore(None, args=parts)
+            saved = self._manager.restore(step, args=ocp.args.Composite(**parts))
         except Exception as error:  # Orbax and TensorStore raise many kinds
             raise JaxmemError(
                 f"{self._folder} is damaged; delete it to train afresh ({first_line(error)[:200]})"
             ) from error
-        return saved.state, saved.losses
+        return saved.state, History(saved.losses, saved.get("curve", []))
 
-    def save(self, state: State, losses: list[float]) -> None:
-        parts = {"state": ocp.args.StandardSave(state), "losses": ocp.args.JsonSave(losses)}
+    def save(self, state: State, history: History) -> None:
+        parts = {name: ocp.args.JsonSave(values) for name, values in history._asdict().items()}
+        parts["state"] = ocp.args.StandardSave(state)
         with writing_to(self._folder):
-            self._manager.save(len(losses), args=ocp.args.Composite(**parts))
+            self._manager.save(len(history.losses), args=ocp.args.Composite(**parts))
 
     def remove(self) -> None:
         """In one process only."""

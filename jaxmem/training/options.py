@@ -34,6 +34,20 @@ class PlantOptions(PairOptions):
     checkpoint_steps: int = option(
         200, "Updates from one checkpoint to the next.", POSITIVE, changes=Changes.SPEED
     )
+    curve_points: int | None = option(
+        None,
+        "How often memorization is measured after the start. By default, 2 to 20 times, for about "
+        "a sixth of the training's arithmetic. 0 records no curve.",
+        Rule(lambda value: value >= 0, "at least 0"),
+        changes=Changes.EXTRAS,
+    )
+    curve_texts: int = option(
+        32,
+        "Texts that the curve follows: of the controls, and for each number of repeats.",
+        POSITIVE,
+        changes=Changes.EXTRAS,
+        needs=[Rule(lambda options: options.curve_points != 0, "curve_points above 0")],
+    )
     save_format: SaveFormat = option(
         "orbax", "How the fine-tuned weights are saved. transformers loads safetensors."
     )

@@ -123,6 +123,7 @@ def test_an_unfinished_planting_goes_on_from_its_checkpoint(released):
         resumed = released("plant", "plant-unfinished")
     assert step.call_count == len(losses) - 2
     assert resumed.losses == pytest.approx(losses, abs=1e-4)
+    assert resumed.curve[-1]["step"] == len(losses)
     assert resumed.members.read_text() == Path("plant/members.jsonl").read_text()
 
 

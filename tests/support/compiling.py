@@ -27,6 +27,22 @@ def quick_options():
     return known
 
 
+@contextlib.contextmanager
+def programs_compiled():
+    """The names of the programs that are lowered in the block, whether or not a cache has them."""
+    names = []
+
+    def listen(event, seconds, fun_name=None, **_):
+        if event.endswith(("jaxpr_to_mlir_module_duration", "backend_compile_duration")):
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
 def compiling_with(options):
     """A patch of JAX, since XLA_FLAGS would hold for the whole process, real models included."""
     get_compile_options = compiler.get_compile_options

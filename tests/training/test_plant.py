@@ -24,7 +24,7 @@ from jaxmem.text.store import Split
 from jaxmem.training import corpus, loop
 from jaxmem.training.options import PlantOptions
 from jaxmem.training.update import State, Updater
-from tests import tiny
+from tests import oracle, tiny
 from tests.support import prompts
 from tests.support.checkpoints import assert_same_logits, load
 from tests.support.launching import exit_codes, start_hosts
@@ -120,6 +120,32 @@ def test_members_are_found_by_their_repeats_and_held_out_texts_are_not(planted):
     assert check.test().memorized.mean() < 0.05 + 2 * np.sqrt(2 * 0.05 * 0.95 / 270)
 
 
+def test_the_curve_goes_from_the_base_model_to_the_tuned_one(planted, twin, tmp_path):
+    tuned = jaxmem.load(planted.model, devices=jax.devices()[:1])
+    last, members = len(planted.losses), read(planted.members)
+    assert sorted({point["step"] for point in planted.curve}) == [0, 40, 79, last]
+    points = {(point["step"], point["repeats"]): point for point in planted.curve}
+    for repeats in OPTIONS["repeats"]:  # each has fewer members than the curve could follow
+        rows = [row["tokens"][:9] for row in members if row["repeats"] == repeats]
+        before = np.mean([oracle.log_prob(twin, row, PREFIX, "temperature=1") for row in rows])
+        assert points[0, repeats]["mean_loss"] == pytest.approx(before / SUFFIX, abs=1e-4)
+        after = jaxmem.score(tuned, rows, **planted.scoring)
+        assert points[last, repeats]["rate"] == float(after.rate(1e5, 0.95))
+        assert points[last, repeats]["greedy_rate"] == float(after.greedy_rate())
+    assert points[last, 40]["rate"] > 0.5 > points[last, 0]["rate"]
+    assert [len(ax.lines) for ax in planted.plot().axes] == [4, 4, 4]
+
+
+def test_the_curve_can_be_left_out_or_follow_every_step(model, tmp_path):
+    options = OPTIONS | {"repeats": 1, "member_share": 0.04}
+    without = plant(model, CORPUS, out=tmp_path / "none", curve_points=0, **options)
+    with pytest.raises(JaxmemError, match="no curve"):
+        without.plot()
+    dense = plant(model, CORPUS, out=tmp_path / "all", curve_points=99, **options)
+    assert [point["step"] for point in dense.curve] == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert dense.losses == without.losses
+
+
 def test_the_folder_and_the_next_command(planted):
     names = {"model", "members.jsonl", "controls.jsonl", "held_out.jsonl", "summary.json"}
     assert {path.name for path in planted.folder.iterdir()} == names
@@ -152,6 +178,7 @@ def test_a_killed_run_goes_on_to_the_same_weights(model, planted, tmp_path, monk
         plant(model, CORPUS, out=tmp_path, batch_size=4, **OPTIONS)
     resumed = plant(model, iter(CORPUS), out=tmp_path, **OPTIONS | {"checkpoint_steps": 500})
     assert resumed.losses == planted.losses
+    assert resumed.curve == planted.curve
     assert len(seen) == len(planted.losses) + 5
     loaded = (jaxmem.load(each.model, devices=jax.devices()[:1]) for each in (resumed, planted))
     np.testing.assert_equal(*map(weights_of, loaded))

@@ -7,21 +7,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.sharding import Mesh
 from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from jaxmem.core.errors import JaxmemError
+from jaxmem.models import shards
 from jaxmem.models.cache import NOWHERE, Step
 from jaxmem.models.forward import Forward, Readout
 from jaxmem.models.mesh import new_pools, over_rows
 from jaxmem.models.own.past import Past
+from jaxmem.models.params import is_array
 from jaxmem.models.precision import Precision
-
-
-def is_array(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array | np.ndarray)
 
 
 def bind(function: Callable[..., Any], params: Any) -> Partial:
@@ -72,8 +69,9 @@ def apply_function(
 class OwnHead:
     function: Partial | None  # None: the features are the logits
 
-    def __call__(self, x: Array, precision: Precision) -> Float[Array, "positions vocabulary"]:
-        return (x if self.function is None else self.function(x)).astype(jnp.float32)
+    def __call__(self, x: Array, precision: Precision) -> Float[Array, "positions shard"]:
+        logits = x if self.function is None else self.function(x)
+        return shards.own_logits(logits.astype(jnp.float32))
 
     def difference(self, x: Array, a: Array, b: Array) -> Array:
         return jnp.zeros_like(a)  # nothing is known of its logits before they are rounded
@@ -101,7 +99,7 @@ class OwnForward(Forward):
     def runner(self) -> Callable[..., tuple[Array, list[Array]]]:
         return run_cached if self.slot else run_plain
 
-    def with_arrays(self, arrays: list[Array]) -> "OwnForward":
+    def with_arrays(self, arrays: list[Any]) -> "OwnForward":
         """The same function and head, with other values for their params."""
 
         def refilled(tree: Any) -> Any:

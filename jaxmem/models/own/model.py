@@ -1,13 +1,16 @@
 """Wraps a researcher's function, parameters and tokenizer as a model."""
 
 import contextlib
+import functools
 import hashlib
 import numbers
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import tokenizers
 import transformers as hf
@@ -20,14 +23,17 @@ from jaxmem.models.forward import Forward, Readout
 from jaxmem.models.mesh import make_mesh, platform, replicate
 from jaxmem.models.model import Model
 from jaxmem.models.own.checks import check
-from jaxmem.models.own.forward import OwnForward, OwnHead, bind, is_array, run_cached
+from jaxmem.models.own.forward import OwnForward, OwnHead, bind, run_cached
+from jaxmem.models.own.split import SplitForward
+from jaxmem.models.params import Unbound, arrays_of
+from jaxmem.models.placement import mesh_under, on_mesh, split_over
 from jaxmem.models.precision import Precision
 from jaxmem.models.tokenizer_files import as_tokenizer
 from jaxmem.text.tokenizer import Tokenizer
 
 Params = TypeVar("Params")
 
-_PROBE = Step(*[np.zeros((3, 2), np.int32)] * 3)
+_ROWS, _TIME = 3, 2  # of the tokens with which a function is traced
 
 
 def wrap(
@@ -100,8 +106,15 @@ class Own(Model):
         self._program = ""
         self._fingerprint: str | None = None
         self._is_unchanging = False
-        self._refresh()
-        self.vocabulary = self._forward.vocabulary
+        arrays = arrays_of(definition.params)
+        if split_over(arrays) is None:
+            self._refresh()
+            self.vocabulary = self._forward.vocabulary
+            return
+        # They may not fit on one device, so they are gathered only when a command needs that.
+        with _blaming(name), jax.set_mesh(None):
+            check(forward := _placed(_forward(definition, mesh), arrays), context)
+        self.vocabulary = forward.vocabulary
 
     def __repr__(self) -> str:
         return f"Model({self.name}: a function, on {self.mesh.size} {platform(self.mesh)})"
@@ -113,10 +126,24 @@ class Own(Model):
         return self._tokenizer
 
     def forward(self, precision: str) -> Forward:
-        if precision not in ("auto", "float32"):
-            raise JaxmemError(f"{self.name}: precision={precision} is only for loaded models")
+        self._check_precision(precision)
         self._refresh()
         return self._forward
+
+    def unbound(self, precision: str) -> Unbound:
+        self._check_precision(precision)
+        with _blaming(self.name):
+            if not arrays_of(self._definition.params):
+                raise JaxmemError("its params have no arrays; wrap it with its weights as params")
+            forward = _forward(self._definition, self.mesh)
+        if self._arrays:  # training will leave these behind, and needs their memory
+            self._forward = self._forward.with_arrays(_shapes(self._arrays))
+            self._arrays, self._stamps = [], []
+        return Unbound(lambda: self._definition.params, functools.partial(_placed, forward))
+
+    def _check_precision(self, precision: str) -> None:
+        if precision not in ("auto", "float32"):
+            raise JaxmemError(f"{self.name}: precision={precision} is only for loaded models")
 
     def describe(self) -> dict[str, Any]:
         self._refresh()
@@ -143,22 +170,22 @@ class Own(Model):
     def _refresh(self) -> None:
         if self._is_unchanging:
             return
-        with _blaming(self.name):
+        with _blaming(self.name), jax.set_mesh(None):
             self._place_arrays()
             # Traced anew, since the function may close over weights, or a module change its mode.
-            forward = _forward(self._definition, self._arrays, self.mesh)
+            forward = _forward(self._definition, self.mesh).with_arrays(self._arrays)
             program = hashlib.sha256(_lowered(forward, keep_unused=True).encode()).hexdigest()
             if program == self._program:
                 self._forward = self._forward.with_arrays(self._arrays)  # stays compiled
                 return
-            if self._program and forward.vocabulary != self.vocabulary:
+            if forward.vocabulary != getattr(self, "vocabulary", forward.vocabulary):
                 raise JaxmemError("its vocabulary has changed; wrap it again")
             check(forward, self.context)
             self._forward, self._program, self._fingerprint = forward, program, None
 
     def _place_arrays(self) -> None:
         leaves = jax.tree.leaves_with_path(self._definition.params)
-        arrays = [leaf for _, leaf in leaves if is_array(leaf)]
+        arrays = arrays_of(self._definition.params)
         named = {f"params{jax.tree_util.keystr(path)}": leaf for path, leaf in leaves}
         check_alive(named, "wrap the step's result")
         if len(arrays) != len(self._stamps) or not all(map(Stamp.matches, self._stamps, arrays)):
@@ -180,23 +207,48 @@ def _lowered(forward: OwnForward, *, keep_unused: bool) -> str:
     """The program's text. With `keep_unused`, it has an argument for every array of the params."""
 
     def logits(function: Any, readout: Readout) -> jax.Array:
-        return readout.logits(forward.runner(function, _PROBE, None)[0][0])
+        return readout.logits(forward.runner(function, _blank_step(_ROWS), None)[0][0])
 
     bound = forward.function, forward.readout
     # Bare shapes, so that the mesh leaves no mark on the program.
-    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), bound)
-    return jax.jit(logits, keep_unused=keep_unused).lower(*shapes).as_text()
+    return jax.jit(logits, keep_unused=keep_unused).lower(*_shapes(bound)).as_text()
 
 
-def _forward(definition: _Definition, arrays: list[jax.Array], mesh: Mesh) -> OwnForward:
+def _blank_step(rows: int) -> Step:
+    return Step(*[np.zeros((rows, _TIME), np.int32)] * 3)
+
+
+def _shapes(arrays: Any) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arrays)
+
+
+def _placed(forward: OwnForward, arrays: list[Any]) -> Forward:
+    """With these arrays, on the devices where they lie."""
+    if home := split_over(arrays):
+        return SplitForward.of(forward, arrays, home)
+    mesh = mesh_under(arrays, forward.mesh)
+    return replace(forward, mesh=mesh).with_arrays([on_mesh(each, mesh) for each in arrays])
+
+
+def _forward(definition: _Definition, mesh: Mesh) -> OwnForward:
+    """With only the shapes of its params."""
+    arrays = arrays_of(definition.params)
+    with jax.set_mesh(split_over(arrays)):  # which the function may name
+        return _traced(definition, mesh).with_arrays(_shapes(arrays))
+
+
+def _traced(definition: _Definition, mesh: Mesh) -> OwnForward:
     """Learns the vocabulary and the cache's shapes by tracing the function."""
     function, params, head, cached = definition
     bound, own_head = bind(function, params), OwnHead(bind(head, params) if head else None)
-    rows_and_time = np.shape(_PROBE.tokens)
+    # So many rows that any axis of the function's own mesh divides them.
+    rows = _ROWS * (jax.sharding.get_abstract_mesh().size or 1)
+    rows_and_time = rows, _TIME
+    step = _blank_step(rows)
     if cached:
-        output, stored = jax.eval_shape(run_cached, bound, _PROBE, None)
+        output, stored = jax.eval_shape(run_cached, bound, step, None)
     else:
-        output, stored = jax.eval_shape(lambda f: f(_PROBE.tokens), bound), []
+        output, stored = jax.eval_shape(lambda f: f(jnp.asarray(step.tokens)), bound), []
     if (shape := getattr(output, "shape", ()))[:-1] != rows_and_time:
         raise JaxmemError(
             f"for tokens of shape {rows_and_time}, the function must return one array of shape "
@@ -207,9 +259,8 @@ def _forward(definition: _Definition, arrays: list[jax.Array], mesh: Mesh) -> Ow
         raise JaxmemError(
             "a cached function must give past.extend arrays of shape (rows, time, ...)"
         )
-    features = jax.ShapeDtypeStruct(shape[1:], output.dtype)
+    features = jax.ShapeDtypeStruct((rows, output.shape[-1]), output.dtype)
     readout = Readout(own_head, Precision.FLOAT32)
     _, vocabulary = jax.eval_shape(Readout.logits, readout, features).shape
     slot = tuple(jax.ShapeDtypeStruct(part.shape[2:], part.dtype) for part in stored)
-    forward = OwnForward(mesh, Precision.FLOAT32, vocabulary, bound, own_head, slot)
-    return forward.with_arrays(arrays)
+    return OwnForward(mesh, Precision.FLOAT32, vocabulary, bound, own_head, slot)
