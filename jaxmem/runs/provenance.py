@@ -1,6 +1,7 @@
 """Gathers the provenance of a new run."""
 
 import datetime
+import functools
 import platform
 from importlib import metadata
 from typing import TYPE_CHECKING, cast
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from jaxmem.models.forward import Forward
 
 _PACKAGES = ("jaxmem", "jax", "jaxlib", "flax", "transformers", "tokenizers", "numpy", "scipy")
+
+version_of = functools.cache(metadata.version)  # which reads files
 
 
 def provenance(
@@ -50,6 +53,6 @@ def launch_record(forward: "Forward") -> Launch:
         },
         "versions": {
             "python": platform.python_version(),
-            **{name: metadata.version(name) for name in _PACKAGES},
+            **{name: version_of(name) for name in _PACKAGES},
         },
     }

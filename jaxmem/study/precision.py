@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from importlib import metadata
 
 import numpy as np
 from jax.stages import Lowered
@@ -16,6 +15,7 @@ from jaxmem.models.model import Model
 from jaxmem.models.outline import DecoderOutline
 from jaxmem.runs.journal import Journal
 from jaxmem.runs.plan import check_hosts_agree
+from jaxmem.runs.provenance import version_of
 from jaxmem.scoring.one_pass import before_trial, trial_steps, vet_precision
 from jaxmem.scoring.plan import VerbatimRequest
 from jaxmem.scoring.steps import Steps
@@ -46,7 +46,7 @@ def forward_for(model: Model, request: VerbatimRequest, options: RunOptions) -> 
         forward = model.forward(options.precision)
     # With any of these unequal, hosts would wait for each other in steps of different shapes.
     shapes = {"batch_size": request.batch_size, "the mesh": forward.mesh.devices.shape}
-    check_hosts_agree(shapes | {"the version of jaxmem": metadata.version("jaxmem")})
+    check_hosts_agree(shapes | {"the version of jaxmem": version_of("jaxmem")})
     forward = before_trial(forward, request) if is_auto else forward
     if is_auto and forward.precision.is_one_pass:
         return _vetted(forward, request)

@@ -1,6 +1,5 @@
 """Distinct token sequences, held on disk so that memory does not follow the input's size."""
 
-import contextlib
 import hashlib
 import tempfile
 from array import array
@@ -88,5 +87,7 @@ class TokenStore:
         return np.array(self._prefixes)
 
     def __del__(self) -> None:
-        with contextlib.suppress(OSError, AttributeError):  # the temporary folder was full
+        try:  # noqa: SIM105 (as Python exits, contextlib may be gone already)
             self._file.close()
+        except (OSError, AttributeError):  # the temporary folder was full
+            pass
