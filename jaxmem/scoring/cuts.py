@@ -22,6 +22,7 @@ TokenIds = Int[Array, "positions n"]
 
 _BLOCK = 64
 _WHOLE = 1 << 30  # a probability of 1, in fixed point
+_NO_MASS = -200.0  # stands for any lower logit, since 0 × -inf would be NaN
 _LEAST_VARIANCE = 1e-30
 
 
@@ -42,7 +43,10 @@ class Ranked(NamedTuple):
         if decoding.greedy:
             log_probs = jnp.where(tokens == self.best_tokens[:, :1], 0.0, -jnp.inf)
         elif decoding == STANDARDISED:
-            log_probs = _standardised(chosen - peak, self.logits - peak)
+            log_probs = _Whole(self, 1.0).standardised(chosen - peak)
+        elif not decoding.truncates:
+            scaled = (chosen - peak) / decoding.temperature
+            log_probs = scaled - _Whole(self, decoding.temperature).log_normaliser
         else:
             cut = _Cut(self.logits, self.best, decoding)
             scaled = (chosen - peak) / decoding.temperature
@@ -71,7 +75,7 @@ def rank(
     undone, since one more token in the normaliser can move log q by 0.1.
     """
     ks = sorted({d.top_k for d in decodings if d.top_k and d.top_k < _vocabulary(logits)})
-    best, tokens = largest(logits, max([least, *(k + 1 for k in ks)]))
+    best, tokens = largest(logits, max([least, 2, *(k + 1 for k in ks)]))
     if ks:
         out = jnp.array(ks)
         tied = best[:, out] == best[:, out - 1]
@@ -130,7 +134,7 @@ class _Cut:
         if k and k < _vocabulary(logits):
             # From here on k values stand for the row, and the last for all that tie with it.
             floor = best[:, k - 1 : k]
-            ties = self._total(logits >= floor) - k
+            ties = _total((logits >= floor).astype(jnp.float32)) - k
             self._across = _unchanged  # since every shard has those k
             logits, copies = best[:, :k], jnp.where(jnp.arange(k) == k - 1, 1 + ties, 1)
         mass = copies * jnp.exp((logits - peak) / decoding.temperature)
@@ -161,20 +165,37 @@ class _Cut:
         return self._across(x.sum(-1, keepdims=True))
 
 
-def _standardised(chosen: Array, logits: Logits) -> Array:
-    """Both are relative to the largest logit. The normaliser cancels, so logits serve for log p."""
-    mass = jnp.exp(logits)
-    finite = jnp.where(mass > 0, logits, 0)  # 0 × -inf would be NaN
+class _Whole:
+    """The distribution over every token. Logits are scaled, and relative to the largest."""
 
-    def total(x: Array) -> Column:
-        return shards.total(x.sum(-1, keepdims=True))
+    def __init__(self, ranked: Ranked, temperature: float):
+        peak, second = ranked.best[:, :1], ranked.best[:, :2][:, -1:]
+        self._second = ((second - peak) / temperature).clip(min=_NO_MASS)
+        self._gaps = ((jnp.minimum(ranked.logits, second) - peak) / temperature).clip(min=_NO_MASS)
+        # The best token's mass of 1 is kept out of the sum, so that q = 1 - 1e-9 is not q = 1.
+        self._others = self._over_others(jnp.ones_like)
+        self.log_normaliser = jnp.log1p(self._others)
 
-    whole = total(mass)
-    mean = total(mass * finite) / whole
-    # About the mean, since a difference of two moments loses a nearly flat distribution's.
-    variance = total(mass * jnp.square(finite - mean)) / whole
-    # It is 0 where all tokens tie, or one has all the mass that float32 can show.
-    return (chosen - mean) * jax.lax.rsqrt(variance.clip(min=_LEAST_VARIANCE))
+    def standardised(self, gaps: Array) -> Array:
+        """The normaliser cancels, so logits serve for log p."""
+        whole = 1 + self._others
+        mean = self._over_others(lambda gap: gap) / whole
+        # About the mean, since a difference of two moments loses a nearly flat distribution's.
+        variance = (self._over_others(lambda gap: jnp.square(gap - mean)) + mean**2) / whole
+        # It is 0 where all tokens tie, or one has all the mass that float32 can show.
+        return (gaps - mean) * jax.lax.rsqrt(variance.clip(min=_LEAST_VARIANCE))
+
+    def _over_others(self, function: Callable[[Array], Array]) -> Column:
+        """Σ mass × function, over all tokens but the best.
+
+        That one is summed as a copy of the second, since a mask would take a pass of its own.
+        """
+        every, copy = (jnp.exp(each) * function(each) for each in (self._gaps, self._second))
+        return _total(every) - copy
+
+
+def _total(x: Array) -> Column:
+    return shards.total(x.sum(-1, keepdims=True))
 
 
 def _unchanged(x: Any) -> Any:
