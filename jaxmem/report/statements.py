@@ -109,7 +109,7 @@ def what_is_scored(measure: Measure, options: Settings, metric: str = EXTRACTION
         f"{closeness(measure)} in one query (decoding: {measure.decoding})."
     ]
     if metric != EXTRACTION:
-        sentences = [f"A score is the metric {metric} of {target}, given {task}."]
+        sentences = [f"The model is given {task}, and the metric {metric} scores {target}."]
     if options.target:
         sentences.append(f"A target is a match of {' or '.join(options.target)}.")
     if shorter:

@@ -98,6 +98,11 @@ class Calibration(RunResult):
             for measure in measures_of(self.candidates.scores, metric, headline=True)
         ]
 
+    def separation_of(self, leading: Stratum) -> Separation:
+        """That of a leading stratum's score, over all lengths."""
+        score = leading.measure, leading.metric
+        return next(each for each in self.separations if (each.measure, each.metric) == score)
+
     @functools.cached_property
     def below_controls(self) -> list[Separation]:
         """Those in which the candidates score lower than the controls, beyond chance."""
@@ -295,9 +300,12 @@ class Calibration(RunResult):
         return self._report("plots").roc_curves(self)
 
     def compared(self) -> Iterator[tuple[Headline, Pairable]]:
-        for stratum in self.strata:
-            # Each difference takes a thousand resamples, so other scores' groups have only an AUC.
-            for group in (None, *stratum.by_group) if stratum.decides else (None,):
+        first = self.leading[0]
+        for stratum in sorted(self.strata, key=lambda each: each is not first):
+            # A difference takes a thousand resamples, so the parts of other scores have only AUCs.
+            if stratum.decides or len(stratum.siblings) == 1:
+                yield stratum.headline(), pairable_stratum(stratum)
+            for group in stratum.by_group if stratum.decides else ():
                 yield stratum.headline(group), pairable_stratum(stratum, group)
         for separation in self.separations:
             for each in separation.headlines(separation in self.below_controls):

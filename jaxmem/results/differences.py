@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxmem.core.columns import CANDIDATE
 from jaxmem.core.decoding import Decoding
-from jaxmem.metrics import EXTRACTION
+from jaxmem.metrics import EXTRACTION, REFERENCE
 from jaxmem.results.groups import Group, Selection
 from jaxmem.results.separation import Separation, roc_of
 from jaxmem.results.summary import Measure
@@ -91,7 +91,11 @@ def pairing_key(scores: "Scores", measure: Measure, metric: str = EXTRACTION) ->
     is_q = metric == EXTRACTION
     settings = procedure(options, near=is_q and bool(measure.epsilon))
     alike = [value for name, value in settings.items() if name not in measure._fields]
-    score = (Decoding.parse(measure.decoding), measure.epsilon) if is_q else metric
+    score: tuple[Any, ...] = (
+        (Decoding.parse(measure.decoding), measure.epsilon) if is_q else (metric,)
+    )
+    if metric == REFERENCE:
+        score += (scores.provenance["reference"]["fingerprint"],)
     return (scores.data["fingerprint"], score, measure.suffix, *drawn, *alike)
 
 

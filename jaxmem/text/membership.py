@@ -16,7 +16,7 @@ _MEANINGS = {
     ),
 }
 # In a column with such a name, 1 or true may well mark the texts that were not trained on.
-_NEGATIVE_NAME = re.compile(r"non.?member|not.?member|unseen|held.?out|control|test")
+_NEGATIVE = re.compile(r"no[nt].?member|unseen|held.?out|control|test", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,43 +29,42 @@ class Membership:
 
     def rows(self, records: Iterable[Record], name: str) -> Iterator[Record]:
         """Checks every row's label, since the other group may not be read."""
-        seen: dict[bool | str, str] = {}  # each value, as it was first spelled
+        first: dict[bool | str, Record] = {}  # of each value
         for record in records:
             if not record.membership:
                 if record.is_empty:
                     continue
                 raise JaxmemError(f"{record.where}: the label in {self.column!r} is empty")
-            seen.setdefault(value := _meaning(record.membership), record.membership)
-            if len(seen) > 2:
+            first.setdefault(value := _meaning(record.membership), record)
+            if len(first) > 2:
+                odd = [each for seen, each in first.items() if not isinstance(seen, bool)][-1]
                 raise JaxmemError(
-                    f"{record.where}: {self.column!r} must have two values, and has a third here "
-                    f"({_listed(seen.values())})"
+                    f"{odd.where}: {self.column!r} must have two values, and has a third here "
+                    f"(they are {_listed(first.values())})"
                 )
             if (value == self._member) == self.is_member:
                 yield record
-        if seen:
-            self._check(seen, name)
+        if first:
+            self._check(first, name)
 
     @property
     def _member(self) -> bool | str:
         return True if self.member_label is None else _meaning(self.member_label)
 
-    def _check(self, seen: dict[bool | str, str], name: str) -> None:
+    def _check(self, first: dict[bool | str, Record], name: str) -> None:
         has = f"{name}: {self.column!r} has"
-        values, advice = _listed(seen.values()), "name the members' value with member_label"
-        if len(seen) < 2:
+        values, advice = _listed(first.values()), "name the members' value with member_label"
+        if len(first) < 2:
             raise JaxmemError(f"{has} only one value ({values}), so one group would be empty")
         if self.member_label is not None:
-            if self._member not in seen:
+            if self._member not in first:
                 raise JaxmemError(f"{has} the values {values}, and no {self.member_label!r}")
-        elif seen.keys() != {True, False}:
+        elif first.keys() != {True, False}:
             raise JaxmemError(
                 f"{has} the values {values}, of which either could be the members'; {advice}"
             )
-        elif _NEGATIVE_NAME.search(fold(self.column)) and "member" not in fold(seen[True]):
-            raise JaxmemError(
-                f"{has} a name by which {seen[True]!r} may mark non-members; {advice}"
-            )
+        elif fold(label := first[True].membership) != "member" and _NEGATIVE.search(self.column):
+            raise JaxmemError(f"{has} a name by which {label!r} may mark non-members; {advice}")
 
 
 def _meaning(label: str) -> bool | str:
@@ -76,6 +75,7 @@ def _meaning(label: str) -> bool | str:
     return _MEANINGS.get(label, label)
 
 
-def _listed(labels: Iterable[str]) -> str:
+def _listed(records: Iterable[Record]) -> str:
     """The wrong column may have been named, and an error must hold no data."""
+    labels = (str(each.membership) for each in records)
     return ", ".join(repr(each) if len(each) <= 3 or is_name(each) else "…" for each in labels)

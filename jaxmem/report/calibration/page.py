@@ -13,9 +13,11 @@ from jaxmem.report.calibration.plots import (
     roc_curves,
 )
 from jaxmem.report.calibration.text import (
+    all_lengths,
     claims,
     finding,
     group_test_rows,
+    other_test_rows,
     prompt_notes,
     row_counts,
     stratum_facts,
@@ -42,7 +44,10 @@ from jaxmem.stats.rates import number, percent
 
 def _findings(calibration: Calibration) -> list[str]:
     first, *others = calibration.leading
-    findings, blind = [finding(first)], calibration.blind_baseline
+    findings, blind = (
+        [f"{finding(first)} {all_lengths(calibration)}".strip()],
+        calibration.blind_baseline,
+    )
     if any(each.test.rank and each.test.has_rates for each in first.siblings):
         findings.append(claims(first.siblings))
     verbatim = first.measure._replace(epsilon=0), first.lengths
@@ -95,13 +100,16 @@ def _highest(heading: str, note: str, rows: Selection, metric: str) -> Section:
     return Section(heading, note if best else "All of them score zero.", table=table)
 
 
-def _every_test(calibration: Calibration) -> Section:
-    facts = {str(each): stratum_facts(each) for each in calibration.strata}
+def _test_sections(calibration: Calibration) -> list[Section]:
+    facts = {str(each): stratum_facts(each) for each in calibration.strata if each.decides}
     note = (
         "A candidate counts as memorized when it scores above the threshold τ, which the controls "
         "set. The calibrated rate is the raw rate less the level attained."
     )
-    return Section("Every test", note, table=fact_table(facts))
+    sections = [Section("Every test", note, table=fact_table(facts))]
+    if len(others := other_test_rows(calibration)) > 1:
+        sections.append(Section("The other scores", table=others))
+    return sections
 
 
 def _group_sections(calibration: Calibration) -> list[Section]:
@@ -163,16 +171,15 @@ def _tiles(calibration: Calibration, stratum: Stratum) -> list[tuple[str, str]]:
     tiles = [(percent(share), meanings[name]) for name, share in shares.items()]
     if tiles:
         tiles.append((shown_score(stratum.test.log_threshold, stratum.metric), "threshold τ"))
-    for each in calibration.separations:
-        if each.roc and (each.measure, each.metric) == (stratum.measure, stratum.metric):
-            tiles.append((number(each.roc.auc), "AUC"))
+    if roc := calibration.separation_of(stratum).roc:
+        tiles.append((number(roc.auc), "AUC over all lengths" if stratum.siblings[1:] else "AUC"))
     return tiles
 
 
 def page(calibration: Calibration) -> Page:
     scores, first = calibration.candidates.scores, calibration.leading[0]
     sections = [
-        _every_test(calibration),
+        *_test_sections(calibration),
         *_plot_sections(calibration),
         _highest(
             "The highest-scoring controls", f"{first}. {REVIEW}", first.controls, first.metric

@@ -63,6 +63,17 @@ def finding(stratum: Stratum) -> str:
     )
 
 
+def all_lengths(calibration: Calibration) -> str:
+    """Beside a finding that is on one stratum of several. Otherwise nothing."""
+    first = calibration.leading[0]
+    if len(first.siblings) == 1:
+        return ""
+    stated = f"That is the largest of {len(first.siblings):,} strata of length, each tested alone."
+    if roc := calibration.separation_of(first).roc:
+        stated += f" Over all lengths, the AUC is {with_interval(roc.auc)}."
+    return stated
+
+
 def claims(strata: list[Stratum]) -> str:
     """The candidates that are flagged one by one, over some strata of one measure."""
     flagged = sum(int(each.test.memorized.sum()) for each in strata)
@@ -106,9 +117,7 @@ def stratum_facts(stratum: Stratum) -> dict[str, str]:
         needed = controls_needed(test.alpha)
         return facts | {"memorized": f"no claim: α = {test.alpha:g} needs {needed:,} controls"}
     flagged = f"{test.memorized.sum():,}"
-    if not stratum.decides:
-        flagged = f"({flagged} flagged)"
-    elif stratum.is_extraction:
+    if stratum.is_extraction:
         flagged += f" ({stratum.extractable:,} extractable)"
     return facts | {
         "memorized": flagged,
@@ -154,7 +163,7 @@ def too_short(calibration: Calibration, suffix: int | None) -> list[str]:
 
 
 def row_counts(strata: list[Stratum]) -> str:
-    """The rows that are repetitive, copies, or in both groups."""
+    """The rows that are repetitive, copies, cut, or in both groups."""
 
     def by_role(counts: ArrayLike) -> str:
         candidates, controls = np.sum(counts, axis=0)
@@ -163,11 +172,17 @@ def row_counts(strata: list[Stratum]) -> str:
     first, sentences = strata[0], []
     if first.repetitive is not None:
         counts = by_role([list((each.repetitive or {}).values()) for each in strata])
-        sentences.append(f"Repetitive{', so counted as zero' if first.guarded else ''}: {counts}.")
+        least = "zero" if first.is_extraction and first.decides else "the lowest score"
+        sentences.append(
+            f"Repetitive{f', so counted as {least}' if first.guarded else ''}: {counts}."
+        )
     if first.guarded:
         rows = [[len(group.places) for group in each.rows] for each in strata]
         distinct = [[len(each.test.candidates), len(each.test.controls)] for each in strata]
         sentences.append(f"Copies, so not counted: {by_role(np.subtract(rows, distinct))}.")
+    if "cut" in first.groups[0].scores.data:
+        cut = [[group.scores.data.get("cut", 0) for group in first.groups]]
+        sentences.append(f"Cut at the model's context: {by_role(cut)}.")
     shared = "not checked"
     if first.shared is not None:
         shared = counted(sum(each.shared or 0 for each in strata), "sequence")
@@ -223,7 +238,7 @@ def text(calibration: Calibration) -> str:
         f"{extractable_means(scores.options)} {rules}" if first.is_extraction else rules,
         verdicts_by(calibration.metrics),
         PLAIN_INTERVALS if scores.has_plain_intervals else "",
-        finding(first),
+        f"{finding(first)} {all_lengths(calibration)}",
         below_statement(calibration),
     ]
     return "\n\n".join([*parts, *map(wrapped, filter(None, notes))])

@@ -9,7 +9,7 @@ from jaxmem.report.formatting import (
     shown_score,
     wrapped,
 )
-from jaxmem.report.score.text import part_name
+from jaxmem.report.score.text import first_groups, part_name
 from jaxmem.report.statements import RULES, below_controls, extractable_means
 from jaxmem.results.changes import ChangedTexts
 from jaxmem.results.comparison import ComparedFigure, Comparison
@@ -84,10 +84,15 @@ def comparison_notes(comparison: Comparison) -> list[str]:
     return notes
 
 
+def _first_rows(rows: TextTable, entries: list[ComparedFigure]) -> str:
+    """Only the rows of groups are cut."""
+    return first_groups(rows, besides=sum(each.group is None for each in entries))
+
+
 def text(comparison: Comparison) -> str:
-    parts = [aligned(comparison_rows(comparison))]
+    parts = [_first_rows(comparison_rows(comparison), comparison.entries)]
     if comparison.score_entries:
-        parts.append(aligned(score_rows(comparison)))
+        parts.append(_first_rows(score_rows(comparison), comparison.score_entries))
     for run, changed in comparison.changed.items():
         part = wrapped(f"Changed most in {comparison.titles[run]}. {changed_counts(changed)}")
         if changed.texts:

@@ -97,9 +97,10 @@ def breakdown_rows(scores: Scores, part: str, measure: Measure) -> TextTable:
     return rows
 
 
-def first_groups(rows: TextTable) -> str:
-    more = len(rows) - 1 - _MOST_GROUPS
-    table = aligned(rows[: _MOST_GROUPS + 1])
+def first_groups(rows: TextTable, besides: int = 0) -> str:
+    """`besides` counts the rows at the top that are not groups."""
+    shown = 1 + besides + _MOST_GROUPS
+    table, more = aligned(rows[:shown]), len(rows) - shown
     return f"{table}\n  {more:,} more are in summary.json" if more > 0 else table
 
 
