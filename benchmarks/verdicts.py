@@ -1,23 +1,31 @@
 """The level and the power of every verdict, and the coverage of every interval, by simulation.
 
-python -m benchmarks.verdicts [--trials 2000] [--parts blocks pool library unmatched intervals]
+python -m benchmarks.verdicts [--trials 2000] [--parts blocks pool library unmatched intervals
+    curves below]
 
 The tests run the same simulations with fewer trials.
 """
 
 import argparse
+import functools
 
 import numpy as np
 from scipy import stats
 
 from benchmarks.made_up import Books, census
 from jaxmem.report.formatting import aligned
-from jaxmem.stats import HeatMap, conformal_test
+from jaxmem.stats import HeatMap, conformal_test, roc
 from jaxmem.stats.betting import log_lower_end
 from jaxmem.stats.blind import BlindClassifier
 from jaxmem.stats.conformal import allowed_rank
 from jaxmem.stats.intervals import Clusters
-from jaxmem.stats.paired import calibrated_difference, coverage_difference, paired_difference
+from jaxmem.stats.means import clustered_mean
+from jaxmem.stats.paired import (
+    auc_difference,
+    calibrated_difference,
+    coverage_difference,
+    paired_difference,
+)
 from jaxmem.stats.rates import Rate
 
 BLOCKS = 300  # of a book
@@ -140,6 +148,64 @@ def difference_of_calibrated_rates(rng, alpha=0.05, zeros=0.0, same_controls=Tru
     return calibrated_difference(first, second, same_controls=same_controls), after - before
 
 
+def normal_roc(rng, sizes, shift, rows_each=1, zeros=0.0):
+    """Unit normal scores, with the candidates' shifted.
+
+    A document's rows have a correlation of 0.64. The lowest scores tie at zero: `zeros` of the
+    controls', and fewer of the candidates'.
+    """
+    documents = [np.arange(size) // rows_each for size in sizes]
+    groups = [
+        mean + 0.8 * rng.normal(size=len(each))[each] + 0.6 * rng.normal(size=len(each))
+        for mean, each in zip((shift, 0), documents, strict=True)
+    ]
+    groups = [np.where(each > stats.norm.ppf(zeros), each, -np.inf) for each in groups]
+    return roc(*groups, documents=tuple(documents))
+
+
+@functools.cache
+def true_auc(shift, zeros=0.0):
+    tied = stats.norm.cdf(stats.norm.ppf(zeros) - shift) * zeros / 2
+    return tied + stats.norm(shift).expect(stats.norm.cdf, lb=stats.norm.ppf(zeros))
+
+
+def auc_of_normals(rng, sizes=(300, 300), shift=1.0, rows_each=1, zeros=0.0):
+    return normal_roc(rng, sizes, shift, rows_each, zeros).auc, true_auc(shift, zeros)
+
+
+def tpr_of_normals(rng, rate, sizes=(300, 1000), shift=2.0, rows_each=1, zeros=0.0):
+    found = normal_roc(rng, sizes, shift, rows_each, zeros).true_positive_rate(rate)
+    return found, stats.norm.sf(stats.norm.ppf(max(1 - rate, zeros)) - shift)
+
+
+def difference_of_aucs(rng, same_controls=True):
+    common = rng.normal(size=(3, 300))
+
+    def scores(group, shift):
+        return shift + 0.8 * common[group] + 0.6 * rng.normal(size=300)
+
+    first = roc(scores(0, 1.5), scores(1, 0))
+    second = roc(scores(0, 2), scores(1 if same_controls else 2, 0))
+    return auc_difference(first, second, same_controls=same_controls), true_auc(2) - true_auc(1.5)
+
+
+def mean_of_documents(rng):
+    documents = np.repeat(np.arange(30), rng.integers(1, 20, 30))
+    values = 0.8 * rng.normal(size=30)[documents] + 0.6 * rng.normal(size=len(documents))
+    return clustered_mean(values - 4, Clusters.of(documents)), -4
+
+
+def share_below(rng, trials, sizes, auc=0.5, rows_each=1, scores=1):
+    """How often candidates are said to score below controls, by any of some independent scores."""
+    shift = np.sqrt(2) * stats.norm.ppf(auc)
+    return np.mean(
+        [
+            any(normal_roc(rng, sizes, shift, rows_each).is_below(scores) for _ in range(scores))
+            for _ in range(trials)
+        ]
+    )
+
+
 def difference_of_coverages(rng, gained=0.05):
     """Passages of 1,500 characters in 60,000. The second model has some more, and some fewer."""
     start, draws = 1500 * np.arange(40), rng.random(40)
@@ -174,9 +240,32 @@ INTERVALS = {
 }
 
 
+CURVE_INTERVALS = {
+    "AUC 0.5": (auc_of_normals, {"shift": 0}),
+    "AUC 0.76": (auc_of_normals, {}),
+    "AUC 0.998": (auc_of_normals, {"shift": 4}),
+    "AUC, 20 against 20": (auc_of_normals, {"sizes": (20, 20)}),
+    "AUC, 2,000 against 100": (auc_of_normals, {"sizes": (2000, 100)}),
+    "AUC, 95% zeros": (auc_of_normals, {"zeros": 0.95}),
+    "AUC, 10 rows a document": (auc_of_normals, {"sizes": (600, 600), "rows_each": 10}),
+    "TPR at 5%": (tpr_of_normals, {"rate": 0.05}),
+    "TPR at 1%": (tpr_of_normals, {"rate": 0.01}),
+    "TPR at 0.1%, 10,000 controls": (tpr_of_normals, {"rate": 0.001, "sizes": (300, 10_000)}),
+    "TPR at 5%, like groups": (tpr_of_normals, {"rate": 0.05, "shift": 0}),
+    "TPR at 5%, 99% zeros": (tpr_of_normals, {"rate": 0.05, "zeros": 0.99}),
+    "TPR at 5%, 10 rows a document": (
+        tpr_of_normals,
+        {"rate": 0.05, "sizes": (600, 2000), "rows_each": 10},
+    ),
+    "difference of AUCs": (difference_of_aucs, {}),
+    "difference of AUCs, other controls": (difference_of_aucs, {"same_controls": False}),
+    "mean, 30 documents": (mean_of_documents, {}),
+}
+
+
 def interval_coverage(rng, trials, name):
     """How often the interval holds the truth, how often it excludes zero, and its mean width."""
-    simulate, settings = INTERVALS[name]
+    simulate, settings = (INTERVALS | CURVE_INTERVALS)[name]
     drawn = (simulate(rng, **settings) for _ in range(trials))
     low, high, truth = np.transpose([(each.low, each.high, truth) for each, truth in drawn])
     return np.mean((low <= truth) & (truth <= high)), np.mean(low > 0), np.mean(high - low)
@@ -232,14 +321,33 @@ def _unmatched(rng, trials):
             yield [str(own_words), rules, *(f"{np.mean(each):.1%}" for each in figures)]
 
 
-def _intervals(rng, trials):
+def _intervals(rng, trials, names=INTERVALS):
     yield ["95% interval", "covers", "excludes zero", "mean width"]
-    for name in INTERVALS:
+    for name in names:
         yield [name, *(f"{each:.1%}" for each in interval_coverage(rng, trials, name))]
 
 
+def _curves(rng, trials):
+    return _intervals(rng, trials, CURVE_INTERVALS)
+
+
+def _below(rng, trials):
+    aucs = (0.5, 0.4, 0.3, 0.117)
+    yield ["each group", "rows a document", "scores", *(f"AUC {auc}" for auc in aucs)]
+    for size, rows_each, scores in (
+        (20, 1, 1),
+        (100, 1, 1),
+        (1000, 1, 1),
+        (1000, 1, 6),
+        (1000, 10, 1),
+    ):
+        shares = (share_below(rng, trials, (size, size), auc, rows_each, scores) for auc in aucs)
+        yield [f"{size:,}", str(rows_each), str(scores), *(f"{each:.1%}" for each in shares)]
+
+
 def main():
-    parts = {each.__name__[1:]: each for each in (_blocks, _pool, _library, _unmatched, _intervals)}
+    listed = _blocks, _pool, _library, _unmatched, _intervals, _curves, _below
+    parts = {each.__name__[1:]: each for each in listed}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))

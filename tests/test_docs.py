@@ -197,6 +197,10 @@ def write_the_files_that_examples_name():
         "licences/Apache-2.0": tiny.LICENCE[:3000],
         "licences/GPL-2": tiny.LICENCE[3000:6000],
         "alpaca.json": json.dumps([{"instruction": texts[0][:60], "output": texts[1][:60]}]),
+        "wikimia.jsonl": "".join(
+            json.dumps({"input": text[:60], "label": row % 2}) + "\n"
+            for row, text in enumerate(texts)
+        ),
         "library.csv": "data,controls\nbook.txt,later.txt\n",
         "quotes.csv": "id,reason\n0,a quotation\n",
     }

@@ -56,3 +56,18 @@ def test_intervals_cover(name):
     covered, _, width = verdicts.interval_coverage(np.random.default_rng(4), trials, name)
     assert is_at_least(covered, trials, 0.95)
     assert width < 0.45 or name.startswith("unbiased")  # and not merely by being wide
+
+
+@pytest.mark.parametrize("name", verdicts.CURVE_INTERVALS)
+def test_the_intervals_of_curves_cover(name):
+    covered, _, width = verdicts.interval_coverage(np.random.default_rng(5), 100, name)
+    assert is_at_least(covered, 100, 0.95)
+    assert width < (0.8 if name.startswith("mean") else 0.4)
+
+
+def test_candidates_are_said_to_score_below_controls_only_when_they_do():
+    rng = np.random.default_rng(6)
+    for settings in ({}, {"rows_each": 10}, {"scores": 3}):
+        assert is_at_least(1 - verdicts.share_below(rng, 300, (200, 200), **settings), 300, 0.99)
+    assert verdicts.share_below(rng, 50, (100, 100), auc=0.3) > 0.9
+    assert verdicts.share_below(rng, 50, (100, 100), auc=0.7) == 0
