@@ -80,7 +80,7 @@ def main():
     with np.errstate(invalid="ignore"):
         apart = np.nan_to_num(abs(found - expected), nan=0, posinf=np.inf).max(0)
     judged = np.argsort(-apart)[: np.isinf(apart).sum() + arguments.judged]
-    twin = in_float64(peer.load(arguments.model, torch.float32))
+    twin = in_float64(peer.load(arguments.model, tuned=False))
     ranges = [oracle.contract_ranges(twin, rows[row], peer.PREFIX, DECODINGS) for row in judged]
     errors = [
         oracle.worst_error([log_q[row]], [right], decoding)

@@ -129,7 +129,7 @@ def main():
     arguments = parser.parse_args()
 
     torch.set_flush_denormal(True)  # as XLA does
-    model, twin = jaxmem.load(arguments.model), peer.load(arguments.model)
+    model, twin = jaxmem.load(arguments.model), peer.load(arguments.model, tuned=False)
     rates = measure.matmul_rates(model.architecture.layers[0])
     print(f"{arguments.model} on {measure.describe_machine()}")
     print(

@@ -57,7 +57,7 @@ def matmul_rate(layer, dtype, token_counts=(256, 512, 1024)):
 
 def matmul_rates(layer):
     """Of XLA and PyTorch on a CPU, in float32."""
-    theirs = _best_rate(torch.nn.functional.linear, torch.tensor, layer, (256, 512, 1024))
+    theirs = _best_rate(peer.fastest_linear(), torch.tensor, layer, (256, 512, 1024))
     return {"jax": matmul_rate(layer, "float32"), "torch": theirs}
 
 

@@ -9,6 +9,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 from pathlib import Path
 
@@ -51,7 +52,10 @@ CASES = {  # the Pythia, the text, its first characters, the stride, and other o
     "planted-cuts": (PLANTED, PLANTED, None, 23, {"decoding": ["top_p=0.9", "min_p=0.02"]}),
     "planted-short": (PLANTED, PLANTED, None, 13, SHORT),
     "160m-lgpl-near": ("160m", LICENCES + "LGPL-2.1", 16_000, 211, NEAR),
-    "planted-near": (PLANTED, PLANTED, None, 101, NEAR),
+    "160m-rewrapped-near": ("160m", LICENCES + "GPL-2", 12_000, 113, NEAR),
+    "70m-elf-near": ("70m", "/usr/include/elf.h", 16_000, 127, NEAR),
+    "planted-near": (PLANTED, PLANTED, None, 59, NEAR),
+    "410m-mpl-near": ("410m", LICENCES + "MPL-2.0", 4000, 149, NEAR),
 }
 
 
@@ -102,6 +106,8 @@ def count_losses(books, cache, names):
             model, text = planted(books, cache)
         else:
             model, text = jaxmem.load(f"EleutherAI/pythia-{size}"), Path(file).read_text()
+        if "rewrapped" in name:  # another edition, which only edits bring within the model's reach
+            text = "\n\n".join(textwrap.fill(each, 110) for each in text.split("\n\n"))
         document, settings = jaxmem.Document(name, text[:characters]), others | {"stride": stride}
         exact = jaxmem.census(model, document, out=cache / "runs" / name, **settings).groups[0]
 

@@ -4,6 +4,7 @@ The journal gets no token's own figure, since with the model those would spell o
 """
 
 import collections
+import hashlib
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -18,11 +19,12 @@ from jaxmem.runs.journal import Entry, Journal
 from jaxmem.scoring.predictions import predict_tokens, rank_tokens
 from jaxmem.stats.audit import TRIAGE
 from jaxmem.stats.census import FLOOR_PER_TOKEN, log_floor
-from jaxmem.stats.tiers import suffix_tiers
+from jaxmem.stats.tiers import TIERS_IN_MARGIN, suffix_tiers
 from jaxmem.study.stage import Compute, run_stage
 from jaxmem.text.chunks import Chunks
 from jaxmem.text.documents import Document
 from jaxmem.text.sequences import Sequences
+from jaxmem.text.store import TokenStore
 
 _LEAST_CHUNK = 512  # tokens fed. In longer chunks, attention costs what the smaller overlap saves
 _PUBLISHED_FLOOR = -0.7  # such a τ has no floor, so this lies under the lowest ones published
@@ -53,27 +55,59 @@ class Screening:
 
     def tiers(self, windows: Sequences) -> np.ndarray:
         """Each window's tier, by its predicted score."""
-        options, chunks = self.options, self._chunks(*chunk_shape(self.model, self.options))
-        floors = {each: log_floor(each, floor_per_token(options)) for each in options.suffix}
-        decodings, epsilon, last = options.decodings, options.epsilon or 0, len(chunks.rows) - 1
+        tiers = self._in_document(windows)
+        # A search costs many times as much as a second look, and the pass's context flatters.
+        if self.options.epsilon and (near := tiers <= TIERS_IN_MARGIN).any():
+            distinct, places = np.unique(windows.indices[near], return_inverse=True)
+            tiers[near] = self._on_their_own(windows.store, distinct)[places]
+        return tiers
+
+    def _in_document(self, windows: Sequences) -> np.ndarray:
+        chunks = self._chunks(*chunk_shape(self.model, self.options))
+        last = len(chunks.rows) - 1
 
         def compute(forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
             # A suffix that starts in one chunk may end in the next.
             needed = np.union1d(indices, np.minimum(indices + 1, last))
             waiting, latest = collections.deque(indices.tolist()), {}
-            for index, bounds in predict_tokens(
-                forward, chunks.rows, chunks.targets, decodings, needed, options.batch_size
-            ):
+            for index, bounds in self._predict(forward, chunks.rows, chunks.targets, needed):
                 latest[index] = bounds
                 while waiting and min(waiting[0] + 1, last) == index:
                     done = waiting.popleft()
                     both = np.concatenate([latest[each] for each in sorted({done, index})])
-                    yield done, suffix_tiers(both, decodings, floors, epsilon, chunks.targets)
+                    yield done, self._graded(both, chunks.targets)
                 latest = {index: bounds}
 
+        found = self._run(TRIAGE, compute, len(chunks.rows), chunks.targets)
         return _least_of_equals(
-            windows, chunks.worst(self._run(compute, chunks), windows, max(options.suffix), span=1)
+            windows, chunks.worst(found, windows, max(self.options.suffix), span=1)
         )
+
+    def _on_their_own(self, store: TokenStore, chosen: np.ndarray) -> np.ndarray:
+        """The tiers of these windows, each predicted from no more than its own prefix."""
+        rows = np.zeros((len(chosen), self.options.length), np.int32)
+        for row, index in zip(rows, chosen.tolist(), strict=True):
+            tokens = store[index].tokens
+            row[: len(tokens)] = tokens  # the document's last ones lack the longer suffixes
+
+        def compute(forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
+            for index, bounds in self._predict(forward, rows, max(self.options.suffix), indices):
+                yield index, self._graded(bounds, 1)
+
+        # Entries go by their places among these very windows.
+        within = replace(self, journal=self.journal.within(hashlib.sha256(rows).hexdigest()))
+        return within._run(f"{TRIAGE}, second look", compute, len(rows), 1)[:, 0]
+
+    def _predict(
+        self, forward: Forward, rows: np.ndarray, targets: int, indices: np.ndarray
+    ) -> Iterator[Entry]:
+        options = self.options
+        return predict_tokens(forward, rows, targets, options.decodings, indices, options.batch_size)
+
+    def _graded(self, bounds: np.ndarray, count: int) -> np.ndarray:
+        options = self.options
+        floors = {each: log_floor(each, floor_per_token(options)) for each in options.suffix}
+        return suffix_tiers(bounds, options.decodings, floors, options.epsilon or 0, count)
 
     def badly_ranked(self, windows: Sequences, rank: int) -> np.ndarray:
         """Whether each window's shortest suffix has a token that is ranked worse than this."""
@@ -85,21 +119,20 @@ class Screening:
             ranked = rank_tokens(forward, chunks.rows, chunks.targets, indices, options.batch_size)
             return ((index, ranks > rank) for index, ranks in ranked)
 
-        return _least_of_equals(
-            windows, chunks.worst(self._run(compute, chunks), windows, suffix, span=suffix)
-        )
+        found = self._run(TRIAGE, compute, len(chunks.rows), chunks.targets)
+        return _least_of_equals(windows, chunks.worst(found, windows, suffix, span=suffix))
 
     def _chunks(self, size: int, targets: int) -> Chunks:
         return Chunks(self.document, self.model.tokenizer, self.options.bos, size, targets)
 
-    def _run(self, compute: Compute, chunks: Chunks) -> np.ndarray:
-        forward, indices = self.model.forward(self.options.precision), np.arange(len(chunks.rows))
+    def _run(self, name: str, compute: Compute, rows: int, columns: int) -> np.ndarray:
+        forward, indices = self.model.forward(self.options.precision), np.arange(rows)
         if forward.precision is Precision.BFLOAT16:  # unchecked, it can be off by a whole margin
             forward = replace(forward, precision=Precision.SPLIT)
         journal = replace(self.journal, earlier_launches=[])
-        found = np.zeros((len(indices), chunks.targets), np.uint8)
+        found = np.zeros((rows, columns), np.uint8)
         stage = run_stage(
-            TRIAGE, compute, forward.prepared(), indices, journal, progress=self.progress
+            name, compute, forward.prepared(), indices, journal, progress=self.progress
         )
         with closing(stage) as done:
             for index, row in done:
