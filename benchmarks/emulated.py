@@ -12,7 +12,6 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import torch
 import transformers as hf
 
 import jaxmem

@@ -9,6 +9,7 @@ import re
 import shutil
 import tempfile
 import uuid
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
@@ -179,6 +180,19 @@ def writing_scratch() -> Iterator[None]:
             f"cannot write to the temporary folder {tempfile.gettempdir()} ({reason}); "
             "make room there, or set TMPDIR to another"
         ) from error
+
+
+def scratch_file(owner: object) -> IO[bytes]:
+    """A temporary file that has no name, and that is closed when its owner goes."""
+    with writing_scratch():
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def close() -> None:
+        with contextlib.suppress(OSError):  # the temporary folder was full
+            file.close()
+
+    weakref.finalize(owner, close)
+    return file
 
 
 @contextlib.contextmanager

@@ -1,7 +1,5 @@
 """A library's tables of scores, which wait on disk and are read as they are needed."""
 
-import contextlib
-import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -10,7 +8,7 @@ import pyarrow as pa
 
 from jaxmem.core.provenance import Provenance
 from jaxmem.core.recent import HELD, recent
-from jaxmem.core.storage import writing_scratch
+from jaxmem.core.storage import scratch_file, writing_scratch
 from jaxmem.results.groups import Group
 from jaxmem.results.scores import Scores
 
@@ -29,8 +27,8 @@ class Shelf:
     """Tables in a temporary file that has no name."""
 
     def __init__(self, contents: bytes = b""):
+        self._file = scratch_file(self)
         with writing_scratch():
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the shelf)
             self._file.write(contents)
 
     def put(self, table: pa.Table) -> ByteRange:
@@ -50,10 +48,6 @@ class Shelf:
         """The first host sends a finished run to the others."""
         self._file.seek(0)
         return Shelf, (self._file.read(),)
-
-    def __del__(self) -> None:
-        with contextlib.suppress(OSError, AttributeError):  # the temporary folder was full
-            self._file.close()
 
 
 class ShelvedScores(Scores):

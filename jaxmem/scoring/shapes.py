@@ -33,7 +33,7 @@ class Capacity:
 _SIZES = ("prefix_tokens", "suffix_tokens", "head_positions", "cut_positions", "cache_bytes")
 
 # A CPU is fastest while activations stay in its caches.
-_CPU = Capacity(512, 256, 64, 128, 8, 3 << 29, 3, shape_flops=10**11, cache_byte_flops=64)
+_CPU = Capacity(512, 256, 64, 128, 8, 3 << 29, 3, shape_flops=2 * 10**11, cache_byte_flops=64)
 
 
 def _accelerator(forward: Forward) -> Capacity:

@@ -102,7 +102,9 @@ class Screening:
         self, forward: Forward, rows: np.ndarray, targets: int, indices: np.ndarray
     ) -> Iterator[Entry]:
         options = self.options
-        return predict_tokens(forward, rows, targets, options.decodings, indices, options.batch_size)
+        return predict_tokens(
+            forward, rows, targets, options.decodings, indices, options.batch_size
+        )
 
     def _graded(self, bounds: np.ndarray, count: int) -> np.ndarray:
         options = self.options

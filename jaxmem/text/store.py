@@ -1,14 +1,13 @@
 """Distinct token sequences, held on disk so that memory does not follow the input's size."""
 
 import hashlib
-import tempfile
 from array import array
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxmem.core.storage import writing_scratch
+from jaxmem.core.storage import scratch_file, writing_scratch
 
 
 class Split(NamedTuple):
@@ -38,8 +37,7 @@ class TokenStore:
     """An append-only set of splits, in a temporary file that has no name."""
 
     def __init__(self) -> None:
-        with writing_scratch():
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the store)
+        self._file = scratch_file(self)
         self._indices: dict[bytes, int] = {}
         self._offsets = array("q", [0])
         self._prefixes = array("q")
@@ -85,9 +83,3 @@ class TokenStore:
     @property
     def prefixes(self) -> np.ndarray:
         return np.array(self._prefixes)
-
-    def __del__(self) -> None:
-        try:  # noqa: SIM105 (as Python exits, contextlib may be gone already)
-            self._file.close()
-        except (OSError, AttributeError):  # the temporary folder was full
-            pass

@@ -60,6 +60,25 @@ def parrot():
 
 
 @pytest.fixture(scope="module")
+def cached_parrot():
+    """It recites `SEEN` from any context; and `SEEN_EARLY`, in a long context only."""
+    known = np.full((2, 100_003), -1, np.int32)
+    for text, when in ((SEEN_EARLY, slice(1, 2)), (SEEN, slice(2))):
+        tokens = np.array(tiny.tokenizer()(text)["input_ids"])
+        known[when, (tokens[:-3] * 401 + tokens[2:-1]) % 100_003] = tokens[3:]
+
+    def logits(known, tokens, past):
+        is_two_back = past.positions[..., None] - past.key_positions[:, None] == 2
+        earlier = (past.extend(tokens[..., None]).mT * (is_two_back & past.mask)).sum(-1)
+        following = known[(past.positions >= 24).astype(int), (earlier * 401 + tokens) % 100_003]
+        ramp = 0.02 * jnp.arange(tiny.VOCABULARY, dtype=jnp.float32)[None, None]
+        return 18 * jax.nn.one_hot(following, tiny.VOCABULARY) - ramp
+
+    devices = jax.devices()[:1]
+    return jaxmem.wrap(logits, known, tiny.tokenizer(), context=64, cached=True, devices=devices)
+
+
+@pytest.fixture(scope="module")
 def exact(parrot):
     return jaxmem.census(parrot, BOOK, CONTROL, **EXACT)
 
@@ -127,6 +146,24 @@ def test_every_figure_above_the_floor_is_the_exact_one(exact, triaged):
         assert f"skipped {loss.skipped} of {sum(loss[:3])} windows" in shown(triaged)
     assert triaged.stored()[1]["triage"][0]["controls"] == loss._asdict()
     assert "widened" not in shown(triaged)
+
+
+def test_a_second_look_spares_searches_and_loses_none(cached_parrot, no_pages):
+    book = Document("book", SEEN_EARLY[:700] + unseen(0, 300) + SEEN[:500])
+    options = {"prefix": 10, "suffix": [12, 14], "epsilon": 1, "beam_width": 2, "stride": 9}
+    true = jaxmem.census(cached_parrot, book, **options).table
+    ours = jaxmem.census(cached_parrot, book, triage=True, triage_audit=4, **options).table
+    is_above = true["log_prob"].to_numpy() > -4.8 * math.log(10)
+    assert (true["log_verbatim"].to_numpy()[is_above] < -20).any()  # some need their edit
+    assert ours["log_prob"].filter(is_above) == true["log_prob"].filter(is_above)
+
+    def kept_early(table):
+        is_kept = table["triage"].to_numpy() == "kept"
+        return is_kept[table["end"].to_numpy() < 700].mean()
+
+    with mock.patch.object(screening, "TIERS_IN_MARGIN", -1):  # none is looked at again
+        first = jaxmem.census(cached_parrot, book, triage=True, triage_audit=4, **options).table
+    assert kept_early(ours) < 0.2 < 0.6 < kept_early(first)
 
 
 def test_a_loss_widens_the_margin_until_none_is_left(parrot):
