@@ -21,6 +21,7 @@ from jaxmem.text.store import TokenStore
 
 _LEAST_STRIDE, _LONG_STRIDE = 4, 64  # the second, for text that is hardly ever impossible
 _CHUNK = 64  # tokens
+_LONGEST_START = 2048  # tokens. Attention within a step takes memory as the square of its width
 _ALIGNMENT = 8  # XLA copies a 16-bit matrix with a side that is not a multiple of this
 _KEYS_PER_TOKEN = 16  # padding so many keys costs about as much as one token
 _TOKENS_LIVED = 11  # about one in so many tokens of real text is impossible
@@ -68,8 +69,10 @@ class StepPlan:
         self._contexts = {_aligned(min(round_up(each), self._longest)) for each in set(contexts)}
 
         self.starts = inputs  # how many of them a row has been fed after its first step
-        may_exit = request.can_exit and forward.slot_bytes and not forward.fixed_bytes
-        if may_exit and not self._is_small(indices):
+        may_stop = forward.slot_bytes and not forward.fixed_bytes
+        if may_stop:
+            self.starts = np.minimum(np.maximum(self.prefixes, _LONGEST_START), inputs)
+        if may_stop and request.can_exit and not self._is_small(indices):
             targets = np.clip(2 * self._stride(self._longest) // 3, 3, capacity.first_targets)
             self.starts = np.minimum(self.prefixes + targets - 1, inputs)
         self._most_left = int((inputs - self.starts)[indices].max())
@@ -152,7 +155,8 @@ class StepPlan:
         slots_each = min(_CHUNK + self._most_left, self._most_own)
         height = self._height or ceil_div(self.capacity.prefix_tokens, _CHUNK)
         height = self._height_for(min(height, ceil_div(self._rows_in_cache(slots_each), 5)))
-        shape = Shape(height, _CHUNK, self._most_targets, self._context(self.starts[rows].max()))
+        keep = min(self._most_targets, _CHUNK)
+        shape = Shape(height, _CHUNK, keep, self._context(self.starts[rows].max()))
         # A step's last row takes all its slots, however few of its chunks fit.
         return Start(shape, height * slots_each + self._most_own + self._most_stem)
 

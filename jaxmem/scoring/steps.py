@@ -36,14 +36,15 @@ class Steps:
     ):
         self.forward, self._decodings = forward, request.decodings
         self._gauged = gauged or forward.precision.is_one_pass
+        self._can_exit = request.can_exit
         self._plan = StepPlan(forward, request, indices)
 
     def run(
         self, indices: np.ndarray, goes_on: Callable[[np.ndarray], bool] | None = None
     ) -> Iterator[Scored]:
-        """Yields each row as it ends: by default, once no decoding can produce it, or at a NaN."""
+        """Yields each row as it ends: by default, at its last token or by early exit."""
         plan, columns = self._plan, len(self._decodings) + 2 * self._gauged
-        scheduler = Scheduler(plan, indices, columns, goes_on or self._is_possible)
+        scheduler = Scheduler(plan, indices, columns, goes_on or self._goes_on)
         cache = self._new_cache()
 
         def launch(batch: Batch) -> jax.Array:
@@ -71,5 +72,5 @@ class Steps:
         settings = self._decodings, tiles, forward.mesh, self._gauged
         return forward.call(target_log_probs, *arrays, *settings)
 
-    def _is_possible(self, scores: np.ndarray) -> bool:
-        return is_possible(scores[:, : len(self._decodings)])
+    def _goes_on(self, scores: np.ndarray) -> bool:
+        return not self._can_exit or is_possible(scores[:, : len(self._decodings)])

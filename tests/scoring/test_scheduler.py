@@ -50,7 +50,9 @@ def test_every_row_ends_once_having_seen_just_its_own_past(seed, monkeypatch):
     sizes = {"cache_bytes": rng.choice([1, 3000, 10**5]), "shape_flops": 10 ** rng.integers(4, 8)}
     capacity = dataclasses.replace(shapes._CPU, cache_byte_flops=100, **sizes)
     monkeypatch.setattr(shapes.Capacity, "of", lambda forward: capacity)
+    monkeypatch.setattr("jaxmem.scoring.plan._LONGEST_START", 30 if seed % 2 else 2048)
     forward = SimpleNamespace(replicas=replicas, halvings=0, slot_bytes=1, token_flops=10**4)
+    forward.fixed_bytes = None
     request = VerbatimRequest(store, (GREEDY,), False, seed % 5 > 0, rng.choice([None, None, 1, 7]))
     plan = StepPlan(forward, request, np.arange(len(store)))
 
