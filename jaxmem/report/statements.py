@@ -96,6 +96,9 @@ def what_is_scored(measure: Measure, options: Settings, metric: str = EXTRACTION
     *shorter, longest = options.prefixes
     task = f"the first {longest} tokens of a passage" if measure.suffix else "each prefix"
     target = f"the next {measure.suffix}" if measure.suffix else "its suffix"
+    if not options.suffix_lengths:
+        task = f"the first {counted(longest, 'token')} of a text"
+        target = "the rest of it, up to the model's context"
     if options.target:
         task, target = "the text before a target", "that target"
     if options.search_steps:

@@ -1,5 +1,6 @@
 """`auto` as a GPU has it, against transformers in float64."""
 
+import copy
 import dataclasses
 import functools
 
@@ -83,6 +84,22 @@ def test_auto_never_falls_to_float32(model, rows, fed, monkeypatch, count, decod
     device = jaxmem.score(model, rows[:count], decoding=decoding, **SPLIT).provenance["device"]
     assert device["precision"] == "split" and "screen" not in device
     assert fed[Precision.FLOAT32] == 0
+
+
+def test_a_small_deviation_keeps_min_k_plus_out_of_one_pass(saved, rows, tmp_path):
+    """Logits that are nearly equal have small errors, but large ones beside their spread."""
+    twin = copy.deepcopy(saved()[0])
+    head = twin.get_output_embeddings().weight
+    head.copy_((0.05 + head / 3000).float())
+    copy.deepcopy(twin).float().save_pretrained(tmp_path)
+    model, rows = jaxmem.load(tmp_path, devices=jax.devices()[:1]), rows[:40]
+    by_loss = jaxmem.score(model, rows, metric="loss", **SPLIT)
+    assert by_loss.provenance["device"]["precision"] == "float16"
+    scores = jaxmem.score(model, rows, metric="min_k_plus", **SPLIT)
+    assert scores.provenance["device"]["precision"] == "split"
+    assert "screen" not in scores.provenance["device"]
+    expected = [oracle.membership_scores(twin, row, PREFIX)["min_k_plus"] for row in rows]
+    np.testing.assert_allclose(scores.metric("min_k_plus"), expected, rtol=0.01, atol=0.01)
 
 
 def test_a_margin_that_is_too_small_is_widened_before_any_zero_is_declared(

@@ -9,7 +9,7 @@ import torch
 import jaxmem
 from jaxmem import JaxmemError, cli
 from jaxmem.study.recovery import Recovery
-from tests import tiny
+from tests import oracle, tiny
 from tests.support.wrapped import wrap_one
 
 WORDS = tiny.LICENCE[600:].split()
@@ -32,6 +32,23 @@ def test_the_loss_is_that_of_transformers(folder, twin, tmp_path, capsys):
     assert [list(each.tokens) for each in Recovery().sequences(scores).store] == rows
 
 
+@pytest.mark.parametrize("options", [{"metric": "loss"}, {"per_token": True}])
+def test_a_long_text_is_run_in_several_steps(model, twin, monkeypatch, options):
+    monkeypatch.setattr("jaxmem.scoring.plan._LONGEST_START", 8)
+    rows = [np.random.default_rng(n).integers(0, tiny.VOCABULARY, n) for n in (7, 30)]
+    scores = jaxmem.score(model, rows, prefix=1, suffix="all", decoding="top_k=200", **options)
+    for place, row in enumerate(rows):
+        if "metric" in options:
+            found, wanted = (
+                scores.metric("loss")[place],
+                oracle.membership_scores(twin, row, 1)["loss"],
+            )
+        else:
+            found = scores.rows()["token_log_probs"][place].as_py()
+            wanted = oracle.token_log_probs(twin, row, 1, "top_k=200")
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
 def test_only_a_text_that_does_not_fit_is_cut():
     rows = [list(range(n)) for n in (32, 33, 34)]
     scores = jaxmem.score(wrap_one(), rows, prefix=(1, 3), suffix="all")
@@ -51,6 +68,9 @@ def test_calibration_compares_like_lengths():
     groups = [[rng.integers(0, 400, n).tolist() for n in [6, 21] * 4] for _ in range(2)]
     result = jaxmem.calibrate(wrap_one(), *groups, prefix=1, suffix="all", alpha=0.2)
     assert {each.lengths for each in result.strata} == {range(5, 6), range(20, 24)}
+    assert "Cut at the model's context: 0 candidates and 0 controls." in " ".join(
+        str(result).split()
+    )
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from jaxmem.report.calibration.plots import (
 from jaxmem.report.calibration.text import (
     all_lengths,
     claims,
+    cut_counts,
     finding,
     group_test_rows,
     other_test_rows,
@@ -69,6 +70,7 @@ def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
         f"{counted(len(test.controls), 'passage')} from {calibration.controls.title}, taken "
         f"to be absent from the training data. {removed:,} more were removed. "
         f"Too short to score: {' and '.join(short)}.",
+        *cut_counts(calibration),
         f"{RULES[calibration.command][calibration.rules]} {row_counts(stratum.siblings)}",
         what_is_scored(stratum.measure, calibration.candidates.scores.options, stratum.metric),
     ]

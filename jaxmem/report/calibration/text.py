@@ -162,6 +162,13 @@ def too_short(calibration: Calibration, suffix: int | None) -> list[str]:
     return [f"{group.scores.too_short(suffix):,} {group.role}s" for group in calibration.groups]
 
 
+def cut_counts(calibration: Calibration) -> list[str]:
+    """A sentence, if texts were scored to their end."""
+    cut = {each.role: each.scores.data.get("cut") for each in calibration.groups}
+    counts = [counted(count, role) for role, count in cut.items() if count is not None]
+    return [f"Cut at the model's context: {' and '.join(counts)}."] if counts else []
+
+
 def row_counts(strata: list[Stratum]) -> str:
     """The rows that are repetitive, copies, cut, or in both groups."""
 
@@ -231,7 +238,7 @@ def text(calibration: Calibration) -> str:
         if len(calibration.by_suffix) > 1:
             counts = f"At {suffix} tokens. {counts}"
         notes += [" ".join(prompt_notes(calibration, leading)), counts]
-    notes[-1] += f" Removed: {calibration.removed:,}."
+    notes[-1] += " ".join(["", f"Removed: {calibration.removed:,}.", *cut_counts(calibration)])
     first, rules = calibration.leading[0], RULES[calibration.command][calibration.rules]
     notes += [
         blind_verdict(calibration.blind_baseline, calibration.rules),
