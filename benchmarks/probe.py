@@ -1,12 +1,13 @@
 """A probe's call, against one jitted forward pass that gives the logits of the same rows.
 
-python -m benchmarks.probe [--model=NAME] [--rows=256] [--length=40]
+python -m benchmarks.probe [--model=NAME] [--rows=256] [--length=32] [--repeats=2]
 
 With controls, they are half of the rows. The tokens are random, since a probe's cost does not
 depend on what is memorized.
 """
 
 import argparse
+import functools
 import time
 
 import jax
@@ -45,7 +46,8 @@ def seconds(function, *arguments):
     return np.subtract((time.perf_counter(), time.process_time()), start)
 
 
-def forward_seconds(decoder, rows):
+def forward_passes(decoder, rows):
+    """A function for each batch size, compiled already."""
     forward = jax.jit(logits)
 
     def run(rows, batch):
@@ -54,14 +56,15 @@ def forward_seconds(decoder, rows):
 
     for batch in BATCHES:
         run(rows[:batch], batch)
-    return np.min([seconds(run, rows, batch) for batch in BATCHES], axis=0)
+    return {batch: functools.partial(run, rows, batch) for batch in BATCHES}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="EleutherAI/pythia-70m")
     parser.add_argument("--rows", type=int, default=256, help="a multiple of 32")
-    parser.add_argument("--length", type=int, default=40, help="half is the prefix")
+    parser.add_argument("--length", type=int, default=32, help="half is the prefix")
+    parser.add_argument("--repeats", type=int, default=2, help="the best counts")
     flags = parser.parse_args()
 
     devices = jax.devices()[:1]
@@ -81,15 +84,18 @@ def main():
     }
 
     print(f"{describe_machine()}\n{flags.model}, {flags.rows} rows of {flags.length} tokens")
-    one_pass = forward_seconds(decoder, rows)
-    print(f"{'one forward pass':28}{one_pass[0]:6.2f} s", flush=True)
-    for name, probe in probes.items():
-        first, later = seconds(probe, decoder), seconds(probe, decoder)
-        wall, cpu = later / one_pass
-        shown = (
-            f"{later[0]:6.2f} s, {wall:.2f}x ({cpu:.2f}x in CPU time); first call {first[0]:.1f} s"
-        )
-        print(f"{name:28}{shown}", flush=True)
+    calls = {name: functools.partial(probe, decoder) for name, probe in probes.items()}
+    firsts = {name: seconds(call)[0] for name, call in calls.items()}
+    calls |= forward_passes(decoder, rows)
+    # In turns, so that a slow spell of the machine falls on all alike.
+    turns = [{name: seconds(call) for name, call in calls.items()} for _ in range(flags.repeats)]
+    best = {name: np.min([turn[name] for turn in turns], axis=0) for name in calls}
+    one_pass = np.min([best[batch] for batch in BATCHES], axis=0)
+    print(f"{'one forward pass':28}{one_pass[0]:6.2f} s")
+    for name, first in firsts.items():
+        wall, cpu = best[name] / one_pass
+        ratios = f"{wall:.2f}x ({cpu:.2f}x in CPU time)"
+        print(f"{name:28}{best[name][0]:6.2f} s, {ratios}; first call {first:.1f} s")
 
 
 if __name__ == "__main__":
