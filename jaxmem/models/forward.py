@@ -40,6 +40,7 @@ class Readout:
 
     head: AnyHead
     precision: Precision = field(metadata={"static": True})
+    is_identity: bool = field(default=False, metadata={"static": True})  # the features are logits
 
     def logits(self, features: Array) -> Float[Array, "positions shard"]:
         return self.head(features, self.precision)

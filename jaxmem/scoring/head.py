@@ -60,6 +60,8 @@ def map_ranked(
         def project(features: Array, extras: Any) -> Any:
             return map_tiles(reduce, tiles[1], readout.logits(features), features, extras)
 
+        if readout.is_identity:  # a tile would only be a copy
+            return project(features, extras)
         return map_tiles(project, tiles[0], features, extras)
 
     return over_rows(on_device, mesh, readout, features, extras, out_specs=out_specs)

@@ -93,7 +93,7 @@ class OwnForward(Forward):
 
     @property
     def readout(self) -> Readout:
-        return Readout(self.head, self.precision)
+        return Readout(self.head, self.precision, is_identity=self.head.function is None)
 
     @property
     def runner(self) -> Callable[..., tuple[Array, list[Array]]]:

@@ -72,7 +72,7 @@ class SplitForward(Forward):
 
     @property
     def readout(self) -> Readout:
-        return Readout(OwnHead(None), self.precision)
+        return Readout(OwnHead(None), self.precision, is_identity=True)
 
     def new_cache(self, slots: int) -> list[Any]:
         raise JaxmemError("a function has no cache while its params are split")
