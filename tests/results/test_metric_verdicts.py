@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 from unittest import mock
 
 import lxml.html
@@ -105,6 +106,22 @@ def test_guarded_rules_apply_to_a_metric_and_leave_its_auc(result):
         assert repetitive[-1] and list(tested) == list(
             np.where(repetitive, -np.inf, group.scores.metric("min_k"))
         )
+    odds = [np.linspace(-3, 3, len(group.scores.table)) for group in guarded.groups]
+    weighted = replace(
+        guarded,
+        **{
+            name: replace(group, scores=group.scores.with_columns(log_odds=each))
+            for name, group, each in zip(
+                ("candidates", "controls"), guarded.groups, odds, strict=True
+            )
+        },
+    )
+    ours, theirs = (np.exp(each[::2]) for each in odds)
+    as_high = (test.controls >= test.candidates[:, None]) @ theirs
+    plain = p_values(test.candidates, test.controls)
+    expected = np.maximum(plain, (ours + as_high) / (ours + theirs.sum()))
+    assert weighted.test().p_values == pytest.approx(expected) and (expected > plain).any()
+    assert weighted.auc() == result.auc()
     assert guarded.metrics == result.metrics and guarded.auc() == result.auc()
 
 

@@ -10,6 +10,7 @@ import pytest
 import jaxmem
 from jaxmem import JaxmemError, cli
 from jaxmem.core.layout import Layout
+from jaxmem.study import job
 from jaxmem.text.membership import Membership
 from jaxmem.text.source import Labelled, Paired, Source
 from tests import tiny
@@ -116,11 +117,15 @@ def test_controls_come_from_one_place(keywords, message):
         jaxmem.calibrate("never/opened", TEXTS, **keywords)
 
 
-def test_a_labelled_file_is_run_repeated_and_read_again(model, folder, tmp_path, capsys):
+def test_a_labelled_file_is_resumed_repeated_and_read_again(model, folder, tmp_path, capsys):
     listed = [{"input": t, "label": n % 2, "part": n // 20} for n, t in enumerate(TEXTS)]
     file, out = jsonl(tmp_path / "wiki.jsonl", listed), tmp_path / "run"
     flags = [f"--{name}={value}" for name, value in OPTIONS.items()]
-    with mock.patch.object(jaxmem.Calibration, "page"):
+    stop = mock.patch.object(jaxmem.Calibration, "page", side_effect=KeyboardInterrupt)
+    with stop, pytest.raises(KeyboardInterrupt):
+        jaxmem.calibrate(model, file, label_column="label", out=out, **OPTIONS)
+    nothing_new = mock.patch.object(job, "score_tokens", side_effect=AssertionError)
+    with nothing_new, mock.patch.object(jaxmem.Calibration, "page"):
         cli.main(
             [
                 "calibrate",
