@@ -12,15 +12,14 @@ import re
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import NamedSharding
 
 from benchmarks.shapes import CONFIGS, architecture_of, stored_type
 from jaxmem.core.decoding import Decoding
 from jaxmem.models import sizing
 from jaxmem.models.cache import Step
-from jaxmem.models.decoder import Decoder
-from jaxmem.models.forward import Readout, apply_block, embed
-from jaxmem.models.mesh import ROWS, held, make_mesh, rows_and_shards
+from jaxmem.models.forward import apply_block, embed
+from jaxmem.models.mesh import make_mesh
+from jaxmem.models.outline import DecoderOutline
 from jaxmem.models.precision import Precision
 from jaxmem.scoring.head import target_log_probs
 from jaxmem.scoring.near.children import ChildLister
@@ -42,15 +41,14 @@ def table():
         print("|", " | ".join([name, stored.name, *sizes, *map(str, shards)]), "|")
 
 
-def programs(decoder, mesh):
+def programs(outline):
     """Each kind of step at an accelerator's sizes, with the positions that it handles at once."""
-    layer, precision = decoder.architecture.layers[0], Precision.FLOAT16
+    decoder, mesh, precision = outline.decoder, outline.mesh, outline.precision
+    layer, pools = decoder.architecture.layers[0], outline.new_cache(SLOTS)[0]
 
-    def rows(*shape, dtype=jnp.int32, spec=ROWS):
-        return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, spec))
+    def rows(*shape, dtype=jnp.int32):
+        return outline.place(jax.ShapeDtypeStruct(shape, dtype))
 
-    slot = max(layer.key_heads, mesh.size), layer.head_size
-    pools = (rows(SLOTS, *slot, dtype=precision.dtype, spec=rows_and_shards(mesh)),) * 2
     for height, time, keys in ((sizing.STEP_TOKENS // 64, 64, None), (512, 8, 128)):
         tokens, read = rows(height, time), keys and rows(height, keys)
         step = Step(tokens, tokens, read or tokens, tokens, read)
@@ -59,7 +57,7 @@ def programs(decoder, mesh):
         block = apply_block.lower(decoder.blocks[0], x, pools, step, time, precision, mesh)
         yield height * time, block
 
-    readout, tiles = Readout(decoder.head, precision), (sizing.HEAD_POSITIONS,) * 2
+    readout, tiles = outline.readout, (sizing.HEAD_POSITIONS,) * 2
     features = rows(4096, layer.width, dtype=jnp.float32)
     yield tiles[0], target_log_probs.lower(readout, features, rows(4096), DECODINGS, tiles, mesh)
     lister = ChildLister(DECODINGS, 48, tiles, mesh)
@@ -72,12 +70,9 @@ def programs(decoder, mesh):
 def compiled_needs(name, shards):
     jax.config.update("jax_num_cpu_devices", shards)
     mesh, architecture = make_mesh(jax.devices("cpu"), shards), architecture_of(name)
-    decoder = Decoder(architecture)
-    for weight in decoder.weights().values():
-        weight.set_value(held(weight, jnp.bfloat16, mesh))
-    weights = sum(2 * math.prod(x.sharding.shard_shape(x.shape)) for x in jax.tree.leaves(decoder))
-    passing, widest = 0, 0
-    for positions, program in programs(decoder, mesh):
+    outline = DecoderOutline.of(architecture, jnp.bfloat16, mesh, Precision.FLOAT16)
+    weights, passing, widest = outline.weight_bytes, 0, 0
+    for positions, program in programs(outline):
         compiled = program.compile()
         memory = compiled.memory_analysis()
         passing = max(passing, memory.temp_size_in_bytes + 2 * memory.output_size_in_bytes)
@@ -87,7 +82,7 @@ def compiled_needs(name, shards):
     return {
         "parameters": sizing.parameters(architecture),
         "weights": weights,
-        "peak": weights + passing + SLOTS * sizing.slot_bytes(architecture, shards, 2),
+        "peak": weights + passing + SLOTS * outline.slot_bytes,
         "estimate": sizing.needs(architecture, shards, 2).total,
         "widest_collective": widest,  # numbers for each position
     }

@@ -95,7 +95,7 @@ class Screening:
                 yield index, self._graded(bounds, 1)
 
         # Entries go by their places among these very windows.
-        within = replace(self, journal=self.journal.within(hashlib.sha256(rows).hexdigest()))
+        within = replace(self, journal=self.journal.within(hashlib.sha256(rows.data).hexdigest()))
         return within._run(f"{TRIAGE}, second look", compute, len(rows), 1)[:, 0]
 
     def _predict(
