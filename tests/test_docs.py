@@ -176,6 +176,7 @@ def test_the_added_format_is_read_by_its_extension_and_by_its_name(extended, tmp
         ("models.md", "wrap("),
         ("scoring.md", "check_sampling("),
         ("scoring.md", "continuations("),
+        ("scoring.md", "reference="),
         ("scoring.md", "target="),
         ("scoring.md", "search_steps"),
     ],
