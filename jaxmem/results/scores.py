@@ -17,7 +17,7 @@ from jaxmem.core.names import public_name
 from jaxmem.core.options import Settings
 from jaxmem.core.provenance import DataRecord, Provenance
 from jaxmem.core.recent import recent
-from jaxmem.metrics import EXTRACTION, REFERENCE
+from jaxmem.metrics import EXTRACTION
 from jaxmem.results.differences import Pairable, pairable_mean, pairable_rate
 from jaxmem.results.groups import Group
 from jaxmem.results.labels import Grouping, grouping
@@ -373,10 +373,7 @@ class Scores(RunResult):
     def with_metrics(self, names: Sequence[str]) -> "Scores":
         """With only these of its metrics, in this order."""
         others = [METRIC_PREFIX + name for name in self.options.metric if name not in names]
-        record = self.provenance.copy()
-        if REFERENCE not in names:
-            record.pop("reference", None)
-        return self.derived(self.without(*others), record).revised(metric=tuple(names))
+        return self.revised(self.without(*others), metric=tuple(names))
 
     def revised(self, table: pa.Table | None = None, **settings: Any) -> "Scores":
         """The same scores with another table, or other settings."""

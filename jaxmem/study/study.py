@@ -152,7 +152,9 @@ class Study:
 
 def _add_reference(call: RowsCall, new: Sequence[NewGroup], finished: Sequence[Group]) -> None:
     reference = None if call.reference is None else Reference(call.reference, call)
-    if REFERENCE in call.metric:
+    # Metrics that finished runs passed on may no longer be registered, so they are not looked up.
+    is_needed = call.has("metric") and REFERENCE_LOSS in metrics_for(call).needs
+    if is_needed or REFERENCE in call.metric:
         check_references(finished, reference)
     for group in new:
         if reference and isinstance(group, NewRows):

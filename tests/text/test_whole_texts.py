@@ -9,6 +9,7 @@ import torch
 import jaxmem
 from jaxmem import JaxmemError, cli
 from jaxmem.study.recovery import Recovery
+from jaxmem.sweeps.config import parse_overrides
 from tests import oracle, tiny
 from tests.support.wrapped import wrap_one
 
@@ -61,6 +62,10 @@ def test_a_template_takes_its_share_of_the_context(template):
     options = {"prefix": 2, "suffix": "all", "template": template, "show_text": True}
     scores = jaxmem.score(model, ["the Work of the", TEXTS[-1]], **options)
     assert scores.data["cut"] == 1 and len(scores.rows()["tokens"][1]) in (32, 33)
+
+
+def test_a_sweeps_flag_takes_the_word():
+    assert parse_overrides(["--config.options.suffix=all"]) == {"options.suffix": ("all",)}
 
 
 def test_calibration_compares_like_lengths():
