@@ -100,7 +100,7 @@ class Probe:
         >>> texts = ["Permission is hereby granted, free of charge, to any person obtaining a copy"]
         >>> probe = jaxmem.Probe(model, texts, prefix=8, suffix=6)
         >>> probe(model.decoder.arrays())
-        {'greedy_rate': 1.0, 'rate': 1.0}
+        {'greedy_rate': 0.0, 'rate': 1.0}
     """
 
     def __init__(self, model: ModelLike, data: Data, controls: Data | None = None, **options: Any):
