@@ -3,7 +3,7 @@
 import abc
 import functools
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -67,6 +67,8 @@ class Forward(abc.ABC):
     screen: Screen | None = field(default=None, kw_only=True)
     # If set, the rows alone decide the steps' shapes: so much counts as free, and none exits early.
     fixed_bytes: int | None = field(default=None, kw_only=True)
+    trims: bool = field(default=True, kw_only=True)  # whether the last block skips what is not kept
+    can_pack: ClassVar[bool] = False  # whether the order of a step's columns is sure not to matter
 
     @property
     def replicas(self) -> int:
@@ -82,6 +84,11 @@ class Forward(abc.ABC):
     @abc.abstractmethod
     def token_flops(self) -> int:
         """About what one token costs a device, without its logits."""
+
+    @property
+    def last_block_flops(self) -> int:
+        """About what `trims` saves for each token."""
+        return 0
 
     @property
     def step_bytes(self) -> int:
@@ -153,6 +160,14 @@ apply_block = _jit_block(donate_argnames=("x", "pools"))
 apply_last_block = _jit_block(donate_argnames="pools")
 
 
+@functools.partial(jax.jit, static_argnames=("time", "keep", "mesh"))
+def last_positions(x: FlatStream, time: int, keep: int, mesh: Mesh) -> Array:
+    def on_device(_: None, x: Array) -> Array:
+        return jax.lax.collapse(x.reshape(-1, time, x.shape[-1])[:, -keep:], 0, 2)
+
+    return over_rows(on_device, mesh, None, x)
+
+
 @functools.partial(jax.jit, static_argnames="dtype")
 def cast_matrices(decoder: Decoder, dtype: Any) -> Decoder:
     return jax.tree.map(lambda x: x.astype(dtype) if x.ndim == 2 else x, decoder)
@@ -168,6 +183,7 @@ class DecoderForward(Forward):
 
     decoder: Decoder
     converted: Decoder | None = None  # for one pass, so that no step converts the weights again
+    can_pack = True
 
     def prepared(self) -> Self:
         if not self.precision.is_one_pass or platform(self.mesh) == "cpu":
@@ -193,6 +209,10 @@ class DecoderForward(Forward):
         weights = sum(weight.size for weight in jax.tree.leaves(self.decoder.blocks))
         passes = 2 if self.precision is Precision.SPLIT else 1
         return passes * 2 * weights // self.mesh.shape[MODEL]
+
+    @property
+    def last_block_flops(self) -> int:
+        return self.token_flops // len(self.decoder.blocks)
 
     @property
     def step_bytes(self) -> int:
@@ -223,8 +243,8 @@ class DecoderForward(Forward):
         blocks, time = self._weights.blocks, jnp.shape(step.tokens)[1]
         cache = cache or [None] * len(blocks)
         for index, block in enumerate(blocks):
-            needed = keep if index == len(blocks) - 1 else time
+            needed = keep if self.trims and index == len(blocks) - 1 else time
             program = apply_block if needed == time else apply_last_block
             settings = needed, self.precision, self.mesh
             x, cache[index] = self.call(program, block, x, cache[index], step, *settings)
-        return x
+        return x if needed == keep else self.call(last_positions, x, time, keep, self.mesh)

@@ -1,6 +1,7 @@
 """A decoder without its weights, whose programs can be compiled while those load."""
 
 import math
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,7 @@ class DecoderOutline(DecoderForward):
     """It takes and gives only shapes, and keeps each program that it is asked to run."""
 
     programs: dict[Any, jax.stages.Lowered] = field(default_factory=dict)
+    compiler: Executor | None = None  # which compiles each program while the next is traced
 
     @classmethod
     def of(
@@ -49,6 +51,8 @@ class DecoderOutline(DecoderForward):
         leaves, structure = jax.tree.flatten(arguments)
         if (key := (program, structure, *leaves)) not in self.programs:
             self.programs[key] = program.lower(*arguments)
+            if self.compiler:
+                self.compiler.submit(self.programs[key].compile)
         return self.programs[key]
 
     def place(self, rows: Tree) -> Tree:

@@ -7,7 +7,7 @@ shape must be compiled, so rows are padded wherever that is cheaper than one mor
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from jaxmem.text.store import TokenStore
 
 _LEAST_STRIDE, _LONG_STRIDE = 4, 64  # the second, for text that is hardly ever impossible
 _CHUNK = 64  # tokens
+_MOST_SEATS, _PACKED_SHARE = 16, 0.9  # rows in a packed line, and about how much of it they fill
 _LONGEST_START = 2048  # tokens. Attention within a step takes memory as the square of its width
 _ALIGNMENT = 8  # XLA copies a 16-bit matrix with a side that is not a multiple of this
 _KEYS_PER_TOKEN = 16  # padding so many keys costs about as much as one token
@@ -61,6 +62,8 @@ class StepPlan:
         # What a new shape costs, and what it costs to read one key from the cache, in tokens.
         self._shape_cost = self.replicas * capacity.shape_flops / forward.token_flops
         self._key_cost = capacity.cache_byte_flops * forward.slot_bytes / forward.token_flops
+        self._attention_cost = forward.slot_bytes / 2 / forward.token_flops  # of a token to a key
+        self._can_pack = forward.can_pack and not request.batch_size
 
         self.inputs = inputs = self.store.lengths - 1
         self.prefixes = np.ones_like(inputs) if request.every_token else self.store.prefixes
@@ -77,6 +80,8 @@ class StepPlan:
             self.starts = np.minimum(self.prefixes + targets - 1, inputs)
         self._most_left = int((inputs - self.starts)[indices].max())
         self._most_targets = int((self.starts + 1 - self.prefixes)[indices].max())
+        untargeted = int(self.prefixes[indices].sum()) - len(indices)
+        self.trims = untargeted * forward.last_block_flops >= self.replicas * capacity.trim_flops
 
         self.stems = Stems.none(self.store)
         if forward.slot_bytes and not request.every_token:
@@ -118,9 +123,11 @@ class StepPlan:
     def _plan_starts(self, rows: np.ndarray, has_stem: bool) -> None:
         own = (self.starts - self.stems.lengths)[rows]
         widths = shared_widths(own, self._shape_cost)
-        if self._chunks_pay(rows, own, widths):
-            self.widths[rows] = _CHUNK
-            self._starts[has_stem, _CHUNK] = self._chunked_start(rows)
+        padded = self._cost(widths, widths).sum() + (len(set(widths)) - 1) * self._shape_cost
+        cost, start = self._chunked_start(rows, own) if has_stem else self._packed_start(own)
+        if start and cost < padded:
+            self.widths[rows] = start.shape.width
+            self._starts[has_stem, start.shape.width] = start
             return
         self.widths[rows] = widths
         for width in np.unique(widths).tolist():
@@ -143,22 +150,41 @@ class StepPlan:
             room = height * most_own + self._most_stem if self.slots else 0
             self._starts[has_stem, width] = Start(shape, room)
 
-    def _chunks_pay(self, rows: np.ndarray, own: np.ndarray, widths: np.ndarray) -> bool:
-        """In chunks, prefixes of any length take one shape, but each chunk reads the cache."""
-        if not self._most_left or self._rows_in_cache(self._most_own) < 4:
-            return False
-        chunk = _CHUNK + self._context(self.starts[rows].max()) * self._key_cost
-        padded = widths.sum() + (len(set(widths)) - 1) * self._shape_cost
-        return bool(np.ceil(own / _CHUNK).sum() * chunk < padded)
+    def _cost(self, tokens: Any, keys: Any) -> Any:
+        return tokens * (1 + keys * self._attention_cost)
 
-    def _chunked_start(self, rows: np.ndarray) -> Start:
+    def _chunked_start(self, rows: np.ndarray, own: np.ndarray) -> tuple[float, Start | None]:
+        """Rows that read a stem from the cache can as well read their own earlier chunks."""
+        if not self._most_left or self._rows_in_cache(self._most_own) < 4:
+            return 0, None
         slots_each = min(_CHUNK + self._most_left, self._most_own)
         height = self._height or ceil_div(self.capacity.prefix_tokens, _CHUNK)
         height = self._height_for(min(height, ceil_div(self._rows_in_cache(slots_each), 5)))
-        keep = min(self._most_targets, _CHUNK)
-        shape = Shape(height, _CHUNK, keep, self._context(self.starts[rows].max()))
+        context = self._context(self.starts[rows].max())
+        shape = Shape(height, _CHUNK, min(self._most_targets, _CHUNK), context)
         # A step's last row takes all its slots, however few of its chunks fit.
-        return Start(shape, height * slots_each + self._most_own + self._most_stem)
+        room = height * slots_each + self._most_own + self._most_stem
+        chunk = self._cost(_CHUNK, context) + context * self._key_cost
+        return np.ceil(own / _CHUNK).sum() * chunk, Start(shape, room)
+
+    def _packed_start(self, own: np.ndarray) -> tuple[float, Start | None]:
+        """Several rows to a line, so that prefixes of any lengths take one shape."""
+        keep = self._most_targets
+        if not (self._can_pack and self._most_left) or keep > self.capacity.first_targets:
+            return 0, None
+        shared = round_up(max(own.max(), min(round(2 * own.mean()), _LONGEST_START)), bits=4)
+        seats = min(round(2 * shared / own.mean()), _MOST_SEATS)
+        width = _aligned(shared + seats * keep)
+        lines = max(own.sum() / shared / _PACKED_SHARE, len(own) / seats)
+        line_slots = width + seats * self._most_left
+        if (lines_in_cache := self._rows_in_cache(line_slots)) < 2:
+            return 0, None
+        height = max(round(self.capacity.prefix_tokens / width), 1)
+        height = min(
+            height, ceil_div(lines_in_cache, 5), round_up(math.ceil(lines / self.replicas))
+        )
+        shape = Shape(self._height_for(height), width, keep, None, seats)
+        return lines * self._cost(width, width), Start(shape, shape.height * line_slots)
 
     def order(self, indices: np.ndarray) -> np.ndarray:
         """Widest first, so that a lack of memory shows at once. Rows of one stem are together."""
@@ -187,7 +213,7 @@ class StepPlan:
         """
         context = self._context(longest)
         width, tokens = self._stride(context), self.capacity.suffix_tokens
-        if lived > _LONG_STRIDE:
+        if lived > _LONG_STRIDE and self._most_left > 3 * width:  # else it is not worth a shape
             width, tokens = max(width, _LONG_STRIDE), self.capacity.prefix_tokens
         # Equal strides, or a short suffix would spend a whole one on its last token or two.
         width = ceil_div(self._most_left, max(round(self._most_left / width), 1))

@@ -91,10 +91,21 @@ class Segment(NamedTuple):
 class Shape(NamedTuple):
     """Of a step. Each shape has programs of its own."""
 
-    height: int  # places in each replica
+    height: int  # lines in each replica
     width: int
     keep: int  # the last columns, whose targets are scored
     context: int | None  # keys read from the cache, or None if segments attend only to themselves
+    seats: int = 1  # over 1, so many rows may start in each line, and `keep` is for each of them
+
+    @property
+    def places(self) -> int:
+        """In each replica."""
+        return self.height * self.seats
+
+    @property
+    def shared(self) -> int:
+        """The columns of a packed line before its seats, for inputs that have no target."""
+        return self.width - self.seats * self.keep
 
 
 class Batch(NamedTuple):
@@ -103,8 +114,10 @@ class Batch(NamedTuple):
 
     def lay_out(self, replicas: int, *, cached: bool) -> tuple[Step, np.ndarray]:
         """The step, and its targets."""
-        (height, width, keep, context), segments = self.shape, self.segments.items()
+        (height, width, keep, context, seats), segments = self.shape, self.segments.items()
         count = replicas * height
+        if seats > 1:
+            return self._packed(count)
         fresh = {
             place: (row.tokens[start : end + 1], start) for place, (row, start, end) in segments
         }
@@ -122,3 +135,21 @@ class Batch(NamedTuple):
             key_positions = np.tile(np.arange(context, dtype=np.int32), (count, 1))
             step = step._replace(read=read, key_positions=key_positions)
         return step, targets
+
+    def _packed(self, lines: int) -> tuple[Step, np.ndarray]:
+        """Attention goes by position and not by column, so each row's last inputs can sit apart."""
+        shape, filled = self.shape, [0] * lines
+        tokens, targets, positions, owners = np.zeros((4, lines, shape.width), np.int32)
+        write = np.full_like(tokens, NOWHERE)
+        for place, (row, _, end) in self.segments.items():
+            line, seat = divmod(place, shape.seats)
+            if not seat:  # as padding, for the same reason as in `align_right`
+                tokens[line] = row.tokens[0]
+            seated, last = min(end, shape.keep), shape.shared + (seat + 1) * shape.keep
+            first, filled[line] = filled[line], filled[line] + end - seated
+            own = line, np.r_[first : filled[line], last - seated : last]
+            tokens[own], targets[own] = row.tokens[:end], row.tokens[1 : end + 1]
+            positions[own], write[own], owners[own] = np.arange(end), row.slots[:end], 1 + seat
+        together = owners[:, :, None] == owners[:, None]
+        step = Step(tokens, positions, positions, write, ancestors=together)
+        return step, targets[:, shape.shared :]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from jaxmem.scoring.plan import StepPlan
-from jaxmem.scoring.rows import Batch, Row, Segment, placed
+from jaxmem.scoring.rows import Batch, Row, Segment, Shape, placed
 from jaxmem.scoring.slots import FreeSlots
 
 
@@ -40,7 +40,7 @@ class Scheduler:
     ):
         """`goes_on` is given a row's scores so far, of shape (targets, columns)."""
         self._plan, self._columns, self._goes_on = plan, columns, goes_on
-        self._order, self._started = plan.order(indices), 0
+        self._unstarted = deque(plan.order(indices).tolist())
         self._replicas = [_Replica(plan.slots) for _ in range(plan.replicas)]
         self._targets = self._impossible = 0  # so far, under the first decoding
 
@@ -55,7 +55,7 @@ class Scheduler:
     def record(self, batch: Batch, scores: np.ndarray) -> Iterator[Row]:
         """Takes a batch's scores, and yields the rows that are finished. The others wait."""
         for place, segment in batch.segments.items():
-            row, replica = segment.row, self._replicas[place // batch.shape.height]
+            row, replica = segment.row, self._replicas[place // batch.shape.places]
             log_probs = segment.record(scores[place])[:, 0]
             self._targets += len(log_probs)
             self._impossible += int(np.count_nonzero(log_probs == -np.inf))
@@ -72,13 +72,15 @@ class Scheduler:
     def _start(self) -> Batch | None:
         begun = (replica.starting.index for replica in self._replicas if replica.starting)
         if (first := next(begun, None)) is None:
-            if self._started == len(self._order):
+            if not self._unstarted:
                 return None
-            first = int(self._order[self._started])
+            first = self._unstarted[0]
         start = self._plan.start_of(first)
         height = start.shape.height
         if any(len(replica.free) < start.room for replica in self._replicas):
             return None
+        if start.shape.seats > 1:
+            return Batch(dict(self._pack(start.shape)), start.shape)
         shares = [list(itertools.islice(self._admit(r, first), height)) for r in self._replicas]
         segments = placed(shares, height)
         return Batch(segments, self._plan.starting_shape(start, segments.values()))
@@ -86,9 +88,9 @@ class Scheduler:
     def _admit(self, replica: _Replica, first: int) -> Iterator[Segment]:
         """The first segments of the next rows that suit a step of `first`, each after its stem."""
         stems, width = self._plan.stems.lengths, int(self._plan.widths[first])
-        while replica.starting or self._started < len(self._order):
+        while replica.starting or self._unstarted:
             if not replica.starting:
-                index = int(self._order[self._started])
+                index = self._unstarted[0]
                 if bool(stems[index]) != bool(stems[first]):
                     return
                 tokens = self._plan.store[index].tokens
@@ -96,12 +98,27 @@ class Scheduler:
                 while stem and stem.left:
                     yield stem.advance(width)
                 replica.starting = self._row(replica, index, tokens, stem)
-                self._started += 1
+                self._unstarted.popleft()
             row = replica.starting
             segment = row.advance(min(width, row.start - row.fed))
             if row.fed == row.start:
                 replica.starting = None
             yield segment
+
+    def _pack(self, shape: Shape) -> Iterator[tuple[int, Segment]]:
+        """Each line takes the longest row that is left, and then as many of the shortest as fit."""
+        plan, unstarted = self._plan, self._unstarted
+        for line in range(plan.replicas * shape.height):
+            replica, room = self._replicas[line // shape.height], shape.shared
+            for seat in range(shape.seats):
+                if not unstarted:
+                    return
+                room -= max(plan.starts[unstarted[-1 if seat else 0]] - shape.keep, 0)
+                if room < 0:
+                    break
+                index = unstarted.pop() if seat else unstarted.popleft()
+                row = self._row(replica, index, plan.store[index].tokens, None)
+                yield line * shape.seats + seat, row.advance(row.start)
 
     def _row(self, replica: _Replica, index: int, tokens: np.ndarray, stem: Row | None) -> Row:
         plan, shared = self._plan, len(stem.slots) if stem else 0

@@ -22,6 +22,7 @@ class Capacity:
     first_targets: int  # the most that are scored along with the prefix
     shape_flops: int  # the arithmetic that takes as long as getting a new shape's programs
     cache_byte_flops: int  # the same, for attending to one byte of the cache
+    trim_flops: int = 0  # the least saving for which the last block gets a program of its own
 
     @classmethod
     def of(cls, forward: Forward) -> "Capacity":
@@ -32,8 +33,9 @@ class Capacity:
 
 _SIZES = ("prefix_tokens", "suffix_tokens", "head_positions", "cut_positions", "cache_bytes")
 
+_CPU_PRICES = {"shape_flops": 2 * 10**11, "cache_byte_flops": 64, "trim_flops": 2 * 10**10}
 # A CPU is fastest while activations stay in its caches.
-_CPU = Capacity(512, 256, 64, 128, 8, 3 << 29, 3, shape_flops=2 * 10**11, cache_byte_flops=64)
+_CPU = Capacity(512, 256, 64, 128, 8, 3 << 29, 3, **_CPU_PRICES)
 
 
 def _accelerator(forward: Forward) -> Capacity:

@@ -1,6 +1,7 @@
 """Runs a plan's steps on the devices."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -34,10 +35,10 @@ class Steps:
         *,
         gauged: bool = False,
     ):
-        self.forward, self._decodings = forward, request.decodings
+        self._plan = StepPlan(forward, request, indices)
+        self.forward, self._decodings = replace(forward, trims=self._plan.trims), request.decodings
         self._gauged = gauged or forward.precision.is_one_pass
         self._can_exit = request.can_exit
-        self._plan = StepPlan(forward, request, indices)
 
     def run(
         self, indices: np.ndarray, goes_on: Callable[[np.ndarray], bool] | None = None
@@ -66,7 +67,7 @@ class Steps:
     def _launch(self, batch: Batch, cache: list[Any] | None) -> jax.Array:
         forward, capacity = self.forward, self._plan.capacity
         step, targets = batch.lay_out(forward.replicas, cached=cache is not None)
-        features = forward.features(step, cache, batch.shape.keep)
+        features = forward.features(step, cache, batch.shape.seats * batch.shape.keep)
         arrays = forward.readout, features, forward.place(targets.ravel())
         tiles = capacity.head_positions, capacity.cut_positions
         settings = self._decodings, tiles, forward.mesh, self._gauged

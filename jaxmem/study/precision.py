@@ -1,11 +1,9 @@
 """Gets a model ready for a run: its weights, its first programs, and its arithmetic."""
 
-from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
-from jax.stages import Lowered
 
 from jaxmem.core import hosts
 from jaxmem.core.options import RunOptions
@@ -41,8 +39,7 @@ def forward_for(model: Model, request: VerbatimRequest, options: RunOptions) -> 
     with ThreadPoolExecutor() as pool:
         if is_ahead and (outline := model.outline(options.precision)):
             # JAX keeps them for their real calls, where any failure will show again.
-            for program in _first_programs(outline, request, is_auto):
-                pool.submit(program.compile)
+            _rehearse(replace(outline, compiler=pool), request, is_auto)
         forward = model.forward(options.precision)
     # With any of these unequal, hosts would wait for each other in steps of different shapes.
     shapes = {"batch_size": request.batch_size, "the mesh": forward.mesh.devices.shape}
@@ -53,16 +50,13 @@ def forward_for(model: Model, request: VerbatimRequest, options: RunOptions) -> 
     return forward.prepared()
 
 
-def _first_programs(
-    outline: DecoderOutline, request: VerbatimRequest, is_auto: bool
-) -> Iterable[Lowered]:
+def _rehearse(outline: DecoderOutline, request: VerbatimRequest, is_auto: bool) -> None:
     outline = (before_trial(outline, request) if is_auto else outline).prepared()
     if is_auto and outline.precision.is_one_pass:
         for steps in trial_steps(outline, request):
             steps.rehearse()
     else:
         Steps(outline, request, np.arange(len(request.store))).rehearse()
-    return outline.programs.values()
 
 
 def _vetted(forward: Forward, request: VerbatimRequest) -> Forward:

@@ -39,8 +39,11 @@ def run_step(batch, replicas, caches):
         caches[replica[rows, 0], step.write[rows, columns]] = keys[rows, columns]
     if step.read is not None:
         keys = caches[replica, step.read]
-    seen = step.key_positions[:, None] <= step.positions[:, -batch.shape.keep :, None]
-    return np.where(targets == IMPOSSIBLE, -np.inf, (seen * keys[:, None]).sum(-1))[..., None]
+    seen = step.key_positions[:, None] <= step.positions[..., None]
+    if step.ancestors is not None:
+        seen &= step.ancestors
+    sums = (seen[:, -targets.shape[1] :] * keys[:, None]).sum(-1)
+    return np.where(targets == IMPOSSIBLE, -np.inf, sums).reshape(-1, batch.shape.keep, 1)
 
 
 @pytest.mark.parametrize("seed", range(120))
@@ -52,7 +55,7 @@ def test_every_row_ends_once_having_seen_just_its_own_past(seed, monkeypatch):
     monkeypatch.setattr(shapes.Capacity, "of", lambda forward: capacity)
     monkeypatch.setattr("jaxmem.scoring.plan._LONGEST_START", 30 if seed % 2 else 2048)
     forward = SimpleNamespace(replicas=replicas, halvings=0, slot_bytes=1, token_flops=10**4)
-    forward.fixed_bytes = None
+    forward.fixed_bytes, forward.can_pack, forward.last_block_flops = None, True, 0
     request = VerbatimRequest(store, (GREEDY,), False, seed % 5 > 0, rng.choice([None, None, 1, 7]))
     plan = StepPlan(forward, request, np.arange(len(store)))
 

@@ -1,5 +1,6 @@
 import dataclasses
 import itertools
+from unittest import mock
 
 import jax
 import numpy as np
@@ -12,6 +13,8 @@ from jaxmem.models.forward import Forward, Readout
 from jaxmem.models.precision import Precision
 from jaxmem.scoring import shapes
 from jaxmem.scoring.head import target_log_probs
+from jaxmem.scoring.plan import StepPlan
+from jaxmem.scoring.rows import Batch
 from tests import oracle, tiny
 
 PREFIX, SUFFIX = 6, 30
@@ -89,6 +92,26 @@ def test_rows_of_different_lengths_with_any_room_in_the_cache(
     expected = [oracle.log_prob(twin, np.concatenate(p), len(p[0]), "top_k=40") for p in pairs]
     np.testing.assert_allclose(scores.log_probs(), expected, atol=1e-3)
     assert scores.rows()["suffix"].to_pylist() == [b - a for a, b in cuts]
+
+
+@pytest.mark.parametrize(("family", "shards"), [("gemma2", 2), ("opt", 1)])
+def test_rows_packed_into_one_line_keep_apart(saved, monkeypatch, family, shards):
+    """Under a sliding window, or learned positions; and with a last block that is trimmed."""
+    sizes = {"prefix_tokens": 64, "shape_flops": 10**7, "trim_flops": 0}
+    monkeypatch.setattr(shapes, "_CPU", dataclasses.replace(shapes._CPU, **sizes))
+    monkeypatch.setattr(StepPlan, "_cost", lambda self, tokens, keys: tokens)
+    twin, folder = saved(family)
+    rng = np.random.default_rng(0)
+    rows = oracle.likely_rows(twin, rng, 40, 1, 36)
+    pairs = [
+        (row[:a], row[a : a + 6]) for row, a in zip(rows, rng.integers(1, 31, 40), strict=True)
+    ]
+    model = jaxmem.load(folder, devices=jax.devices(), model_shards=shards)
+    with mock.patch.object(Batch, "_packed", autospec=True, side_effect=Batch._packed) as packed:
+        scores = jaxmem.score(model, pairs).log_probs()
+    expected = [oracle.log_prob(twin, np.concatenate(p), len(p[0]), "top_k=40") for p in pairs]
+    assert packed.called and np.isfinite(expected).sum() > 10
+    np.testing.assert_allclose(scores, expected, atol=1e-3)
 
 
 def test_per_token_scores_go_on_past_an_impossible_token(model, twin, rows):
