@@ -93,7 +93,7 @@ class Group:
         scored = self.scores.table["log_prob"].is_valid().to_numpy()[places]
         if metric == EXTRACTION:
             lower = self.scores.log_probs(*measure, bound="lower")  # an exact score is its own
-            log_q = lower if self.triaged else self.scores.log_probs(*measure)
+            log_q = self.scores.log_probs_or_skipped(self.scores.measure(*measure))
         else:  # it says nothing of q, so it makes no row extractable
             log_q, lower = (
                 self.scores.metric(metric, **measure._asdict()),

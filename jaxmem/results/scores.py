@@ -203,11 +203,8 @@ class Scores(RunResult):
         """log q of each sequence that was long enough, or its "lower" or "upper" `bound`."""
         if bound not in (None, "lower", "upper"):
             raise JaxmemError(f"bound must be lower or upper, not {bound!r}")
-        measure, column = self.measure(decoding, suffix, epsilon), self.table["log_prob"]
-        if self.options.epsilon is not None:
-            column = pc.list_element(
-                self.table[f"log_{bound or 'prob'}_by_epsilon"], measure.epsilon
-            )
+        measure = self.measure(decoding, suffix, epsilon)
+        column = self._log_column(measure, bound)
         if prefix is not None and (prefix,) != self.options.prefixes:
             column = self._at_prefix(prefix, measure, bound)
         if column.null_count:
@@ -215,6 +212,16 @@ class Scores(RunResult):
                 raise JaxmemError('triage skipped some windows; ask for bound="lower" or "upper"')
             column = column.fill_null(-math.inf if bound == "lower" else 0.0)
         return column.to_numpy()[self.places(*measure, distinct=distinct, group=group)]
+
+    def log_probs_or_skipped(self, measure: Measure) -> np.ndarray:
+        """As `log_probs`, with -inf for each window that triage skipped."""
+        column = self._log_column(measure, None).fill_null(-math.inf)
+        return column.to_numpy()[self.places(*measure)]
+
+    def _log_column(self, measure: Measure, bound: str | None) -> pa.ChunkedArray:
+        if self.options.epsilon is None:
+            return self.table["log_prob"]
+        return pc.list_element(self.table[f"log_{bound or 'prob'}_by_epsilon"], measure.epsilon)
 
     def _at_prefix(self, prefix: int, measure: Measure, bound: str | None) -> pa.ChunkedArray:
         lengths, most = self.options.prefixes, self.options.epsilon or 0

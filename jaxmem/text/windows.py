@@ -46,20 +46,31 @@ def cut_windows(
     document: Document, language: Language, options: CensusOptions, sample: int | None
 ) -> Sequences:
     data, (first, last) = describe_windows(document, language, options, sample), document.body
+    cutter = WindowCutter(language.tokenizer, document.text[:last], options.length, options.bos)
+    check_ids(cutter.tokens[:, ID], language, document.name)
     starts = np.arange(first, last, options.stride)
-    if data["sampled"]:
-        starts = np.sort(np.random.default_rng(options.seed).choice(starts, sample, replace=False))
+    if sample and data["sampled"]:
+        starts = _sampled(starts, sample, cutter, options)
 
     key = hashlib.sha256(b"key" + document.text.encode()).digest()
     builder = SequencesBuilder(options.suffix_lengths, key=key)
-    cutter = WindowCutter(language.tokenizer, document.text[:last], options.length, options.bos)
-    check_ids(cutter.tokens[:, ID], language, document.name)
     for start, tokens in zip(map(int, starts), cutter.cut(starts), strict=True):
         builder.add(document.name, (start - first) // options.stride, start, tokens, options.prefix)
     windows = builder.build(data, tokenised=True, key=key) if builder.ids else None
     if windows is None or windows.store.lengths.max() < options.length:
         raise _too_short(document, options)
     return windows
+
+
+def _sampled(
+    starts: np.ndarray, size: int, cutter: "WindowCutter", options: CensusOptions
+) -> np.ndarray:
+    """Drawn again if all are too near the end for a whole window, which the first start is not."""
+    rng = np.random.default_rng(options.seed)
+    while True:
+        drawn = np.sort(rng.choice(starts, size, replace=False))
+        if any(len(tokens) == options.length for tokens in cutter.cut(drawn)):
+            return drawn
 
 
 def select_windows(windows: Sequences, chosen: np.ndarray) -> Sequences:

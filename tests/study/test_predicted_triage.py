@@ -13,6 +13,7 @@ import pytest
 import jaxmem
 from jaxmem import Document, JaxmemError
 from jaxmem.core.decoding import Decoding
+from jaxmem.report.census.page import _comparison
 from jaxmem.scoring.predictions import predict_tokens
 from jaxmem.stats.audit import Audit, draw_audit, estimate_loss
 from jaxmem.stats.tiers import log_margin, suffix_tiers, widen
@@ -164,6 +165,36 @@ def test_a_second_look_spares_searches_and_loses_none(cached_parrot, no_pages):
     with mock.patch.object(screening, "TIERS_IN_MARGIN", -1):  # none is looked at again
         first = jaxmem.census(cached_parrot, book, triage=True, triage_audit=4, **options).table
     assert kept_early(ours) < 0.2 < 0.6 < kept_early(first)
+
+
+def test_an_estimate_is_not_replaced_by_its_lower_end(cached_parrot, no_pages):
+    """The control's one window is an edit from what the model recites, so τ must be 1."""
+    tokenizer = tiny.tokenizer()
+    control = Document("control", tokenizer.decode(tokenizer(SEEN)["input_ids"][30:51]) + "~~")
+    book = Document("book", SEEN[:300] + unseen(0, 900))
+    options = {"prefix": 10, "suffix": 12, "epsilon": 1, "estimator": "sample", "samples": 1}
+    options |= {"stride": 100}
+    true = jaxmem.census(cached_parrot, book, control, **options)
+    ours = jaxmem.census(cached_parrot, book, control, triage=True, triage_audit=1, **options)
+    assert ours.triage_loss().skipped
+    assert ours.log_threshold() == true.log_threshold() == 0
+    assert ours.coverage() == true.coverage() == 0
+    assert "though another decoding might" in shown(ours)
+
+
+def test_a_finding_speaks_only_of_the_control_windows_that_were_scored(exact, triaged):
+    ours, true = (jaxmem.reanalyse(each, alpha=0.05) for each in (triaged, exact))
+    assert "than any scored passage of the controls" in shown(ours)
+    assert "than any passage of the controls" in shown(true)
+    assert "Its scored windows do not lift" in _comparison(ours.documents)
+    assert "Its windows do not lift" in _comparison(true.documents)
+
+
+def test_a_small_sample_always_has_a_whole_window(parrot, no_pages):
+    book = Document("book", SEEN[:75])  # most of its starts are too near the end
+    for seed in range(4):
+        table = jaxmem.census(parrot, book, sample=1, seed=seed, **EXACT).table
+        assert len(set(table["offset"].to_pylist())) == 1 and 14 in table["suffix"].to_pylist()
 
 
 def test_a_loss_widens_the_margin_until_none_is_left(parrot):

@@ -68,9 +68,10 @@ def document_finding(document: DocumentResult) -> str:
             f"{stated} As a measurement only, {coverage} of it is above the threshold, in "
             f"{passages} ({book.measure})."
         )
+    passage = "scored passage" if document.control.triaged else "passage"
     stated = (
         f"{capitalised(coverage)} of {name} counts as memorized ({basis}). In "
-        f"{passages}, the model is likelier to write its text {match} than any passage of the "
+        f"{passages}, the model is likelier to write its text {match} than any {passage} of the "
         f"controls{' that was not removed' if document.control.removed else ''}; the best scores "
         f"{power_of_ten(_best_margin(document))} times the threshold. "
         f"{capitalised(extractable)} of the document can be extracted "
@@ -100,9 +101,10 @@ def what_would_settle(document: DocumentResult) -> str:
     if tested is None:
         return nothing
     if not document.passages:
+        near = "" if document.book.measure.epsilon else " or a near-verbatim census"
         return (
-            f"{nothing}, and more control text would not change that, though another decoding or "
-            "a near-verbatim census might"
+            f"{nothing}, and more control text would not change that, though another "
+            f"decoding{near} might"
         )
     test, length = tested.test, f"{document.book.characters:,} characters"
     if not isinstance(test, BlockTest):

@@ -61,12 +61,13 @@ def _comparison(documents: list[DocumentResult]) -> str:
     if (control := document.control) is None:
         return "Nothing: this census has no control, or none of its windows is left."
     threshold = probability(document.threshold.log)
-    which = "Its windows" if len(control) == 1 else "Their windows"
+    whose = "Its" if len(control) == 1 else "Their"
+    which = f"{whose} scored windows" if control.triaged else f"{whose} windows"
     if control.removed:
         before = power_of_ten(document.figures["log10_threshold_before_removals"])
         which = (
-            f"{control.removed:,} of {which.lower()} were removed; with them the threshold would "
-            f"be {before}. The others"
+            f"{control.removed:,} of {whose.lower()} windows were removed; with them the threshold "
+            f"would be {before}. The others{' that were scored' if control.triaged else ''}"
         )
     if document.threshold.measured:
         source = (
