@@ -11,6 +11,9 @@ from jaxmem.core.errors import JaxmemError
 from jaxmem.models.edits import check_alive
 from jaxmem.models.forward import Forward
 
+_Leaf = tuple[str, Any, nnx.Variable | None]  # its name, its value, and any variable that holds it
+_NUMBER = int | float | np.number
+
 
 class Unbound(NamedTuple):
     """A model apart from the values of its weights."""
@@ -38,8 +41,11 @@ class ParamNames:
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._first: dict[str, str] = {}  # a state has a shared variable under one of its names
         self._untrained: set[str] = set()  # what a state of only `nnx.Param` leaves out
+        self._numbers = {name: x for name, x, _ in _leaves(params) if isinstance(x, _NUMBER)}
         firsts: dict[int, str] = {}
         for name, array, variable in _named(params):
+            if name in self._shapes:
+                raise JaxmemError(f"two of the params have the path {name}; rename one")
             self._shapes[name] = array.shape
             is_shareable = variable is not None and variable.get_raw_value() is array
             self._first[name] = firsts.setdefault(id(variable), name) if is_shareable else name
@@ -51,6 +57,7 @@ class ParamNames:
         given = {name: array for name, array, _ in _named(params)}
         if any(isinstance(array, jax.core.Tracer) for array in given.values()):
             raise JaxmemError("the params are being traced; call the probe outside of jit")
+        self._check_numbers(params)
         shared = {self._first[name]: given[name] for name in self._first if name in given}
         found = {name: shared[first] for name, first in self._first.items() if first in shared}
         if self._untrained - found.keys():
@@ -63,16 +70,28 @@ class ParamNames:
         check_alive(found, "give the probe the step's result")
         return [found[name] for name in self._shapes]
 
+    def _check_numbers(self, params: Any) -> None:
+        """A number is compiled in, so one that is being trained would keep its first value."""
+        for name, value, _ in _leaves(params):
+            if name in self._numbers and (
+                is_array(value) or (isinstance(value, np.floating) and value != self._numbers[name])
+            ):
+                raise JaxmemError(
+                    f"{name} was a number when the probe was made, and only arrays can change; "
+                    "wrap the model with an array in its place, or without it"
+                )
 
-def _named(params: Any) -> Iterator[tuple[str, Any, nnx.Variable | None]]:
-    """Each array with its name, and its NNX variable if it has one."""
+
+def _named(params: Any) -> Iterator[_Leaf]:
+    return (leaf for leaf in _leaves(params) if is_array(leaf[1]))
+
+
+def _leaves(params: Any) -> Iterator[_Leaf]:
     for path, node in jax.tree.leaves_with_path(params, lambda x: isinstance(x, nnx.Variable)):
         variable = node if isinstance(node, nnx.Variable) else None
         for inner, leaf in jax.tree.leaves_with_path(node):
             keys = (*path, *inner[1:])  # without a variable's `value`
-            if is_array(leaf):
-                name = jax.tree_util.keystr(keys, simple=True, separator=".")
-                yield name or "params", leaf, variable
+            yield jax.tree_util.keystr(keys, simple=True, separator=".") or "params", leaf, variable
 
 
 def check_names(wanted: Iterable[str], found: Iterable[str], complaint: str) -> None:

@@ -57,7 +57,8 @@ class _Lent(Model):
     """A model that has weights only while they are lent to it, and so has no fingerprint."""
 
     def __init__(self, model: Model):
-        self._model, self._forwards = model, list[Forward]()
+        self._model = model
+        self._forward: Forward | None = None
         self.name, self.vocabulary, self.context = model.name, model.vocabulary, model.context
         self.mesh, self.end_tokens = model.mesh, model.end_tokens
 
@@ -72,15 +73,16 @@ class _Lent(Model):
         return self._model.unbound(precision)
 
     def forward(self, precision: str) -> Forward:
-        return self._forwards[0]
+        assert self._forward, "it has no weights between calls"
+        return self._forward
 
     @contextlib.contextmanager
     def running(self, forward: Forward) -> Iterator[None]:
-        self._forwards.append(forward)
+        self._forward = forward
         try:
             yield
         finally:
-            self._forwards.clear()
+            self._forward = None
 
 
 class Probe:

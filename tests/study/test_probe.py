@@ -280,6 +280,22 @@ def test_params_that_do_not_fit_and_a_diverged_model_are_errors(model):
         Probe(wrap_one(lambda _, tokens: jnp.asarray(TABLE)[tokens], None), RANDOM, **CUT)
 
 
+def test_a_trained_number_is_refused_rather_than_left_at_its_first_value():
+    params = {"table": TABLE, "scale": np.float32(1), "step": 0}
+    model = wrap_one(lambda p, tokens: p["scale"] * p["table"][tokens], params)
+    probe = Probe(model, RANDOM, **CUT)
+    assert probe(params | {"step": 5}) == probe()
+    for name, value in {"scale": np.float32(0.5), "step": jnp.array(1)}.items():
+        with pytest.raises(JaxmemError, match=f"{name} was a number when the probe was made"):
+            probe(params | {name: value})
+
+
+def test_two_params_with_one_path_are_refused():
+    params = {"a": {"b": TABLE}, "a.b": TABLE}
+    with pytest.raises(JaxmemError, match=r"two of the params have the path a\.b"):
+        Probe(wrap_one(lambda p, tokens: p["a.b"][tokens], params), RANDOM, **CUT)
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
