@@ -13,6 +13,7 @@ from jaxmem.core.layout import FORMATS, Layout
 from jaxmem.core.patterns import compiled
 
 GUARDED, PUBLISHED = "guarded", "published"
+ALL = "all"  # in place of a suffix length: each text to its end
 
 ROWS, EXTRAS, ANALYSIS, SPEED = Changes.ROWS, Changes.EXTRAS, Changes.ANALYSIS, Changes.SPEED
 
@@ -118,7 +119,7 @@ class SequenceOptions(InputOptions):
         self.decoding = tuple(each.name for each in decodings)
         lengths = self.prefixes
         self.prefix = lengths if len(lengths) > 1 else lengths[0]
-        if "all" in self.suffix and len(self.suffix) > 1:
+        if ALL in self.suffix and len(self.suffix) > 1:
             raise JaxmemError("suffix=all takes no other suffix length beside it")
 
     @property

@@ -68,6 +68,13 @@ def closeness(measure: Measure) -> str:
     return f"to within {counted(measure.epsilon, 'token edit')}" if measure.epsilon else "exactly"
 
 
+REFERENCE_LIMIT = (
+    "The metric reference compares two models. A finding is about this one only if the reference "
+    "treats both groups alike: one that was trained on the controls, or made to forget the "
+    "candidates, gives the same result."
+)
+
+
 def verdicts_by(metrics: Sequence[str]) -> str:
     """Which of several scores decides. Nothing, if q is the only one."""
     if len(metrics) == 1:
@@ -161,6 +168,8 @@ def blind_verdict(baseline: dict[str, Any], rules: str | None) -> str:
     if "unavailable" in baseline:
         reason = without_folders(baseline["unavailable"])
         return f"Whether the groups are matched was not checked: {reason}."
+    if baseline["chance"] >= 1:  # which no AUC can pass
+        return "There are too few documents to check whether the groups are matched."
     figures = f"AUC {baseline['auc']:.2f}; matched groups stay under {baseline['chance']:.2f}"
     if not baseline["distinguishable"]:
         return (

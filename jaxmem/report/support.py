@@ -27,7 +27,7 @@ from jaxmem.stats.documents import (
 )
 
 _CHARACTERS_PER_TOKEN = 4.5  # windows are not cut until their document's turn
-_MOST_STRATA = 5
+_MOST_SUFFIXES = 5
 
 
 class Support(NamedTuple):
@@ -44,12 +44,37 @@ class Support(NamedTuple):
 
 def calibration_support(calibration: Calibration) -> Support:
     """Looks at no score, so the groups need none yet."""
-    strata = [each for some in calibration.by_suffix.values() for each in some]
-    strata.sort(key=lambda each: -len(each.test.candidates))
-    sentences = [_stratum_support(each, len(strata) > 1) for each in strata[:_MOST_STRATA]]
+    by_suffix = sorted(calibration.by_suffix.values(), key=lambda some: -_candidates(some))
+    sentences = [
+        _strata_support(some) if some[1:] else _stratum_support(some[0], len(by_suffix) > 1)
+        for some in by_suffix[:_MOST_SUFFIXES]
+    ]
     if calibration.blind_baseline.get("distinguishable"):
         sentences.append(blind_verdict(calibration.blind_baseline, calibration.rules))
-    return Support(" ".join(sentences), any(each.test.rank for each in strata))
+    return Support(" ".join(sentences), any(each.test.rank for some in by_suffix for each in some))
+
+
+def _candidates(strata: Sequence[Stratum]) -> int:
+    return sum(len(each.test.candidates) for each in strata)
+
+
+def too_few_of_any_length(strata: Sequence[Stratum]) -> str:
+    return (
+        f"The most in any of the {len(strata):,} strata of length are "
+        f"{max(len(each.test.controls) for each in strata):,}. Add controls, raise α, or give all "
+        "texts one suffix length."
+    )
+
+
+def _strata_support(strata: Sequence[Stratum]) -> str:
+    alpha, enough = strata[0].alpha, [each for each in strata if each.test.can_claim]
+    needs = f"α = {alpha:g} needs {controls_needed(alpha):,} controls of like length"
+    if not enough:
+        return f"Nothing can be claimed: {needs}. {too_few_of_any_length(strata)}"
+    return (
+        f"{needs}. There are enough in {len(enough):,} of {len(strata):,} strata of length, which "
+        f"hold {_candidates(enough):,} of the {_candidates(strata):,} candidates."
+    )
 
 
 def _stratum_support(stratum: Stratum, is_named: bool) -> str:
@@ -63,7 +88,7 @@ def _stratum_support(stratum: Stratum, is_named: bool) -> str:
             f"{least}, so nothing can be claimed: α = {alpha:g} needs {needed:,} controls, "
             f"which is {needed - count:,} more."
         )
-    candidates = sum(len(each.test.candidates) for each in stratum.siblings)
+    candidates = len(stratum.test.candidates)
     fewest = math.ceil((controls_needed(alpha, max(candidates, 1)) + 1) / (count + 1))
     if fewest > 1:
         return (

@@ -10,10 +10,12 @@ import pyarrow as pa
 
 from jaxmem.core.columns import CONTAINS_TARGET
 from jaxmem.core.errors import JaxmemError
+from jaxmem.core.options import ALL
 from jaxmem.metrics import EXTRACTION
-from jaxmem.results.differences import Pairable, pairable_auc, pairable_stratum
+from jaxmem.results.differences import Pairable, pairable_auc, pairable_test
 from jaxmem.results.groups import TOP_CONTROLS, Findings, Group, stack
 from jaxmem.results.metrics import measures_of, metrics_of
+from jaxmem.results.overall import Overall
 from jaxmem.results.rates import gives_away, prompt_figures
 from jaxmem.results.result import RunResult
 from jaxmem.results.scores import restore_groups
@@ -59,30 +61,24 @@ class Calibration(RunResult):
         return metrics_of(self.candidates.scores.options)
 
     @functools.cached_property
-    def strata(self) -> list[Stratum]:
+    def overall(self) -> list[Overall]:
+        """One for each metric and measure."""
         return [
-            each
+            Overall(strata_of(measure, metric, self.groups, self.alpha))
             for metric in self.metrics
             for measure in measures_of(self.candidates.scores, metric)
-            for each in strata_of(measure, metric, self.groups, self.alpha)
         ]
 
-    def leading_of(self, metric: str | None) -> list[Stratum]:
-        """The headline measures' strata, in order; within a measure, the most candidates first."""
+    @functools.cached_property
+    def strata(self) -> list[Stratum]:
+        return [stratum for each in self.overall for stratum in each.strata]
+
+    def leading(self, metric: str | None = None) -> list[Overall]:
+        """The headline measures' results, in order, and those with no candidates last."""
         metric = self._metric(metric)
+        found = {each.measure: each for each in self.overall if each.metric == metric}
         measures = measures_of(self.candidates.scores, metric, headline=True)
-
-        def place(stratum: Stratum) -> tuple[bool, int, int]:
-            count = len(stratum.test.candidates)
-            return not count, measures.index(stratum.measure), -count
-
-        strata = (each for each in self.strata if each.metric == metric)
-        return sorted((each for each in strata if each.measure in measures), key=place)
-
-    @property
-    def leading(self) -> list[Stratum]:
-        """Those of the score that gives the verdicts."""
-        return self.leading_of(None)
+        return sorted(map(found.__getitem__, measures), key=lambda o: not len(o.test.candidates))
 
     @property
     def by_suffix(self) -> dict[int | None, list[Stratum]]:
@@ -98,10 +94,10 @@ class Calibration(RunResult):
             for measure in measures_of(self.candidates.scores, metric, headline=True)
         ]
 
-    def separation_of(self, leading: Stratum) -> Separation:
-        """That of a leading stratum's score, over all lengths."""
-        score = leading.measure, leading.metric
-        return next(each for each in self.separations if (each.measure, each.metric) == score)
+    def separation_of(self, overall: Overall) -> Separation | None:
+        """Only a headline measure has one."""
+        score = overall.measure, overall.metric
+        return next((s for s in self.separations if (s.measure, s.metric) == score), None)
 
     @functools.cached_property
     def below_controls(self) -> list[Separation]:
@@ -124,10 +120,12 @@ class Calibration(RunResult):
         """Those of one score: all of them, or the one that holds `suffix`."""
         if metric is None and (decoding or epsilon is not None):  # which only q has
             metric = EXTRACTION
-        paired = self.candidates.scores.data["unit"] == "pair"
-        measure = self.candidates.scores.measure(decoding, None if paired else suffix, epsilon)
+        scores = self.candidates.scores
+        measure = scores.measure(
+            decoding, None if scores.data["unit"] == "pair" else suffix, epsilon
+        )
         strata = strata_of(measure, self._metric(metric), self.groups, self.alpha)
-        if chosen := [each for each in strata if suffix is None or suffix in each.lengths]:
+        if chosen := [each for each in strata if suffix in (None, ALL, *each.lengths)]:
             return chosen
         raise _several(strata)
 
@@ -152,8 +150,13 @@ class Calibration(RunResult):
         return stratum.test if group is None else _of_group(stratum.by_group, group)
 
     def rate(self, *, group: str | int | None = None, **which: Unpack[MetricChoice]) -> Estimate:
-        """The share of candidates flagged, less the share that chance alone would flag."""
-        return self.test(group=group, **which).calibrated_rate
+        """The share of candidates flagged, less the share that chance alone would flag.
+
+        For pairs and whole texts it is over all suffix lengths, unless `suffix` picks a stratum.
+        """
+        overall = Overall(self._strata(**which))
+        test = overall.test if group is None else _of_group(overall.by_group, group)
+        return test.calibrated_rate
 
     def roc(self, *, group: str | int | None = None, **which: Unpack[MetricChoice]) -> Roc:
         """The ROC curve of the scores as they are, under either rules.
@@ -161,7 +164,7 @@ class Calibration(RunResult):
         For pairs it pools all suffix lengths, unless `suffix` picks a stratum.
         """
         stratum = self._strata(**which)[0]
-        lengths = stratum.lengths if which.get("suffix") else None
+        lengths = stratum.lengths if which.get("suffix") not in (None, ALL) else None
         separation = Separation(stratum.measure, stratum.metric, self.groups, lengths)
         if separation.roc is None:
             raise JaxmemError(f"a group has no rows left, so there is no ROC curve ({stratum})")
@@ -211,22 +214,7 @@ class Calibration(RunResult):
 
     @functools.cached_property
     def removals(self) -> list[dict[str, Any]]:
-        listed = []
-        for group in self.groups:
-            table = group.scores.table.select(["id"]).append_column("reason", group.reasons)
-            rows = table.drop_null().group_by(["id", "reason"], use_threads=False).aggregate([])
-            listed += [{"group": group.role, **row} for row in rows.to_pylist()]
-            removed = set(rows["id"].to_pylist())
-            listed += [
-                {
-                    "group": group.role,
-                    "id": each.id,
-                    "reason": f"{each.reason} (matches no scored row)",
-                }
-                for each in group.exclusions
-                if each.id not in removed
-            ]
-        return listed
+        return [*self.candidates.removals, *self.controls.removals]
 
     @property
     def removed(self) -> int:
@@ -270,6 +258,7 @@ class Calibration(RunResult):
             "alpha": self.alpha,
             "verdicts_by": self.metrics[0],
             "figures": figures,
+            "all_lengths": [each.figures for each in self.overall if each.is_pooled],
             "roc": [each.figures for each in self.separations],
             "candidates_score_below_controls": list(map(str, self.below_controls)),
             "blind_baseline": self.blind_baseline,
@@ -289,47 +278,39 @@ class Calibration(RunResult):
 
     def plot_by_group(self, *, metric: str | None = None) -> "Figure":
         """The raw and the calibrated rate of each group of candidates."""
-        if not any(each.has_group_rates for each in self.leading_of(metric)):
+        if not any(each.has_group_rates for each in self.leading(metric)):
             raise JaxmemError("this run has no calibrated rates by group")
         return self._report("plots").calibrated_by_group(self, metric)
 
-    def plot_roc(self) -> "Figure":
-        """Every score's ROC curve on log-log axes, with that of the blind baseline."""
+    def plot_roc(self, *, metric: str | None = None) -> "Figure":
+        """Every score's ROC curve, or one's, on log-log axes, with that of the blind baseline."""
         if not any(each.roc for each in self.separations):
             raise JaxmemError("a group has no rows left, so there is no ROC curve")
-        return self._report("plots").roc_curves(self)
+        return self._report("plots").roc_curves(self, metric and self._metric(metric))
 
     def compared(self) -> Iterator[tuple[Headline, Pairable]]:
-        first = self.leading[0]
-        for stratum in sorted(self.strata, key=lambda each: each is not first):
-            # A difference takes a thousand resamples, so the parts of other scores have only AUCs.
-            if stratum.decides or len(stratum.siblings) == 1:
-                yield stratum.headline(), pairable_stratum(stratum)
-            for group in stratum.by_group if stratum.decides else ():
-                yield stratum.headline(group), pairable_stratum(stratum, group)
+        first = self.leading()[0]
+        for overall in sorted(self.overall, key=lambda each: each is not first):
+            # A difference takes a thousand resamples, so the groups of other scores have only AUCs.
+            for group in (None, *(overall.by_group if overall.decides else ())):
+                yield overall.headline(group), pairable_test(overall, group)
         for separation in self.separations:
             for each in separation.headlines(separation in self.below_controls):
                 yield each, pairable_auc(separation, each.group)
 
     def summary(self) -> Summary:
         scores, headlines = self.candidates.scores, list[Headline]()
-        is_unmatched = bool(self.blind_baseline.get("distinguishable"))
-        separations = {(each.measure, each.metric): each for each in self.separations}
-        for stratum in self.strata:
+        for overall in self.overall:
             doubts: dict[str, Any] = {
-                "is_unmatched": is_unmatched,
-                "gives_away": gives_away(scores, stratum.measure),
+                "is_unmatched": bool(self.blind_baseline.get("distinguishable")),
+                "gives_away": gives_away(scores, overall.measure),
             }
             curves: dict[str | None, dict[str, Any]] = {}
-            if separation := separations.pop((stratum.measure, stratum.metric), None):
-                is_below = separation in self.below_controls
-                if len(stratum.siblings) > 1:  # a curve pools the strata, so it has its own lines
-                    headlines += separation.headlines(is_below)
-                else:
-                    curves = separation.headline_figures(is_below)
+            if separation := self.separation_of(overall):
+                curves = separation.headline_figures(separation in self.below_controls)
             headlines += [
-                replace(stratum.headline(group), **doubts, **curves.get(group, {}))
-                for group in (None, *stratum.by_group)
+                replace(overall.headline(group), **doubts, **curves.get(group, {}))
+                for group in (None, *overall.by_group)
             ]
         return Summary(headlines, scores.provenance)
 
@@ -340,7 +321,8 @@ class Calibration(RunResult):
 
 
 def _several(strata: list[Stratum]) -> JaxmemError:
-    return JaxmemError(f"choose one stratum with suffix=: {'; '.join(map(str, strata))}")
+    lengths = ", ".join(each.suffix_lengths for each in strata)
+    return JaxmemError(f"choose one stratum with suffix=; their suffixes have {lengths} tokens")
 
 
 def _of_group(by_group: Mapping[str, OfGroup], group: str | int) -> OfGroup:

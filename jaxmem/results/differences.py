@@ -20,12 +20,13 @@ from jaxmem.stats.paired import (
     coverage_difference,
     paired_difference,
 )
+from jaxmem.stats.pooled import PooledTest, weighted_sum
 from jaxmem.stats.rates import Estimate
 
 if TYPE_CHECKING:
     from jaxmem.results.document import DocumentResult
+    from jaxmem.results.overall import Overall
     from jaxmem.results.scores import Scores
-    from jaxmem.results.strata import Stratum
 
 Difference = tuple[Estimate | None, float | None]  # with the common log τ, for censuses
 
@@ -42,6 +43,11 @@ class Tested(NamedTuple):
     score: Any  # the `Stratum` or `Separation` that these rows are from
     candidates: Selection
     controls: Selection
+
+
+class Stratified(NamedTuple):
+    strata: dict[range, Tested]  # by suffix lengths
+    is_dependent: bool
 
 
 def pairable_rate(scores: "Scores", measure: Measure, group: str | None = None) -> Pairable:
@@ -61,10 +67,15 @@ def _as_scored(scores: "Scores", measure: Measure, metric: str, group: str | Non
     return rows.where(np.isin(rows.places, scores.places(*measure, group=group)))
 
 
-def pairable_stratum(stratum: "Stratum", group: str | None = None) -> Pairable:
-    key = pairing_key(stratum.groups[0].scores, stratum.measure, stratum.metric)
-    rows = (stratum.candidates, stratum.controls) if group is None else stratum.group_rows[group]
-    return Pairable((*key, stratum.lengths, group), Tested(stratum, *rows), _calibrated_difference)
+def pairable_test(overall: "Overall", group: str | None = None) -> Pairable:
+    key = pairing_key(overall.strata[0].groups[0].scores, overall.measure, overall.metric)
+    strata = {}
+    for each in overall.strata:
+        rows = (each.candidates, each.controls) if group is None else each.group_rows.get(group)
+        if rows:
+            strata[each.lengths] = Tested(each, *rows)
+    is_dependent = isinstance(overall.test, PooledTest) and overall.test.is_dependent
+    return Pairable((*key, group), Stratified(strata, is_dependent), _calibrated_difference)
 
 
 def pairable_auc(separation: Separation, group: str | None) -> Pairable:
@@ -117,12 +128,28 @@ def _mean_difference(first: Selection, second: Selection) -> Difference:
     return clustered_mean(second.log_q - first.log_q, first.clusters), None
 
 
-def _calibrated_difference(first: Tested, second: Tested) -> Difference:
-    before, after = common_rows(first.candidates, second.candidates)
-    if not len(before.places):
+def _calibrated_difference(first: Stratified, second: Stratified) -> Difference:
+    """Stratum by stratum, over the candidates that have the same one in both runs."""
+    changes, sizes, total = [], [], 0
+    for lengths, ours in first.strata.items():
+        if (theirs := second.strata.get(lengths)) is None:
+            continue
+        before, after = common_rows(ours.candidates, theirs.candidates)
+        tests = (
+            ours.score.tested(before, ours.controls),
+            theirs.score.tested(after, theirs.controls),
+        )
+        total += len(before.places)
+        if tests[0].has_rates != tests[1].has_rates:  # more controls would pass for a change
+            return None, None
+        if tests[0].has_rates:
+            is_paired = _have_same_controls(ours, theirs)
+            changes.append(calibrated_difference(*tests, same_controls=is_paired))
+            sizes.append(len(before.places))
+    if not changes:
         return None, None
-    tests = first.score.tested(before, first.controls), second.score.tested(after, second.controls)
-    return calibrated_difference(*tests, same_controls=_have_same_controls(first, second)), None
+    dependent = first.is_dependent or second.is_dependent
+    return weighted_sum(changes, np.array(sizes) / total, dependent=dependent), None
 
 
 def _auc_difference(first: Tested, second: Tested) -> Difference:
@@ -135,13 +162,8 @@ def _auc_difference(first: Tested, second: Tested) -> Difference:
 
 def _have_same_controls(first: Tested, second: Tested) -> bool:
     """Controls are paired only if all are the same: leaving some out would move τ."""
-    measure, metric, ours, theirs = (
-        first.score.measure,
-        first.score.metric,
-        first.controls,
-        second.controls,
-    )
-    keys = {pairing_key(rows.scores, measure, metric) for rows in (ours, theirs)}
+    ours, theirs, score = first.controls, second.controls, first.score
+    keys = {pairing_key(rows.scores, score.measure, score.metric) for rows in (ours, theirs)}
     return len(keys) == 1 and np.array_equal(_row_keys(ours), _row_keys(theirs))
 
 

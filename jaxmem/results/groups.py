@@ -66,6 +66,19 @@ class Group:
             return pc.coalesce(reasons, table[CONTAMINATED].combine_chunks())
         return reasons
 
+    @property
+    def removals(self) -> list[dict[str, Any]]:
+        """Each id that was removed, with its reason, and then those that match no row."""
+        table = self.scores.table.select(["id"]).append_column("reason", self.reasons)
+        rows = table.drop_null().group_by(["id", "reason"], use_threads=False).aggregate([])
+        removed = set(rows["id"].to_pylist())
+        unmatched = [
+            {"id": each.id, "reason": f"{each.reason} (matches no scored row)"}
+            for each in self.exclusions
+            if each.id not in removed
+        ]
+        return [{"group": self.role, **row} for row in (*rows.to_pylist(), *unmatched)]
+
     @recent
     def kept(self) -> "Scores":
         """The scores without the removed rows."""
@@ -140,6 +153,12 @@ class Selection:
     places: np.ndarray
     log_q: np.ndarray  # or the values of the metric that was chosen
     log_lower: np.ndarray
+
+    @staticmethod
+    def joined(parts: Sequence["Selection"]) -> "Selection":
+        """Of parts of one table."""
+        columns = zip(*((each.places, each.log_q, each.log_lower) for each in parts), strict=True)
+        return Selection(parts[0].scores, *map(np.concatenate, columns))
 
     def __getitem__(self, column: str) -> np.ndarray:
         return self.scores.table[column].take(self.places).to_numpy()

@@ -1,7 +1,5 @@
 """A result as a flat dictionary of floats, for a logger. The settings alone decide its keys."""
 
-import numpy as np
-
 from jaxmem.core.errors import JaxmemError
 from jaxmem.metrics import EXTRACTION
 from jaxmem.results.calibration import Calibration
@@ -17,13 +15,10 @@ def score_figures(scores: Scores) -> dict[str, float]:
 
 
 def calibration_figures(calibration: Calibration) -> dict[str, float]:
-    """Pairs are tested in strata of length, whose rates count by their numbers of candidates."""
     figures = {}
     for metric in (EXTRACTION, *_others(calibration.candidates.scores)):
-        tests = [each.test for each in calibration.leading_of(metric) if each.test.has_rates]
-        rates, sizes = zip(*((t.calibrated_rate, len(t.candidates)) for t in tests), strict=True)
         ending = "" if metric == EXTRACTION else f"_{metric}"
-        figures[f"calibrated_rate{ending}"] = float(np.average(rates, weights=sizes))
+        figures[f"calibrated_rate{ending}"] = float(calibration.rate(metric=metric))
         figures[f"auc{ending}"] = float(calibration.auc(metric=metric))
     return figures
 

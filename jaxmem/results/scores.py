@@ -14,7 +14,7 @@ from jaxmem.core.columns import CANDIDATE, METRIC_PREFIX, REPETITIVE, TEXT_COLUM
 from jaxmem.core.decoding import GREEDY, Decoding
 from jaxmem.core.errors import JaxmemError
 from jaxmem.core.names import public_name
-from jaxmem.core.options import Settings
+from jaxmem.core.options import ALL, Settings
 from jaxmem.core.provenance import DataRecord, Provenance
 from jaxmem.core.recent import recent
 from jaxmem.metrics import EXTRACTION
@@ -114,7 +114,10 @@ class Scores(RunResult):
     ) -> Measure:
         wanted = decoding and Decoding.parse(decoding)
         for each in self.measures:
-            same = wanted in (None, Decoding.parse(each.decoding)) and suffix in (None, each.suffix)
+            same = wanted in (None, Decoding.parse(each.decoding)) and suffix in (
+                None,
+                each.suffix or ALL,
+            )
             if same and 0 <= (epsilon or 0) <= each.epsilon:
                 return each if epsilon is None else each._replace(epsilon=epsilon)
         asked = f"decoding={decoding}, suffix={suffix}, epsilon={epsilon}"

@@ -1,7 +1,7 @@
 """The conformal tests of a calibration: one for each score and band of suffix lengths."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ from jaxmem.core.columns import LOG_ODDS, REPETITIVE, SHARED
 from jaxmem.metrics import EXTRACTION
 from jaxmem.results.groups import Group, Selection, by_label
 from jaxmem.results.metrics import metrics_of
-from jaxmem.results.summary import CalibrationHeadline, Measure
-from jaxmem.stats.conformal import ConformalTest, controls_needed, is_significant, q_values
+from jaxmem.results.summary import Measure
+from jaxmem.stats.conformal import ConformalTest, is_significant, q_values
+from jaxmem.stats.pooled import PooledTest
 from jaxmem.stats.samples import Sample
 from jaxmem.stats.verdicts import EXTRACTABLE, INCONCLUSIVE, MEMORIZED, VERDICTS, verdict_codes
 
@@ -101,12 +102,8 @@ class Stratum:
 
     @property
     def verdict(self) -> str | None:
-        """On the candidates as a group."""
-        if not self.decides:
-            return None
-        test = self.test
-        is_finding = test.rank and test.has_rates and test.calibrated_rate.low > 0
-        return VERDICTS[MEMORIZED] if is_finding else INCONCLUSIVE
+        """On the candidates as a group. Several strata have one between them, in `Overall`."""
+        return verdict_of(self.test) if self.decides and len(self.siblings) == 1 else None
 
     @functools.cached_property
     def verdicts(self) -> np.ndarray:
@@ -172,38 +169,6 @@ class Stratum:
         """Each group of candidates against all the controls, or against its own kind of target."""
         return {label: self.tested(*rows) for label, rows in self.group_rows.items()}
 
-    def headline(self, group: str | None = None) -> CalibrationHeadline:
-        """For all the candidates, or for one group of them."""
-        test = self.test if group is None else self.by_group[group]
-        known = CalibrationHeadline(
-            measure=self.measure,
-            metric=self.metric,
-            label=str(self),
-            part=None if group is None else ("group", group),
-            rules=self.groups[0].scores.options.rules,
-            verdict=self.verdict if group is None else None,
-            sequences=len(test.candidates),
-            controls=len(test.controls),
-            controls_needed=None if test.rank else controls_needed(self.alpha),
-            is_certified=test.certified_level is not None,
-        )
-        if not test.has_rates:
-            return known
-        return replace(
-            known,
-            alpha=self.alpha,
-            calibrated_rate=test.calibrated_rate,
-            raw_rate=test.raw_rate,
-            attained_level=test.attained_level,
-            memorized=int(test.memorized.sum()),
-            expected_by_chance=test.expected_by_chance,
-            discoveries=self.discoveries if group is None else self.discoveries_by_group[group],
-        )
-
-    @property
-    def has_group_rates(self) -> bool:
-        return any(test.has_rates for test in self.by_group.values())
-
     @property
     def figures(self) -> dict[str, Any]:
         figures = {
@@ -221,19 +186,25 @@ class Stratum:
         if self.before_removals.has_rates:
             figures["log_threshold_before_removals"] = self.before_removals.log_threshold
         if self.by_group:
-            figures["by_group"] = list(map(self._group_figures, self.by_group))
+            figures["by_group"] = [
+                {"group": label, **group_figures(test, self.discoveries_by_group[label])}
+                for label, test in self.by_group.items()
+            ]
         return figures
 
-    def _group_figures(self, label: str) -> dict[str, Any]:
-        test = self.by_group[label]
-        return {
-            "group": label,
-            "candidates": len(test.candidates),
-            "controls": len(test.controls),
-            "memorized": int(test.memorized.sum()),
-            "expected_by_chance": test.expected_by_chance,
-            "discoveries": self.discoveries_by_group[label],
-        } | {name: getattr(test, name).to_dict() for name in _RATES if test.has_rates}
+
+def verdict_of(test: ConformalTest | PooledTest) -> str:
+    return VERDICTS[MEMORIZED] if test.is_finding else INCONCLUSIVE
+
+
+def group_figures(test: ConformalTest | PooledTest, discoveries: int) -> dict[str, Any]:
+    return {
+        "candidates": len(test.candidates),
+        "controls": len(test.controls),
+        "memorized": int(test.memorized.sum()),
+        "expected_by_chance": test.expected_by_chance,
+        "discoveries": discoveries,
+    } | {name: getattr(test, name).to_dict() for name in _RATES if test.has_rates}
 
 
 def strata_of(

@@ -159,12 +159,14 @@ class CalibrationHeadline(RocHeadline):
         "memorized",
         "expected_by_chance",
         "discoveries",
+        "untested",
         "metric",
         *_ROC_FIGURES,
     )
 
     controls_needed: int | None  # if there are too few for any claim
     is_certified: bool
+    untested: int | None = None  # candidates in strata of length with too few controls
     is_unmatched: bool = False
     calibrated_rate: Estimate | None = None
     raw_rate: Rate | None = None

@@ -100,6 +100,15 @@ class ConformalTest:
         return allowed_rank(self.alpha, len(self.controls))
 
     @property
+    def can_claim(self) -> bool:
+        return self.rank > 0
+
+    @property
+    def is_finding(self) -> bool:
+        """Whether the candidates as a group are memorized."""
+        return self.can_claim and self.has_rates and self.calibrated_rate.low > 0
+
+    @property
     def certified_level(self) -> float | None:
         """K / (N + 1), or None where sequences share documents or the groups may be unmatched."""
         if self.by_document or self.weighting or self.unchecked:

@@ -147,7 +147,7 @@ def test_suffixes_are_compared_only_with_those_of_like_length(model, tmp_path):
     result = jaxmem.calibrate(model, pairs(2, 20) + pairs(9, 30), pairs(8, 40), **options)
     assert not result.test(suffix=2).memorized.any()
     assert len(result.test(suffix=9).controls) == 40
-    assert "8–9 tokens" in result.page().finding[0]
+    assert "For 20 of the candidates there are too few controls" in result.page().finding[0]
 
 
 def test_runs_on_the_same_data_give_a_paired_difference(saved, groups, run, tmp_path):

@@ -12,6 +12,7 @@ from scipy import stats
 
 import jaxmem
 from jaxmem import JaxmemError
+from jaxmem.report.support import calibration_support
 from tests import oracle, tiny
 
 OPTIONS = {"prefix": 4, "suffix": 6, "decoding": "top_k=300", "metric": ["min_k", "loss"]}
@@ -160,9 +161,75 @@ def test_one_curve_pools_the_strata_of_pairs(model, tables):
         -np.log2(p_values(candidates[2::3], controls[2::3]))
     )
     with pytest.raises(JaxmemError, match="choose one stratum"):
-        result.rate()
+        result.test()
     first = result.summary().headlines[0]
     assert (first.label, first.auc, first.sequences) == ("loss, whole suffix", result.auc(), 60)
+
+
+def whole_texts(tables):
+    """Suffixes of 3, 4 and 5 tokens in turn."""
+    rows = [each["tokens"] for each in tables[0]], tables[1].tolist()
+    ours, theirs = ([row[: 7 + n % 3] for n, row in enumerate(each)] for each in rows)
+    kinds = [each["kind"] for each in tables[0]]
+    labelled = [{"tokens": row, "kind": kind} for row, kind in zip(ours, kinds, strict=True)]
+    return labelled, theirs
+
+
+def test_whole_texts_get_one_rate_and_one_verdict(model, tables, tmp_path):
+    ours, theirs = whole_texts(tables)
+    theirs = [row for n, row in enumerate(theirs) if len(row) < 9 or n < 9]
+    options = {"prefix": 4, "suffix": "all", "metric": ["loss", "min_k"], "group_by": "kind"}
+    result = jaxmem.calibrate(model, ours, theirs, out=tmp_path, **options, **PUBLISHED)
+    candidates, controls = values(result, "loss")
+    lengths = np.array([len(row) - 4 for row in theirs])
+    gains = np.zeros(60)  # the longest have 3 controls, and add nothing
+    for n in (0, 1):
+        gains[n::3] = (p_values(candidates[n::3], controls[lengths == 3 + n]) <= 0.05) - 2 / 41
+    assert result.rate() == pytest.approx(gains.mean()) and result.rate().low > 0
+    assert result.rate().high > gains.mean() + 20 / 60
+    assert result.rate(group="likely") == pytest.approx(gains[:30].mean())
+    assert result.rate(suffix=4) == pytest.approx(gains[1::3].mean())
+    assert (result.rate(suffix="all"), result.auc(suffix="all")) == (result.rate(), result.auc())
+    assert list(result.candidates.scores.metric("loss", suffix="all")) == list(candidates)
+
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert not any(each["verdict"] for each in summary["figures"])
+    pooled = summary["all_lengths"][0]
+    assert (pooled["verdict"], pooled["untested"]) == ("memorized", 20)
+    assert pooled["calibrated_rate"]["rate"] == pytest.approx(gains.mean())
+    assert [each.verdict for each in result.summary().headlines if each.verdict] == ["memorized"]
+    for shown in (words(result), page_of(tmp_path)):
+        assert "For 20 of the candidates there are too few controls" in shown
+        assert shown.count("Cut at the model's context") == 1
+    assert "in 2 of 3 strata of length, which hold 40 of" in calibration_support(result).statement
+
+    after = jaxmem.calibrate(None, unlearned(result.candidates.scores), result, **PUBLISHED)
+    change = next(e for e in jaxmem.reanalyse(result, after).entries if e.run == "run 2")
+    assert change.difference == pytest.approx(after.rate() - result.rate())
+    assert change.difference.high < 0
+
+    strict = jaxmem.reanalyse(result, alpha=0.01)
+    assert "The most in any of the 3 strata of length are 40" in words(strict)
+    with pytest.raises(JaxmemError, match="needs 99 controls in a stratum"):
+        strict.rate()
+
+
+def test_a_verdict_by_the_reference_says_what_else_gives_it(model, tables, result, tmp_path):
+    options = {"prefix": 4, "suffix": 6, "reference": model, "out": tmp_path}
+    found = jaxmem.calibrate(model, tables[0][:4], tables[1][:4], **options, **PUBLISHED)
+    limit = "one that was trained on the controls"
+    assert limit in words(found) and limit in page_of(tmp_path) and limit not in words(result)
+
+
+def test_a_classifier_that_could_never_pass_does_not_vouch_for_the_controls(model, tables):
+    found = jaxmem.calibrate(model, tables[0][:8], tables[1][:8], **OPTIONS, **PUBLISHED)
+    assert found.blind_baseline["chance"] > 1
+    assert "too few documents to check" in words(found) and "could not tell" not in words(found)
+
+
+def test_a_plot_of_one_curve(result):
+    labels = [line.get_label() for line in result.plot_roc(metric="loss").axes[0].lines]
+    assert labels == ["loss", "blind baseline", "chance"]
 
 
 def test_scoring_below_the_controls_is_stated(result, tmp_path):

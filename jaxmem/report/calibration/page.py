@@ -4,6 +4,7 @@ from typing import Any
 
 from jaxmem.core.columns import KIND
 from jaxmem.core.names import without_folders
+from jaxmem.metrics import EXTRACTION, REFERENCE
 from jaxmem.report.calibration.curves import CURVES_NOTE, below_statement, group_auc_rows, roc_rows
 from jaxmem.report.calibration.plots import (
     alpha_sweep,
@@ -11,17 +12,18 @@ from jaxmem.report.calibration.plots import (
     distributions,
     plotted,
     roc_curves,
+    with_group_rates,
 )
 from jaxmem.report.calibration.text import (
-    all_lengths,
     claims,
     cut_counts,
     finding,
     group_test_rows,
+    length_rows,
     other_test_rows,
+    overall_facts,
     prompt_notes,
     row_counts,
-    stratum_facts,
     too_short,
 )
 from jaxmem.report.formatting import counted, fact_table, shown_score, stacked
@@ -30,6 +32,7 @@ from jaxmem.report.score.page import curves_section, quoted, rate_sections
 from jaxmem.report.score.text import part_name
 from jaxmem.report.statements import (
     CLAIM_LIMITS,
+    REFERENCE_LIMIT,
     REVIEW,
     RULES,
     blind_verdict,
@@ -39,20 +42,19 @@ from jaxmem.report.statements import (
 )
 from jaxmem.results.calibration import Calibration
 from jaxmem.results.groups import TOP_CONTROLS, Selection
-from jaxmem.results.strata import Stratum
+from jaxmem.results.overall import Overall
+from jaxmem.stats.conformal import ConformalTest
 from jaxmem.stats.rates import number, percent
 
 
 def _findings(calibration: Calibration) -> list[str]:
-    first, *others = calibration.leading
-    findings, blind = (
-        [f"{finding(first)} {all_lengths(calibration)}".strip()],
-        calibration.blind_baseline,
-    )
-    if any(each.test.rank and each.test.has_rates for each in first.siblings):
-        findings.append(claims(first.siblings))
-    verbatim = first.measure._replace(epsilon=0), first.lengths
-    findings += [finding(each) for each in others if (each.measure, each.lengths) == verbatim]
+    first, *others = calibration.leading()
+    findings, blind = [finding(first)], calibration.blind_baseline
+    if first.test.can_claim and first.test.has_rates:
+        findings.append(claims(first.strata))
+    findings += [finding(o) for o in others if o.measure == first.measure._replace(epsilon=0)]
+    if first.metric == REFERENCE:
+        findings.append(REFERENCE_LIMIT)
     if below := below_statement(calibration):
         findings.append(below)
     if notes := prompt_notes(calibration, first.measure):
@@ -62,17 +64,17 @@ def _findings(calibration: Calibration) -> list[str]:
     return findings
 
 
-def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
-    test, blind = stratum.test, calibration.blind_baseline
-    short = too_short(calibration, stratum.measure.suffix)
-    removed = len(stratum.before_removals.controls) - len(test.controls)
+def _comparison(calibration: Calibration, overall: Overall) -> list[str]:
+    test, blind = overall.test, calibration.blind_baseline
+    short = too_short(calibration, overall.measure.suffix)
+    removed = sum(len(s.before_removals.controls) for s in overall.strata) - len(test.controls)
     points = [
         f"{counted(len(test.controls), 'passage')} from {calibration.controls.title}, taken "
         f"to be absent from the training data. {removed:,} more were removed. "
         f"Too short to score: {' and '.join(short)}.",
         *cut_counts(calibration),
-        f"{RULES[calibration.command][calibration.rules]} {row_counts(stratum.siblings)}",
-        what_is_scored(stratum.measure, calibration.candidates.scores.options, stratum.metric),
+        f"{RULES[calibration.command][calibration.rules]} {row_counts(overall.strata)}",
+        what_is_scored(overall.measure, calibration.candidates.scores.options, overall.metric),
     ]
     if decided := verdicts_by(calibration.metrics):
         points.append(decided)
@@ -82,7 +84,7 @@ def _comparison(calibration: Calibration, stratum: Stratum) -> list[str]:
     uncertified = "so no false-positive level is certified"
     if test.by_document:
         points.append(f"Some documents gave several passages, {uncertified}.")
-    elif test.unchecked:
+    elif overall.strata[0].is_unchecked:
         points.append(f"The groups could not be compared, {uncertified}.")
     elif test.certified_level:
         chance = f"a chance of at most {percent(test.certified_level)}"
@@ -103,19 +105,23 @@ def _highest(heading: str, note: str, rows: Selection, metric: str) -> Section:
 
 
 def _test_sections(calibration: Calibration) -> list[Section]:
-    facts = {str(each): stratum_facts(each) for each in calibration.strata if each.decides}
+    deciding = [each for each in calibration.overall if each.decides]
+    facts = {str(each): overall_facts(each) for each in deciding}
     note = (
         "A candidate counts as memorized when it scores above the threshold τ, which the controls "
         "set. The calibrated rate is the raw rate less the level attained."
     )
     sections = [Section("Every test", note, table=fact_table(facts))]
+    if by_length := {str(each): length_rows(each) for each in deciding if each.is_pooled}:
+        note = "Each candidate is compared with the controls of like length."
+        sections.append(Section("By length", note, table=stacked(by_length)))
     if len(others := other_test_rows(calibration)) > 1:
         sections.append(Section("The other scores", table=others))
     return sections
 
 
 def _group_sections(calibration: Calibration) -> list[Section]:
-    if not (strata := [each for each in plotted(calibration) if each.has_group_rates]):
+    if not (results := with_group_rates(calibration)):
         return []
     name = part_name("group", calibration.candidates.scores.options)
     against = "all the controls, so those must be a fair match for each group"
@@ -123,7 +129,7 @@ def _group_sections(calibration: Calibration) -> list[Section]:
         against = "the controls of its own kind"
     note = f"Each group of candidates is tested against {against}. Lines are 95% intervals."
     figure = "calibrated_by_group", calibrated_by_group(calibration)
-    table = stacked({str(each): group_test_rows(each, name) for each in strata})
+    table = stacked({str(each): group_test_rows(each, name) for each in results})
     return [Section(f"The calibrated rate by {name}", note, figure, table)]
 
 
@@ -143,7 +149,7 @@ def _plot_sections(calibration: Calibration) -> list[Section]:
     if not plotted(calibration):
         return []
     left_out = "Scores of zero are counted under each plot, and not drawn."
-    if not calibration.leading[0].is_extraction:
+    if calibration.metrics[0] != EXTRACTION:
         left_out = "Guarded rules give repetitive rows the lowest score, which is not drawn."
     return [
         *_roc_sections(calibration),
@@ -163,33 +169,32 @@ def _plot_sections(calibration: Calibration) -> list[Section]:
     ]
 
 
-def _tiles(calibration: Calibration, stratum: Stratum) -> list[tuple[str, str]]:
+def _tiles(calibration: Calibration, overall: Overall) -> list[tuple[str, str]]:
     meanings = {
         "calibrated_rate": "calibrated rate",
         "raw_rate": "of candidates are above the threshold",
         "attained_level": "false positives expected",
     }
-    shares = stratum.headline().figures(list(meanings))
+    shares = overall.headline().figures(list(meanings))
     tiles = [(percent(share), meanings[name]) for name, share in shares.items()]
-    if tiles:
-        tiles.append((shown_score(stratum.test.log_threshold, stratum.metric), "threshold τ"))
-    if roc := calibration.separation_of(stratum).roc:
-        tiles.append((number(roc.auc), "AUC over all lengths" if stratum.siblings[1:] else "AUC"))
+    if tiles and isinstance(test := overall.test, ConformalTest):
+        tiles.append((shown_score(test.log_threshold, overall.metric), "threshold τ"))
+    if (separation := calibration.separation_of(overall)) and separation.roc:
+        tiles.append((number(separation.roc.auc), "AUC"))
     return tiles
 
 
 def page(calibration: Calibration) -> Page:
-    scores, first = calibration.candidates.scores, calibration.leading[0]
+    scores, first = calibration.candidates.scores, calibration.leading()[0]
+    candidates, controls = first.rows
     sections = [
         *_test_sections(calibration),
         *_plot_sections(calibration),
-        _highest(
-            "The highest-scoring controls", f"{first}. {REVIEW}", first.controls, first.metric
-        ),
+        _highest("The highest-scoring controls", f"{first}. {REVIEW}", controls, first.metric),
         _highest(
             "The highest-scoring candidates",
             "scores.parquet has them all.",
-            first.candidates,
+            candidates,
             first.metric,
         ),
     ]

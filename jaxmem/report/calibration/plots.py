@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from jaxmem.report import plots
 from jaxmem.report.score.text import part_name
 from jaxmem.results.calibration import Calibration
+from jaxmem.results.overall import Overall
 from jaxmem.results.strata import Stratum
 from jaxmem.stats.curves import Roc
 
@@ -17,10 +18,20 @@ def plot_heading(calibration: Calibration) -> str:
 
 
 def plotted(calibration: Calibration, metric: str | None = None) -> list[Stratum]:
-    usable = (
-        s for s in calibration.leading_of(metric) if len(s.test.candidates) and len(s.test.controls)
-    )
-    return list(usable)[: plots.MOST_PANELS]
+    """Of several strata, those with too few controls are left out, unless all are such."""
+    strata = [
+        stratum
+        for overall in calibration.leading(metric)
+        for stratum in sorted(overall.strata, key=lambda each: -len(each.test.candidates))
+        if len(stratum.test.candidates) and len(stratum.test.controls)
+    ]
+    usable = [each for each in strata if each.test.has_rates or len(each.siblings) == 1]
+    return usable[: plots.MOST_PANELS] or strata[:1]
+
+
+def with_group_rates(calibration: Calibration, metric: str | None = None) -> list[Overall]:
+    found = [each for each in calibration.leading(metric) if each.has_group_rates]
+    return found[: plots.MOST_PANELS]
 
 
 def distributions(calibration: Calibration) -> Figure:
@@ -31,11 +42,11 @@ def distributions(calibration: Calibration) -> Figure:
     return draw(groups, plot_heading(calibration))
 
 
-def roc_curves(calibration: Calibration) -> Figure:
+def roc_curves(calibration: Calibration, metric: str | None = None) -> Figure:
     """A panel for each suffix length."""
     panels: dict[str, list[tuple[str, Roc]]] = {}
     for each in calibration.separations:
-        if each.roc:
+        if each.roc and metric in (None, each.metric):
             name = each.measure.score_name(each.metric)
             panels.setdefault(each.measure.suffix_name, []).append((name, each.roc))
     titles = list(panels)[: plots.MOST_PANELS]
@@ -80,10 +91,10 @@ def alpha_sweep(calibration: Calibration, metric: str | None = None) -> Figure:
 
 def calibrated_by_group(calibration: Calibration, metric: str | None = None) -> Figure:
     scores = calibration.candidates.scores
-    strata = [each for each in plotted(calibration, metric) if each.has_group_rates]
-    figure, axes = plots.panels(list(map(str, strata)), plot_heading(calibration))
-    for ax, stratum in zip(axes, strata, strict=True):
-        tests = [(label, test) for label, test in stratum.by_group.items() if test.has_rates]
+    results = with_group_rates(calibration, metric)
+    figure, axes = plots.panels(list(map(str, results)), plot_heading(calibration))
+    for ax, overall in zip(axes, results, strict=True):
+        tests = [(label, test) for label, test in overall.by_group.items() if test.has_rates]
         tests = plots.largest_groups(tests, [len(test.candidates) for _, test in tests])
         series = {
             "raw rate": [test.raw_rate.to_dict() for _, test in tests],

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jaxmem.metrics import EXTRACTION, REFERENCE
 from jaxmem.report.calibration.curves import below_statement, group_auc_rows, roc_rows
 from jaxmem.report.formatting import (
     TextTable,
@@ -17,6 +18,7 @@ from jaxmem.report.formatting import (
 from jaxmem.report.score.text import breakdowns, first_groups, part_name
 from jaxmem.report.statements import (
     PLAIN_INTERVALS,
+    REFERENCE_LIMIT,
     RULES,
     about_prompts,
     blind_verdict,
@@ -24,7 +26,9 @@ from jaxmem.report.statements import (
     verdicts_by,
     within_budget,
 )
+from jaxmem.report.support import too_few_of_any_length
 from jaxmem.results.calibration import Calibration
+from jaxmem.results.overall import Overall
 from jaxmem.results.strata import Stratum
 from jaxmem.results.summary import Measure
 from jaxmem.stats.conformal import controls_needed
@@ -32,45 +36,43 @@ from jaxmem.stats.rates import Estimate, percent
 from jaxmem.stats.verdicts import INCONCLUSIVE
 
 
-def finding(stratum: Stratum) -> str:
-    test = stratum.test
+def finding(overall: Overall) -> str:
+    test, first = overall.test, overall.strata[0]
     if not len(test.candidates):
-        return f"No candidates are left to test ({stratum})."
-    if not test.rank:
-        return (
-            f"Inconclusive ({stratum}): a false-positive level of {percent(test.alpha)} needs "
-            f"{controls_needed(test.alpha):,} controls, and there are {len(test.controls):,}."
-        )
-    if stratum.verdict == INCONCLUSIVE:
+        return f"No candidates are left to test ({overall})."
+    if not test.can_claim:
+        needs = f"a false-positive level of {percent(test.alpha)} needs"
+        needs = f"Inconclusive ({overall}): {needs} {controls_needed(test.alpha):,} controls"
+        if overall.is_pooled:
+            return f"{needs} of like length. {too_few_of_any_length(overall.strata)}"
+        return f"{needs}, and there are {len(test.controls):,}."
+    tests = [each.test for each in overall.strata if each.test.has_rates]
+    if overall.verdict == INCONCLUSIVE:
         meaning = (
-            f"Inconclusive ({stratum}): the share of these texts that is memorized may be zero, "
+            f"Inconclusive ({overall}): the share of these texts that is memorized may be zero, "
             f"or as high as {percent(max(test.calibrated_rate.high, 0))}."
         )
-    elif test.weighting:
-        meaning = f"There is evidence of memorization, against reweighted controls ({stratum})."
+    elif tests[0].weighting:
+        meaning = f"There is evidence of memorization, against reweighted controls ({overall})."
     else:
         meaning = (
             "There is evidence of memorization, provided that the controls are well matched "
-            f"({stratum})."
+            f"({overall})."
         )
-    controls = np.count_nonzero(test.controls > test.log_threshold)
-    candidates = "distinct candidates" if stratum.guarded else "candidates"
-    return (
+    passed = sum(np.count_nonzero(each.controls > each.log_threshold) for each in tests)
+    candidates = "distinct candidates" if first.guarded else "candidates"
+    threshold = "their length's threshold" if overall.is_pooled else "the threshold"
+    stated = (
         f"{meaning} {test.raw_rate.count:,} of {len(test.candidates):,} {candidates} "
-        f"{'were generated' if test.greedy else 'passed the threshold'}, against {controls:,} of "
-        f"{len(test.controls):,} controls. Less the expected false positives, the rate is "
-        f"{with_interval(test.calibrated_rate)}."
+        f"{'were generated' if tests[0].greedy else f'passed {threshold}'}, against {passed:,} of "
+        f"{sum(len(each.controls) for each in tests):,} controls. Less the expected false "
+        f"positives, the rate is {with_interval(test.calibrated_rate)}."
     )
-
-
-def all_lengths(calibration: Calibration) -> str:
-    """Beside a finding that is on one stratum of several. Otherwise nothing."""
-    first = calibration.leading[0]
-    if len(first.siblings) == 1:
-        return ""
-    stated = f"That is the largest of {len(first.siblings):,} strata of length, each tested alone."
-    if roc := calibration.separation_of(first).roc:
-        stated += f" Over all lengths, the AUC is {with_interval(roc.auc)}."
+    if untested := overall.headline().untested:
+        stated += (
+            f" For {untested:,} of the candidates there are too few controls of like length. They "
+            "count as not flagged, and the interval allows that they are all memorized."
+        )
     return stated
 
 
@@ -96,58 +98,70 @@ def claims(strata: list[Stratum]) -> str:
     )
 
 
-def stratum_facts(stratum: Stratum) -> dict[str, str]:
-    test, before = stratum.test, stratum.before_removals
+def overall_facts(overall: Overall) -> dict[str, str]:
+    test, first = overall.test, overall.strata[0]
     facts = {
-        "verdict": stratum.verdict or "",
+        "verdict": overall.verdict or "",
         "candidates / controls": f"{len(test.candidates):,} / {len(test.controls):,}",
     }
     if test.has_rates:
-        threshold = shown_score(test.log_threshold, stratum.metric)
-        if len(before.controls) > len(test.controls) and not test.greedy:
-            threshold += f" ({shown_score(before.log_threshold, stratum.metric)} before removals)"
         certified = "none" if test.certified_level is None else percent(test.certified_level)
         facts |= {
-            "threshold τ": threshold,
+            "threshold τ": "one for each length" if overall.is_pooled else _threshold(first),
             "level certified / attained": f"{certified} / {percent(test.attained_level)}",
             "raw rate": Estimate.__repr__(test.raw_rate),
             "calibrated rate": repr(test.calibrated_rate),
         }
-    if not test.rank:
-        needed = controls_needed(test.alpha)
-        return facts | {"memorized": f"no claim: α = {test.alpha:g} needs {needed:,} controls"}
+    if not test.can_claim:
+        needs = f"α = {test.alpha:g} needs {controls_needed(test.alpha):,} controls"
+        return facts | {"memorized": f"no claim: {needs}{' of like length' * overall.is_pooled}"}
     flagged = f"{test.memorized.sum():,}"
-    if stratum.is_extraction:
-        flagged += f" ({stratum.extractable:,} extractable)"
+    if first.is_extraction:
+        flagged += f" ({sum(each.extractable for each in overall.strata):,} extractable)"
     return facts | {
         "memorized": flagged,
         "by chance alone": f"up to {shown_count(test.expected_by_chance)}",
-        "survive Benjamini-Hochberg": f"{stratum.discoveries:,}",
+        "survive Benjamini-Hochberg": f"{overall.discoveries():,}",
     }
 
 
-def other_test_rows(calibration: Calibration) -> TextTable:
-    """A row for each score that gives no verdicts, over all its strata."""
-    rows = [["with no verdict", "calibrated rate", "flagged", "by chance", "survive BH"]]
-    for first in calibration.strata:
-        if first.decides or first is not first.siblings[0]:
-            continue
-        strata = first.siblings
-        rate = "in summary.json, by length" if len(strata) > 1 else "too few controls"
-        if len(strata) == 1 and first.test.has_rates:
-            rate = repr(first.test.calibrated_rate)
-        flagged = sum(int(each.test.memorized.sum()) for each in strata)
-        chance = shown_count(sum(each.test.expected_by_chance for each in strata))
-        found = sum(each.discoveries for each in strata)
-        rows.append([first.measure.label(first.metric), rate, f"{flagged:,}", chance, f"{found:,}"])
+def _threshold(stratum: Stratum) -> str:
+    test, before = stratum.test, stratum.before_removals
+    shown = shown_score(test.log_threshold, stratum.metric)
+    if len(before.controls) > len(test.controls) and not test.greedy:
+        shown += f" ({shown_score(before.log_threshold, stratum.metric)} before removals)"
+    return shown
+
+
+def length_rows(overall: Overall) -> TextTable:
+    rows = [["suffix tokens", "candidates", "controls", "τ", "calibrated rate", "memorized"]]
+    for each in overall.strata:
+        test, found = each.test, ["", "", ""]
+        if test.has_rates:
+            found = [_threshold(each), repr(test.calibrated_rate), f"{test.memorized.sum():,}"]
+        if not test.can_claim:
+            found[-1] = "too few controls"
+        sizes = f"{len(test.candidates):,}", f"{len(test.controls):,}"
+        rows.append([each.suffix_lengths, *sizes, *found])
     return rows
 
 
-def group_test_rows(stratum: Stratum, name: str) -> TextTable:
+def other_test_rows(calibration: Calibration) -> TextTable:
+    """A row for each score that gives no verdicts."""
+    rows = [["with no verdict", "calibrated rate", "flagged", "by chance", "survive BH"]]
+    for each in (overall for overall in calibration.overall if not overall.decides):
+        test = each.test
+        rate = repr(test.calibrated_rate) if test.has_rates else "too few controls"
+        flagged, chance = f"{test.memorized.sum():,}", shown_count(test.expected_by_chance)
+        rows.append([str(each), rate, flagged, chance, f"{each.discoveries():,}"])
+    return rows
+
+
+def group_test_rows(overall: Overall, name: str) -> TextTable:
     header = ["candidates", "controls", "raw rate", "calibrated rate", "memorized"]
     rows = [[name, *header, "by chance", "survive BH"]]
-    for group in stratum.by_group:
-        found, rates, flagged = stratum.headline(group), ["", ""], ["too few controls", "", ""]
+    for group in overall.by_group:
+        found, rates, flagged = overall.headline(group), ["", ""], ["too few controls", "", ""]
         if found.raw_rate is not None:
             rates = [percent(found.raw_rate), repr(found.calibrated_rate)]
         if found.expected_by_chance is not None and not found.controls_needed:
@@ -170,7 +184,7 @@ def cut_counts(calibration: Calibration) -> list[str]:
 
 
 def row_counts(strata: list[Stratum]) -> str:
-    """The rows that are repetitive, copies, cut, or in both groups."""
+    """The rows that are repetitive, copies, or in both groups."""
 
     def by_role(counts: ArrayLike) -> str:
         candidates, controls = np.sum(counts, axis=0)
@@ -187,9 +201,6 @@ def row_counts(strata: list[Stratum]) -> str:
         rows = [[len(group.places) for group in each.rows] for each in strata]
         distinct = [[len(each.test.candidates), len(each.test.controls)] for each in strata]
         sentences.append(f"Copies, so not counted: {by_role(np.subtract(rows, distinct))}.")
-    if "cut" in first.groups[0].scores.data:
-        cut = [[group.scores.data.get("cut", 0) for group in first.groups]]
-        sentences.append(f"Cut at the model's context: {by_role(cut)}.")
     shared = "not checked"
     if first.shared is not None:
         shared = counted(sum(each.shared or 0 for each in strata), "sequence")
@@ -214,8 +225,10 @@ def prompt_notes(calibration: Calibration, measure: Measure) -> list[str]:
 
 def text(calibration: Calibration) -> str:
     scores, parts = calibration.candidates.scores, []
-    for each in (stratum for stratum in calibration.strata if stratum.decides):
-        parts.append(f"{each}\n{aligned(list(stratum_facts(each).items()))}")
+    for each in (overall for overall in calibration.overall if overall.decides):
+        parts.append(f"{each}\n{aligned(list(overall_facts(each).items()))}")
+        if each.is_pooled:
+            parts.append(aligned(length_rows(each)))
         if each.has_group_rates:
             rows = group_test_rows(each, part_name("group", scores.options))
             parts.append(first_groups(rows))
@@ -239,13 +252,14 @@ def text(calibration: Calibration) -> str:
             counts = f"At {suffix} tokens. {counts}"
         notes += [" ".join(prompt_notes(calibration, leading)), counts]
     notes[-1] += " ".join(["", f"Removed: {calibration.removed:,}.", *cut_counts(calibration)])
-    first, rules = calibration.leading[0], RULES[calibration.command][calibration.rules]
+    first, rules = calibration.leading()[0], RULES[calibration.command][calibration.rules]
     notes += [
         blind_verdict(calibration.blind_baseline, calibration.rules),
-        f"{extractable_means(scores.options)} {rules}" if first.is_extraction else rules,
+        f"{extractable_means(scores.options)} {rules}" if first.metric == EXTRACTION else rules,
         verdicts_by(calibration.metrics),
         PLAIN_INTERVALS if scores.has_plain_intervals else "",
-        f"{finding(first)} {all_lengths(calibration)}",
+        finding(first),
+        REFERENCE_LIMIT if first.metric == REFERENCE else "",
         below_statement(calibration),
     ]
     return "\n\n".join([*parts, *map(wrapped, filter(None, notes))])

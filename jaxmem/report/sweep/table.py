@@ -15,7 +15,6 @@ from jaxmem.results.summary import (
     Headline,
     MeanHeadline,
     RateHeadline,
-    RocHeadline,
 )
 from jaxmem.results.sweep import Outcome, Sweep
 from jaxmem.stats.rates import Estimate
@@ -53,17 +52,12 @@ def _(line: MeanHeadline) -> str:
 
 
 @line_note.register
-def _(line: RocHeadline) -> str:
-    note = f"all lengths: {line.sequences:,}, against {line.controls:,}"
-    return f"{note}; {_BELOW}" if line.is_below_controls else note
-
-
-@line_note.register
 def _(line: CalibrationHeadline) -> str:
     notes = {
         f"{line.verdict}": line.verdict,
         f"of {line.sequences:,}, against {line.controls:,}": True,
         f"no claim: α needs {line.controls_needed or 0:,} controls": line.controls_needed,
+        f"{line.untested or 0:,} have too few controls of their length": line.untested,
         _BELOW: line.is_below_controls,
         "no level is certified": not line.is_certified,
         "the controls are not well matched": line.is_unmatched,

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from jaxmem.core.names import escaped
+from jaxmem.metrics import REFERENCE
 from jaxmem.report.formatting import TextTable, aligned
-from jaxmem.report.statements import RULES, verdicts_by, within_budget
+from jaxmem.report.statements import REFERENCE_LIMIT, RULES, verdicts_by, within_budget
 from jaxmem.report.sweep.table import line_name, line_note
 from jaxmem.results.metrics import metrics_of
 from jaxmem.results.summary import Headline, MeanHeadline, RocHeadline
@@ -60,6 +61,8 @@ def legend(outcomes: Sequence[Outcome]) -> list[str]:
             sentence += f" {rules[task.options.rules]}"
         if task.command == "calibrate" and (decided := verdicts_by(metrics_of(task.options))):
             sentence += f" {decided}"
+            if metrics_of(task.options)[0] == REFERENCE:
+                sentence += f" {REFERENCE_LIMIT}"
         sentences[sentence][str(task)] = None
     if len(sentences) == 1:
         return list(sentences)
