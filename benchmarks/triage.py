@@ -66,7 +66,7 @@ def time_novel(name, books, baseline, epsilons):
     control = jaxmem.Document("control", other[: len(novel.text)])
     model.forward("auto")
     for epsilon in epsilons:
-        options, sample = ({"epsilon": epsilon}, 24) if epsilon else ({}, 400)
+        options, sample = ({"epsilon": epsilon}, 64) if epsilon else ({}, 400)
         with tempfile.TemporaryDirectory() as out:
             start = time.perf_counter(), time.process_time()
             census = jaxmem.census(model, novel, control, triage=True, out=out, **options)

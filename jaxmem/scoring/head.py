@@ -70,9 +70,10 @@ def map_ranked(
 def map_tiles(function: Callable[..., Any], most: int, *arguments: Any) -> Any:
     """Maps over equal tiles of the leading axis, so that one loop body serves them all."""
     size = len(arguments[0])
-    count = ceil_div(size, most)
-    if count == 1:
+    if (least := ceil_div(size, most)) == 1:
         return function(*arguments)
+    # Padding would copy the arguments, which may be logits.
+    count = next((each for each in range(least, 2 * least) if size % each == 0), least)
     tile = ceil_div(size, count)
 
     def split(x: Array) -> Array:
