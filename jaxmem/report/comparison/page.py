@@ -27,7 +27,7 @@ def _curves(comparison: Comparison) -> Figure:
     curves: dict[str, dict[str, np.ndarray]] = {}
     for name, scores in comparison.scores.items():
         for measure in scores.headline_measures:
-            if len(log_q := scores.log_probs(*measure, bound="lower" if scores.triaged else None)):
+            if len(log_q := scores.log_probs_or_skipped(measure)):
                 rates = extraction.curve(log_q, CURVE_LOG10_N, scores.options.confidence)
                 curves.setdefault(str(measure), {})[name] = rates
     figure, axes = plots.panels(list(curves)[: plots.MOST_PANELS])
