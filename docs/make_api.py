@@ -29,7 +29,8 @@ The examples assume `import jaxmem`, `import numpy as np`, and that the files th
 # The members that are meant for users. The others serve the reports, and may change.
 MEMBERS = {
     "Calibration": (
-        "rate auc true_positive_rate roc exposure metrics test table plot plot_roc plot_by_group save"
+        "rate auc true_positive_rate roc exposure metrics test table plot plot_roc "
+        "plot_by_group save"
     ),
     "Census": (
         "verdict p_value q_value coverage passages log_threshold log_global_threshold ranked "

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Protocol, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax import nnx
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float
 
@@ -24,6 +26,8 @@ from jaxmem.models.mesh import (
 from jaxmem.models.precision import Precision
 from jaxmem.models.shards import DATA, MODEL
 from jaxmem.models.sizing import free_bytes, logits_bytes, slot_bytes, step_bytes
+
+_WORTH_SPARING = 0.2  # of the blocks' arithmetic
 
 
 class AnyHead(Protocol):
@@ -103,6 +107,10 @@ class Forward(abc.ABC):
     @abc.abstractmethod
     def readout(self) -> Readout: ...
 
+    def readout_among(self, tokens: np.ndarray) -> Readout | None:
+        """One that has only these tokens, if that would spare much of the arithmetic."""
+        return None
+
     def prepared(self) -> Self:
         """The same, made ready for many steps, at a cost in memory."""
         return self
@@ -168,6 +176,10 @@ def last_positions(x: FlatStream, time: int, keep: int, mesh: Mesh) -> Array:
     return over_rows(on_device, mesh, None, x)
 
 
+def _rows_of(table: Array, tokens: Array) -> Array:
+    return table[tokens]
+
+
 @functools.partial(jax.jit, static_argnames="dtype")
 def cast_matrices(decoder: Decoder, dtype: Any) -> Decoder:
     return jax.tree.map(lambda x: x.astype(dtype) if x.ndim == 2 else x, decoder)
@@ -221,6 +233,16 @@ class DecoderForward(Forward):
     @property
     def readout(self) -> Readout:
         return Readout(self._weights.head, self.precision)
+
+    def readout_among(self, tokens: np.ndarray) -> Readout | None:
+        head = nnx.clone(self._weights.head)
+        table, shards = head.output.weight, self.mesh.shape[MODEL]
+        spared = 2 * (self.vocabulary - len(tokens)) * table.shape[1] // shards
+        if spared < _WORTH_SPARING * self.token_flops:
+            return None
+        rows = jax.jit(_rows_of, out_shardings=table.sharding)(table.get_value(), tokens)
+        head.output.weight, head.vocabulary = nnx.Param(rows, split=table.split), len(tokens)
+        return Readout(head, self.precision)
 
     def new_cache(self, slots: int) -> list[Pools]:
         shapes = [

@@ -21,6 +21,8 @@ from jaxmem.scoring.shapes import Capacity, ceil_div, round_up, rows_in_replica
 
 ChunkRows = Int[np.ndarray, "rows tokens"]
 
+_LEAST_OTHERS = 2048  # tokens beside a text's own, in a rough prediction
+
 
 def predict_tokens(
     forward: Forward,
@@ -29,16 +31,34 @@ def predict_tokens(
     decodings: tuple[Decoding, ...],
     indices: np.ndarray,
     batch_size: int | None = None,
+    rough: bool = False,
 ) -> Iterator[tuple[int, Float[np.ndarray, "targets decodings"]]]:
     """Yields each of the indices with an upper bound on its row's last tokens' log-probabilities.
 
     The bound is the decoding's log-probability of the best token, less the gap from that token's
     logit to the target's. It keeps the decoding's normaliser. But no token is cut, and a low
     temperature does not widen the gap, so a slightly different context gives a similar bound.
+
+    If `rough`, the logits of tokens that the rows lack may be left out. That raises the bounds
+    only a little, since the model expects few such tokens.
     """
     capacity = Capacity.of(forward)
     tiles = capacity.head_positions, capacity.cut_positions
-    return _map_rows(_bounds, (decodings, tiles), forward, rows, targets, indices, batch_size)
+    readout, wanted = forward.readout, rows[:, -targets:]
+    if rough and (narrow := forward.readout_among(tokens := _vocabulary_of(rows, forward))):
+        readout, wanted = narrow, np.searchsorted(tokens, wanted).astype(np.int32)
+
+    def head(features: Array, wanted: Array) -> Array:
+        return forward.call(_bounds, readout, features, wanted, decodings, tiles, forward.mesh)
+
+    return _map_rows(head, forward, rows, wanted, indices, batch_size)
+
+
+def _vocabulary_of(rows: ChunkRows, forward: Forward) -> np.ndarray:
+    """Their own tokens, and up to a round number the first others, which tend to be common."""
+    own, shards = np.unique(rows), forward.mesh.size // forward.replicas
+    size = ceil_div(round_up(len(own) + _LEAST_OTHERS), shards) * shards
+    return np.union1d(own, np.setdiff1d(np.arange(size), own)[: size - len(own)])
 
 
 def rank_tokens(
@@ -50,15 +70,18 @@ def rank_tokens(
 ) -> Iterator[tuple[int, Int[np.ndarray, " targets"]]]:
     """Yields each of the indices with the ranks of its row's last tokens. The best rank is 1."""
     tile = Capacity.of(forward).head_positions
-    return _map_rows(_ranks, (tile,), forward, rows, targets, indices, batch_size)
+
+    def head(features: Array, wanted: Array) -> Array:
+        return forward.call(_ranks, forward.readout, features, wanted, tile, forward.mesh)
+
+    return _map_rows(head, forward, rows, rows[:, -targets:], indices, batch_size)
 
 
 def _map_rows(
-    head: Callable[..., Array],
-    settings: tuple,
+    head: Callable[[Array, Array], Array],
     forward: Forward,
     rows: ChunkRows,
-    targets: int,
+    targets: Int[np.ndarray, "rows targets"],
     indices: np.ndarray,
     batch_size: int | None,
 ) -> Iterator[tuple[int, np.ndarray]]:
@@ -68,12 +91,10 @@ def _map_rows(
     positions = np.tile(np.arange(inputs, dtype=np.int32), (height, 1))
 
     def launch(batch: np.ndarray) -> Array:
-        tokens = rows[np.resize(batch, height)]
-        features = forward.features(Step(tokens[:, :-1], positions, positions), None, targets)
-        wanted = forward.place(tokens[:, -targets:].ravel())
-        return for_hosts(
-            forward.call(head, forward.readout, features, wanted, *settings, forward.mesh)
-        )
+        batch = np.resize(batch, height)
+        step = Step(rows[batch, :-1], positions, positions)
+        features = forward.features(step, None, targets.shape[1])
+        return for_hosts(head(features, forward.place(targets[batch].ravel())))
 
     batches = (indices[first : first + height] for first in range(0, len(indices), height))
     for batch, found in launch_ahead(lambda _: next(batches, None), launch):

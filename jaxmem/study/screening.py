@@ -65,12 +65,15 @@ class Screening:
     def _in_document(self, windows: Sequences) -> np.ndarray:
         chunks = self._chunks(*chunk_shape(self.model, self.options))
         last = len(chunks.rows) - 1
+        decodings, batch_size = self.options.decodings, self.options.batch_size
 
         def compute(forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
             # A suffix that starts in one chunk may end in the next.
             needed = np.union1d(indices, np.minimum(indices + 1, last))
             waiting, latest = collections.deque(indices.tolist()), {}
-            for index, bounds in self._predict(forward, chunks.rows, chunks.targets, needed):
+            for index, bounds in predict_tokens(
+                forward, chunks.rows, chunks.targets, decodings, needed, batch_size, rough=True
+            ):
                 latest[index] = bounds
                 while waiting and min(waiting[0] + 1, last) == index:
                     done = waiting.popleft()
@@ -85,26 +88,21 @@ class Screening:
 
     def _on_their_own(self, store: TokenStore, chosen: np.ndarray) -> np.ndarray:
         """The tiers of these windows, each predicted from no more than its own prefix."""
-        rows = np.zeros((len(chosen), self.options.length), np.int32)
+        options = self.options
+        rows = np.zeros((len(chosen), options.length), np.int32)
         for row, index in zip(rows, chosen.tolist(), strict=True):
             tokens = store[index].tokens
             row[: len(tokens)] = tokens  # the document's last ones lack the longer suffixes
 
         def compute(forward: Forward, indices: np.ndarray) -> Iterator[Entry]:
-            for index, bounds in self._predict(forward, rows, max(self.options.suffix), indices):
-                yield index, self._graded(bounds, 1)
+            predicted = predict_tokens(
+                forward, rows, max(options.suffix), options.decodings, indices, options.batch_size
+            )
+            return ((index, self._graded(bounds, 1)) for index, bounds in predicted)
 
         # Entries go by their places among these very windows.
         within = replace(self, journal=self.journal.within(hashlib.sha256(rows.data).hexdigest()))
         return within._run(f"{TRIAGE}, second look", compute, len(rows), 1)[:, 0]
-
-    def _predict(
-        self, forward: Forward, rows: np.ndarray, targets: int, indices: np.ndarray
-    ) -> Iterator[Entry]:
-        options = self.options
-        return predict_tokens(
-            forward, rows, targets, options.decodings, indices, options.batch_size
-        )
 
     def _graded(self, bounds: np.ndarray, count: int) -> np.ndarray:
         options = self.options

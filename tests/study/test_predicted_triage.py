@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 import jaxmem
 from jaxmem import Document, JaxmemError
-from jaxmem.core.decoding import Decoding
+from jaxmem.core.decoding import UNCHANGED, Decoding
 from jaxmem.report.census.page import _comparison
 from jaxmem.scoring.predictions import predict_tokens
 from jaxmem.stats.audit import Audit, draw_audit, estimate_loss
@@ -112,6 +113,22 @@ def test_predictions_bound_every_decoding_of_transformers(saved):
         # They are exact for a token that is kept, unless a low temperature sharpens the gaps.
         is_tight = np.isfinite(true) & [True, False, True, True, True]
         np.testing.assert_allclose(bounds[is_tight], true[is_tight], atol=1e-4)
+
+
+def test_rough_predictions_leave_out_only_tokens_that_the_rows_lack(saved, monkeypatch):
+    monkeypatch.setattr("jaxmem.scoring.predictions._LEAST_OTHERS", 40)
+    twin, folder = saved(vocab_size=401)
+    forward = jaxmem.load(folder, devices=jax.devices(), model_shards=2).forward("float32")
+    rows = np.random.default_rng(0).integers(0, 401, (6, 12), np.int32)
+    others = [token for token in range(401) if token not in rows]
+    kept = sorted({*rows.ravel(), *others[: 128 - (401 - len(others))]})
+    logits = twin(torch.as_tensor(rows[:, :-1])).logits[:, -6:].detach()
+    chosen = logits.gather(-1, torch.as_tensor(rows[:, -6:, None]).long())[..., 0]
+    found = dict(predict_tokens(forward, rows, 6, (UNCHANGED,), np.arange(6), rough=True))
+    bounds = np.array([found[index][:, 0] for index in range(6)])
+    np.testing.assert_allclose(bounds, chosen - logits[..., kept].logsumexp(-1), atol=1e-4)
+    assert (bounds > (chosen - logits.logsumexp(-1)).numpy()).all()
+    assert forward.readout.head.output.weight.shape[0] == 402  # the model's own is as it was
 
 
 @pytest.mark.parametrize("epsilon", [0, 2, 9])
@@ -254,8 +271,8 @@ def test_a_pool_of_triaged_controls_gives_no_lower_p_value(parrot):
 def test_a_run_resumes_without_screening_again(parrot, triaged, tmp_path, monkeypatch, no_pages):
     fed = []
 
-    def interrupted(*arguments):
-        for entry in predict_tokens(*arguments):
+    def interrupted(*arguments, **keywords):
+        for entry in predict_tokens(*arguments, **keywords):
             fed.append(entry[0])
             yield entry
             if len(fed) == 10:
