@@ -11,6 +11,7 @@ from jaxmem.models.architecture import Layer
 from jaxmem.models.cache import fetch
 
 _CPU_ROWS = 4  # whose keys and values fit a processor's own caches
+_CPU_TIME, _CPU_BANDS = 256, 4  # more queries go in bands, which skip most of the masked keys
 
 _exact_einsum = functools.partial(jnp.einsum, precision=jax.lax.Precision.HIGHEST)
 
@@ -43,6 +44,30 @@ def attend(
     weights = jax.nn.softmax(jnp.where(visible, affinity, jnp.finfo(jnp.float32).min))
     mixed = _exact_einsum("bhts,bhsd->bhtd", weights.astype(value.dtype), value)
     return mixed.reshape(rows, -1, time, size).swapaxes(1, 2)
+
+
+def attend_in_order(
+    query: Float[Array, "rows time heads size"],
+    key: Float[Array, "rows keys key_heads size"],
+    value: Float[Array, "rows keys key_heads size"],
+    visible: Bool[Array, "rows time keys"],
+    layer: Layer,
+) -> Float[Array, "rows time heads size"]:
+    """For the last columns of a step's own tokens, of which none sees a later one."""
+    time, keys = visible.shape[1:]
+
+    def in_bands(query: Array, key: Array, value: Array, visible: Array) -> Array:
+        size, bands = math.ceil(time / _CPU_BANDS), []
+        for start in range(0, time, size):
+            own, seen = slice(start, start + size), slice(keys - time + start + size)
+            parts = query[:, own], key[:, seen], value[:, seen], visible[:, own, seen]
+            bands.append(attend(*parts, layer))
+        return jnp.concatenate(bands, axis=1)
+
+    at_once = functools.partial(attend, layer=layer)
+    if time <= _CPU_TIME:
+        return at_once(query, key, value, visible)
+    return jax.lax.platform_dependent(query, key, value, visible, cpu=in_bands, default=at_once)
 
 
 def attend_to_slots(

@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxmem.models import shards
 from jaxmem.models.architecture import Architecture, Layer, Normalisation, Rotary
-from jaxmem.models.attention import attend, attend_to_slots, capped
+from jaxmem.models.attention import attend_in_order, attend_to_slots, capped
 from jaxmem.models.cache import Step, store
 from jaxmem.models.precision import Precision
 from jaxmem.models.shards import Partition
@@ -148,7 +148,7 @@ class Attention(nnx.Module):
         if pools and step.read is not None:
             mixed = attend_to_slots(query, *pools, jnp.asarray(step.read), visible, layer)
         else:
-            mixed = attend(query, key, value, visible, layer)
+            mixed = attend_in_order(query, key, value, visible, layer)
         return self.output(mixed.reshape(len(x), keep, -1), precision), pools
 
 

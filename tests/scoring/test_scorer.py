@@ -99,6 +99,7 @@ def test_rows_packed_into_one_line_keep_apart(saved, monkeypatch, family, shards
     """Under a sliding window, or learned positions; and with a last block that is trimmed."""
     sizes = {"prefix_tokens": 64, "shape_flops": 10**7, "trim_flops": 0}
     monkeypatch.setattr(shapes, "_CPU", dataclasses.replace(shapes._CPU, **sizes))
+    monkeypatch.setattr("jaxmem.models.attention._CPU_TIME", 6)  # so that attention goes in bands
     monkeypatch.setattr(StepPlan, "_cost", lambda self, tokens, keys: tokens)
     twin, folder = saved(family)
     rng = np.random.default_rng(0)
