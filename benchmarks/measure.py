@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 import jaxmem
-from benchmarks import peer
+from benchmarks import peer, products
 from jaxmem.scoring.verbatim import score_tokens
 
 
@@ -57,7 +57,7 @@ def matmul_rate(layer, dtype, token_counts=(256, 512, 1024)):
 
 def matmul_rates(layer):
     """Of XLA and PyTorch on a CPU, in float32."""
-    theirs = _best_rate(peer.fastest_linear(), torch.tensor, layer, (256, 512, 1024))
+    theirs = _best_rate(products.fastest(), torch.tensor, layer, (256, 512, 1024))
     return {"jax": matmul_rate(layer, "float32"), "torch": theirs}
 
 

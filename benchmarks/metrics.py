@@ -4,7 +4,6 @@ python -m benchmarks.metrics DATA_FOLDER --model=EleutherAI/pythia-70m --rows=12
 """
 
 import argparse
-import copy
 import functools
 import subprocess
 import sys
@@ -29,38 +28,6 @@ rows = np.random.default_rng(0).integers(0, 400, (2, int(sys.argv[2])))
 jaxmem.score(sys.argv[1], rows, prefix=1, suffix="all", metric=sys.argv[3:])
 print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
-
-
-PACKED = []  # each product's weights and bias, where the compiler does not look
-
-
-@torch.library.custom_op("benchmarks::packed_linear", mutates_args=())
-def packed_linear(x: torch.Tensor, index: int, outputs: int) -> torch.Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x, *PACKED[index], "none", [], "")
-
-
-packed_linear.register_fake(lambda x, index, outputs: x.new_empty(*x.shape[:-1], outputs))
-
-
-class PackedLinear(torch.nn.Module):
-    """oneDNN's product, with its weights packed once. On AMD it can be twice as fast as MKL's."""
-
-    def __init__(self, linear):
-        super().__init__()
-        self.index, self.outputs = len(PACKED), linear.out_features
-        weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 512)
-        PACKED.append((weight, linear.bias))
-
-    def forward(self, x):
-        return packed_linear(x, self.index, self.outputs)
-
-
-def with_packed_weights(model):
-    model = copy.deepcopy(model)
-    for name, module in list(model.named_modules()):
-        if isinstance(module, torch.nn.Linear):
-            model.set_submodule(name, PackedLinear(module))
-    return model
 
 
 def token_scores(logits, targets):
@@ -95,30 +62,23 @@ def peer_metrics(function, size, tokenizer, rows):
 
 
 def tuned_peer(model, rows, sizes, seconds):
-    """The faster library of products, at its best batch size, eager or compiled."""
+    """At its best batch size, eager or compiled."""
     rates = {}
 
-    def trial(library, size, compile=False):
+    def trial(size, compile=False):
         # Eager, four positions' logits stay in the processor's own cache.
-        function = peer_scorer(models[library], tile=None if compile else 4)
+        function = peer_scorer(model, tile=None if compile else 4)
         function = torch.compile(function, dynamic=False) if compile else function
         peer.in_batches(function, rows[:size], size)
         rate = max(sizes) / seconds(peer.in_batches, function, rows[: max(sizes)], size)
-        print(f"  PyTorch, {library}{', compiled' if compile else ''}, at {size}: {rate:.2f}/s")
-        rates[library, function, size] = rate
+        print(f"  PyTorch, {'compiled' if compile else 'eager'}, at {size}: {rate:.2f}/s")
+        rates[function, size] = rate
 
-    def best():
-        return max(rates, key=rates.get)
-
-    models = {"MKL": model, "oneDNN": with_packed_weights(model)}
-    for library in models:
-        trial(library, sizes[0])
-    for size in sizes[1:]:
-        trial(best()[0], size)
-    library, _, size = best()
-    with torch._inductor.config.patch(freezing=library == "MKL"):  # which packs its weights
-        trial(library, size, compile=True)
-    return best()[1:]
+    for size in sizes:
+        trial(size)
+    with torch._inductor.config.patch(freezing=True):  # which packs the weights for MKL
+        trial(max(rates, key=rates.get)[1], compile=True)
+    return max(rates, key=rates.get)
 
 
 def compare(arguments):

@@ -1,12 +1,12 @@
 """The PyTorch scorers that jaxmem is timed against. They run on the model's device."""
 
 import time
-import timeit
 
 import numpy as np
 import torch
 import transformers as hf
 
+from benchmarks import products
 from tests import oracle
 
 PREFIX = SUFFIX = 50
@@ -15,30 +15,9 @@ PREFIX = SUFFIX = 50
 def load(name, dtype=torch.float32, *, tuned=True):
     """If `tuned`, with the processor's faster kind of product, which may have no gradient."""
     model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=dtype).eval()
-    if tuned and dtype == torch.float32 and fastest_linear() is onednn_linear:
-        for module in model.modules():
-            if type(module) is torch.nn.Linear:
-                module.__class__ = OneDnnLinear
+    if tuned and dtype == torch.float32 and products.fastest() is products.onednn:
+        products.pack_weights(model)
     return model
-
-
-def onednn_linear(x, weight, bias=None):
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-
-
-class OneDnnLinear(torch.nn.Linear):
-    def forward(self, x):
-        return onednn_linear(x, self.weight, self.bias)
-
-
-def fastest_linear():
-    """PyTorch's default, MKL, leaves AMD's AVX-512 unused. There oneDNN is twice as fast."""
-    x = torch.ones(512, 512)
-
-    def seconds(linear):
-        return min(timeit.repeat(lambda: linear(x, x), number=1, repeat=4))
-
-    return min(torch.nn.functional.linear, onednn_linear, key=seconds)
 
 
 def token_scores(logits, targets, decoding):

@@ -23,8 +23,11 @@ SLOWEST = ["top_k=100", "top_p=0.95"]
 def compare(model, rows, tuned, generate_rate, ceiling, peer_rows):
     score = functools.partial(jaxmem.score, model, precision="float32")
     first, (scores, seen) = timed(measure.watched_score, model, rows, precision="float32")
-    again, _ = timed(score, rows)
-    peer_seconds, expected = timed(peer.in_batches, tuned[1], rows[:peer_rows], tuned[2])
+    theirs = functools.partial(peer.in_batches, tuned[1], rows[:peer_rows], tuned[2])
+    # In turns, so that a slow spell of the machine falls on both alike.
+    turns = [(timed(score, rows), timed(theirs)) for _ in range(2)]
+    again, peer_seconds = np.mean([(ours[0], peers[0]) for ours, peers in turns], axis=0)
+    expected = turns[0][1][1]
     np.testing.assert_allclose(scores.log_probs()[:peer_rows], expected, atol=0.02)
     share = measure.needed_flops(model, seen) / again / ceiling
     ours, theirs = len(rows) / again, peer_rows / peer_seconds
