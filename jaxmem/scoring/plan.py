@@ -133,7 +133,7 @@ class StepPlan:
         for width in np.unique(widths).tolist():
             # Narrower rows fill the last step of the wider.
             fitting, group = rows[widths <= width], rows[widths == width]
-            height = self._height or ceil_div(self.capacity.prefix_tokens, width)
+            height = self._height or self._lines_in_step(width)
             most_own = int(self._own_slots[fitting].max())
             share = ceil_div(len(fitting), self.replicas)
             if self.slots and self._rows_in_cache(most_own) < 2 * share:
@@ -149,6 +149,9 @@ class StepPlan:
             shape = Shape(height, width, min(keep, self._most_targets, width), context)
             room = height * most_own + self._most_stem if self.slots else 0
             self._starts[has_stem, width] = Start(shape, room)
+
+    def _lines_in_step(self, width: int) -> int:
+        return max(round(self.capacity.prefix_tokens / width), 1)
 
     def _cost(self, tokens: Any, keys: Any) -> Any:
         return tokens * (1 + keys * self._attention_cost)
@@ -179,7 +182,7 @@ class StepPlan:
         line_slots = width + seats * self._most_left
         if (lines_in_cache := self._rows_in_cache(line_slots)) < 2:
             return 0, None
-        height = max(round(self.capacity.prefix_tokens / width), 1)
+        height = self._lines_in_step(width)
         height = min(
             height, ceil_div(lines_in_cache, 5), round_up(math.ceil(lines / self.replicas))
         )
