@@ -60,8 +60,8 @@ class ParamNames:
         self._check_numbers(params)
         shared = {self._first[name]: given[name] for name in self._first if name in given}
         found = {name: shared[first] for name, first in self._first.items() if first in shared}
-        if self._untrained - found.keys():
-            found |= {n: x for n, x, _ in _named(present) if n in self._untrained - found.keys()}
+        if missing := self._untrained - found.keys():
+            found |= {name: array for name, array, _ in _named(present) if name in missing}
         found |= given
         check_names(self._shapes, found, "the params do not fit the model")
         for name, shape in self._shapes.items():

@@ -16,6 +16,11 @@ def metrics_of(options: ScoreOptions) -> tuple[str, ...]:
     return tuple(dict.fromkeys((*options.metric, EXTRACTION)))
 
 
+def other_metrics(options: ScoreOptions) -> list[str]:
+    """Those that were named, but q."""
+    return [name for name in options.metric if name != EXTRACTION]
+
+
 def measures_of(scores: "Scores", metric: str, *, headline: bool = False) -> list[Measure]:
     """The measures whose rows hold a metric, or with `headline` only those that reports lead by."""
     if metric == EXTRACTION:
@@ -36,8 +41,7 @@ def mean_headlines(scores: "Scores") -> list[MeanHeadline]:
             ),
             sequences=len(places),
         )
-        for metric in scores.options.metric
-        if metric != EXTRACTION
+        for metric in other_metrics(scores.options)
         for measure in measures_of(scores, metric)
         for group in (None, *scores.labels)
         if len(places := scores.places(*measure, group=group))

@@ -21,7 +21,7 @@ from jaxmem.metrics import EXTRACTION
 from jaxmem.results.differences import Pairable, pairable_mean, pairable_rate
 from jaxmem.results.groups import Group
 from jaxmem.results.labels import Grouping, grouping
-from jaxmem.results.metrics import mean_headlines
+from jaxmem.results.metrics import mean_headlines, other_metrics
 from jaxmem.results.rates import rate_figures, rate_headline, rates_of_parts
 from jaxmem.results.result import RunResult
 from jaxmem.results.summary import Headline, Measure, MeasureChoice, Summary
@@ -299,7 +299,7 @@ class Scores(RunResult):
         }
 
     def _metric_figures(self, measure: Measure) -> dict[str, Any]:
-        names = [name for name in self.options.metric if name != EXTRACTION]
+        names = other_metrics(self.options)
         if not (names and len(self.places(*measure))):
             return {}
         spreads = {name: _spread(self.metric(name, **measure._asdict())) for name in names}
